@@ -1,0 +1,1 @@
+//! Loom models of the engine's own code. `scripts/loom.sh` runs them.
