@@ -1,0 +1,94 @@
+//! The flags that configure the engine, wherever one runs.
+
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use serde::{Deserialize, Serialize};
+
+use super::units;
+
+#[derive(Args, Clone, Debug, Serialize, Deserialize)]
+#[command(next_help_heading = "Engine")]
+pub struct EngineFlags {
+    /// Tasks per stage [default: one per core]
+    #[arg(long, value_name = "N", value_parser = units::parallelism)]
+    pub parallelism: Option<usize>,
+    /// Threads that run the tasks [default: the machine's cores]
+    #[arg(long, value_name = "N", value_parser = units::parallelism)]
+    pub cores: Option<usize>,
+    /// Memory for records in flight, all cores together [default: a few MiB a core]
+    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    pub memory: Option<u64>,
+    /// Time between checkpoints
+    #[arg(long, value_name = "DURATION|off", default_value = "1s", value_parser = interval)]
+    pub checkpoint_every: Interval,
+    /// Whether a checkpoint's barrier overtakes queued records
+    #[arg(long, value_name = "MODE", default_value = "unaligned")]
+    pub checkpoint_mode: CheckpointMode,
+    /// Whether a restore reads as the consumer goes, or reads ahead into a spill file
+    #[arg(long, value_name = "MODE", default_value = "stream")]
+    pub recovery_mode: RecoveryMode,
+    /// What a checkpoint does about restored records that are still unread
+    #[arg(long, value_name = "MODE", default_value = "refer")]
+    pub recovery_checkpoints: RecoveryCheckpoints,
+    /// How files are read and written
+    #[arg(long, value_name = "BACK_END", default_value = "auto")]
+    pub io: Io,
+    /// Let the kernel move the engine's threads between cores
+    #[arg(long)]
+    pub no_pin: bool,
+    /// Where records go that outrun the memory
+    #[arg(long, value_name = "DIR")]
+    pub spill_dir: Option<PathBuf>,
+}
+
+/// The time between checkpoints; `None` is `off`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Interval(pub Option<Duration>);
+
+fn interval(text: &str) -> Result<Interval, String> {
+    match text {
+        "off" => Ok(Interval(None)),
+        _ => Ok(Interval(Some(units::positive_duration(text)?))),
+    }
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CheckpointMode {
+    Unaligned,
+    Aligned,
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RecoveryMode {
+    Stream,
+    Spill,
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RecoveryCheckpoints {
+    Refer,
+    Copy,
+    Wait,
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Io {
+    Auto,
+    Uring,
+    Blocking,
+}
+
+impl EngineFlags {
+    /// `--parallelism`, or one task per core.
+    pub fn tasks(&self) -> usize {
+        let machine = || std::thread::available_parallelism().map_or(1, NonZero::get);
+        self.parallelism.or(self.cores).unwrap_or_else(machine)
+    }
+}

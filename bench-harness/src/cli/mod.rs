@@ -1,0 +1,52 @@
+//! The command line: subcommands, the flags they share, and how a failure is reported.
+
+mod engine_flags;
+mod failure;
+mod sweep;
+pub mod units;
+
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+
+pub use engine_flags::EngineFlags;
+pub use failure::{Failure, Result};
+
+use crate::scenario::{Latency, Recovery, ScenarioFlags, Throughput};
+
+/// A stream engine that recovers at once, and the harness that measures it.
+#[derive(Parser)]
+#[command(name = "resurge", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Kill a back-pressured job, restore it at another parallelism, and time the recovery
+    Recovery(ScenarioFlags<Recovery>),
+    /// Measure records per second through a keyed exchange, with checkpoints running
+    Throughput(ScenarioFlags<Throughput>),
+    /// Measure how long after it was due each record is processed, at a fixed rate
+    Latency(ScenarioFlags<Latency>),
+}
+
+/// What the user typed, with any sweep spelled out.
+pub struct CommandLine {
+    /// The command; of a sweep, its first point.
+    pub command: Command,
+    /// The subcommand's flags at each point of the sweep, in the order typed.
+    pub points: Vec<ArgMatches>,
+}
+
+impl CommandLine {
+    /// Reads this process's arguments. Prints help or a usage error and exits where that is due.
+    pub fn parse() -> Result<Self> {
+        let grammar = Cli::command();
+        let lines = sweep::expand(&grammar, std::env::args_os().collect())?;
+        let matches: Vec<_> =
+            lines.into_iter().map(|line| grammar.clone().get_matches_from(line)).collect();
+        let command = Cli::from_arg_matches(&matches[0])?.command;
+        let points = matches.into_iter().filter_map(|mut point| point.remove_subcommand());
+        Ok(Self { command, points: points.map(|(_, flags)| flags).collect() })
+    }
+}

@@ -1,0 +1,76 @@
+//! A child process that talks in lines and cannot outlive its handle.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use crate::cli::{Failure, Result};
+use crate::interrupt;
+
+const INTERRUPT_CHECK_EVERY: Duration = Duration::from_millis(50);
+
+/// Dropping this kills the child with SIGKILL and reaps it. The child should also exit when its
+/// standard input closes, which covers the harness itself being killed.
+pub struct Supervised {
+    name: String,
+    child: Child,
+    lines: Receiver<String>,
+}
+
+impl Supervised {
+    /// `name` is what errors call the child, such as "the restoring job".
+    pub fn spawn(name: &str, command: &mut Command) -> Result<Self> {
+        // In a group of its own the child does not see Ctrl-C, so the harness decides how it ends.
+        let command = command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0);
+        let mut child = command
+            .spawn()
+            .map_err(|cause| Failure::new(format!("cannot start {name}: {cause}")))?;
+        let output = BufReader::new(child.stdout.take().expect("standard output is piped"));
+        let (sender, lines) = mpsc::channel();
+        std::thread::spawn(move || {
+            output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
+        });
+        Ok(Self { name: name.to_owned(), child, lines })
+    }
+
+    pub fn send_line(&mut self, line: &str) -> Result<()> {
+        let input = self.child.stdin.as_mut().expect("standard input is piped");
+        input.write_all(format!("{line}\n").as_bytes()).map_err(|_| self.ended())
+    }
+
+    /// The next line of output. Fails on Ctrl-C, at the deadline, and if the child has died.
+    pub fn next_line(&mut self, deadline: Instant) -> Result<String> {
+        loop {
+            interrupt::check()?;
+            let left = deadline.saturating_duration_since(Instant::now());
+            match self.lines.recv_timeout(left.min(INTERRUPT_CHECK_EVERY)) {
+                Ok(line) => return Ok(line),
+                Err(RecvTimeoutError::Disconnected) => return Err(self.ended()),
+                Err(RecvTimeoutError::Timeout) if left.is_zero() => {
+                    return Err(Failure::new(format!("{} did not finish in time", self.name))
+                        .with_hint("a longer --timeout"));
+                }
+                Err(RecvTimeoutError::Timeout) => {}
+            }
+        }
+    }
+
+    fn ended(&mut self) -> Failure {
+        let status = self.kill().map_or_else(|cause| cause.to_string(), |it| it.to_string());
+        Failure::new(format!("{} ended early ({status})", self.name))
+    }
+
+    fn kill(&mut self) -> std::io::Result<std::process::ExitStatus> {
+        self.child.kill()?;
+        self.child.wait()
+    }
+}
+
+impl Drop for Supervised {
+    fn drop(&mut self) {
+        // Killing one's own child fails only if it has been reaped already.
+        let _ = self.kill();
+    }
+}

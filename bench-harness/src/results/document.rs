@@ -1,0 +1,89 @@
+//! The result document. Stored results must keep opening, so fields are only ever added.
+
+use std::collections::BTreeMap;
+use std::ops::AddAssign;
+
+use serde::{Deserialize, Serialize};
+
+use super::Spread;
+
+pub const SCHEMA: u32 = 1;
+
+/// Settings by name. Sizes are in bytes, and times in seconds under a name that ends in `_s`.
+pub type Params = serde_json::Map<String, serde_json::Value>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Document {
+    pub schema: u32,
+    pub scenario: String,
+    /// The words of the command that repeats these measurements.
+    #[serde(default)]
+    pub command: Vec<String>,
+    pub host: Host,
+    /// One per engine and point of the sweep, in the order typed.
+    pub results: Vec<EngineResult>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Host {
+    pub cpu: String,
+    pub cores: usize,
+    /// `uring` or `blocking`: what the engine chooses here when left to itself.
+    pub io: String,
+    pub memory_locked: bool,
+    /// What the machine can do at most, such as `memory_copy_bytes_per_s`. Measured for a report.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub limits: BTreeMap<String, f64>,
+}
+
+/// All runs of one engine at one point.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct EngineResult {
+    pub engine: String,
+    pub version: String,
+    /// Every effective setting.
+    pub params: Params,
+    /// Of the runs that succeeded. What an engine cannot give is left out.
+    pub metrics: BTreeMap<String, Spread>,
+    /// Summed over all runs.
+    pub audit: Audit,
+    /// Why each failed run failed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failed: Vec<String>,
+    /// The latency curve of all runs' histograms merged.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub percentiles: Vec<Percentile>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Percentile {
+    /// From 0 to 1.
+    pub quantile: f64,
+    pub latency_s: f64,
+}
+
+/// What became of the records that the sources emitted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Audit {
+    pub records: u64,
+    pub lost: u64,
+    pub duplicated: u64,
+    pub reordered: u64,
+    pub corrupted: u64,
+}
+
+impl Audit {
+    pub fn is_clean(&self) -> bool {
+        *self == Self { records: self.records, ..Self::default() }
+    }
+}
+
+impl AddAssign for Audit {
+    fn add_assign(&mut self, other: Self) {
+        self.records += other.records;
+        self.lost += other.lost;
+        self.duplicated += other.duplicated;
+        self.reordered += other.reordered;
+        self.corrupted += other.corrupted;
+    }
+}

@@ -1,0 +1,46 @@
+//! The `latency` scenario: an open loop, with each record timed from when it was due.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{CommonFlags, Engine, Peers, Scenario, WorkloadFlags};
+use crate::cli::{EngineFlags, Failure, Result, units};
+use crate::results::Params;
+
+#[derive(Args, Clone, Debug, Serialize, Deserialize)]
+pub struct Latency {
+    /// Records due per second, all sources together
+    #[arg(long, value_name = "RECORDS_PER_S", default_value = "1M")]
+    #[arg(value_parser = units::count_up_to::<1_000_000_000>)]
+    pub rate: u64,
+    /// How long records fall due
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = units::positive_duration)]
+    pub duration: Duration,
+    /// Write every run's histogram to this HdrHistogram interval log
+    #[arg(long, value_name = "FILE")]
+    pub hlog: Option<PathBuf>,
+    #[command(flatten)]
+    pub workload: WorkloadFlags,
+    #[command(flatten)]
+    pub engine: EngineFlags,
+}
+
+impl Scenario for Latency {
+    const NAME: &str = "latency";
+
+    fn params(&self) -> Params {
+        self.workload.params_with(json!({
+            "rate": self.rate,
+            "duration_s": self.duration.as_secs_f64(),
+            "parallelism": self.engine.tasks(),
+        }))
+    }
+
+    fn peers(engine: Engine, _flags: &CommonFlags) -> Result<Peers<Self>> {
+        Err(Failure::usage(format!("{} does not run this scenario", engine.name())))
+    }
+}

@@ -1,0 +1,15 @@
+//! The benchmark scenarios: their flags, and the runner that sweeps them over the engines.
+
+mod flags;
+mod latency;
+mod peer;
+mod recovery;
+mod runner;
+mod throughput;
+
+pub use flags::{CommonFlags, Engine, ScenarioFlags, WorkloadFlags};
+pub use latency::Latency;
+pub use peer::{Measurement, Peer, Peers, Run, Scenario, params};
+pub use recovery::Recovery;
+pub use runner::run;
+pub use throughput::Throughput;

@@ -1,0 +1,41 @@
+//! The `throughput` scenario: records per second through a keyed exchange.
+
+use std::time::Duration;
+
+use clap::Args;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{CommonFlags, Engine, Peers, Scenario, WorkloadFlags};
+use crate::cli::{EngineFlags, Failure, Result, units};
+use crate::results::Params;
+
+#[derive(Args, Clone, Debug, Serialize, Deserialize)]
+pub struct Throughput {
+    /// Process this many records, and not for a set time
+    #[arg(long, value_name = "N", value_parser = units::positive_count, conflicts_with = "duration")]
+    pub records: Option<u64>,
+    /// How long the sources run
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = units::positive_duration)]
+    pub duration: Duration,
+    #[command(flatten)]
+    pub workload: WorkloadFlags,
+    #[command(flatten)]
+    pub engine: EngineFlags,
+}
+
+impl Scenario for Throughput {
+    const NAME: &str = "throughput";
+
+    fn params(&self) -> Params {
+        self.workload.params_with(json!({
+            "records": self.records,
+            "duration_s": self.records.is_none().then_some(self.duration.as_secs_f64()),
+            "parallelism": self.engine.tasks(),
+        }))
+    }
+
+    fn peers(engine: Engine, _flags: &CommonFlags) -> Result<Peers<Self>> {
+        Err(Failure::usage(format!("{} does not run this scenario", engine.name())))
+    }
+}
