@@ -1,0 +1,107 @@
+//! The one error type: what happened, where, and what to do about it.
+
+use std::{fmt, io, path::Path};
+
+/// The result of anything in this crate that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What kind of thing went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The job or its settings cannot work as given.
+    Config,
+    /// The input is missing or malformed, or passes a limit.
+    Input,
+    /// The operating system refused or failed an operation.
+    Io,
+    /// Another run owns the state folder.
+    Locked,
+    /// A stored file is missing, truncated or fails its checksum.
+    Damaged,
+    /// The stored state belongs to another job or input.
+    Mismatch,
+    /// A value could not be encoded or decoded.
+    Codec,
+    /// The job's own code panicked.
+    Panic,
+    /// The job was cancelled.
+    Cancelled,
+    /// Anything else.
+    Other,
+}
+
+/// A failure, with a message for people and perhaps a hint at the remedy.
+#[derive(Clone)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    hint: Option<String>,
+}
+
+impl Error {
+    /// An error whose message says what happened and where.
+    #[cold]
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Box::new(Details { kind, message: message.into(), hint: None }))
+    }
+
+    /// Adds what to try next.
+    #[must_use]
+    pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
+        self.0.hint = Some(hint.into());
+        self
+    }
+
+    /// A failed file operation: "cannot `action` `path`: `cause`".
+    #[cold]
+    pub fn io(action: &str, path: &Path, cause: io::Error) -> Self {
+        let message = format!("cannot {action} {}: {cause}", path.display());
+        let error = Self::new(ErrorKind::Io, message);
+        match cause.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                error.with_hint("free some space on that disk, then start the job again")
+            }
+            io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
+                error.with_hint("check the permissions, or choose another place")
+            }
+            _ => error,
+        }
+    }
+
+    #[cold]
+    pub(crate) fn damaged(path: &Path, cause: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Damaged, format!("{} is damaged: {cause}", path.display())).with_hint(
+            "put back a good copy of the file, or start over with new state and output folders",
+        )
+    }
+
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// What to try next, if anything is known to help.
+    pub fn hint(&self) -> Option<&str> {
+        self.0.hint.as_deref()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+/// Readable, because a `main` that returns an error prints this form.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({:?})", self.0.message, self.0.kind)?;
+        self.hint().map_or(Ok(()), |hint| write!(f, "\n  try: {hint}"))
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,66 @@
+//! What the driver asks of a back end. Buffers move in with a request and out with its outcome,
+//! so nothing can touch or recycle one while the kernel may (I5).
+
+use std::io::{self, IoSlice};
+use std::os::fd::BorrowedFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::block::Header;
+use super::disk::{Disk, File, Mode};
+use crate::memory::{Segment, SegmentMut};
+
+pub trait Backend {
+    fn submit(&mut self, id: usize, request: Request);
+    /// Starts what was submitted and adds what has finished. With `wait`, that is at least one.
+    fn reap(&mut self, wait: bool, finished: &mut Vec<(usize, Outcome)>);
+    /// Readable when something has finished, unless the back end rings the core's doorbell.
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+}
+
+pub enum Request {
+    Open(PathBuf, Mode),
+    Do(Arc<dyn File>, Op),
+}
+
+/// `done` counts the bytes that earlier, short attempts have moved.
+pub enum Op {
+    Read { offset: u64, into: SegmentMut, done: usize },
+    Write { offset: u64, header: Header, payload: Segment, done: usize },
+    Sync,
+    Discard { offset: u64, bytes: u64 },
+}
+
+pub enum Outcome {
+    Opened(io::Result<Arc<dyn File>>),
+    Done(Op, io::Result<usize>),
+}
+
+/// What is left of a block after `done` bytes.
+pub fn unwritten<'a>(header: &'a Header, payload: &'a Segment, done: usize) -> [IoSlice<'a>; 2] {
+    let of_header = done.min(header.len());
+    [IoSlice::new(&header[of_header..]), IoSlice::new(&payload.bytes()[done - of_header..])]
+}
+
+impl Request {
+    /// Carries the request out on this thread.
+    pub fn perform(self, disk: &dyn Disk) -> Outcome {
+        let (file, mut op) = match self {
+            Self::Open(path, mode) => return Outcome::Opened(disk.open(&path, mode)),
+            Self::Do(file, op) => (file, op),
+        };
+        let result = match &mut op {
+            Op::Read { offset, into, done } => {
+                file.read_at(&mut into.whole()[*done..], *offset + *done as u64)
+            }
+            Op::Write { offset, header, payload, done } => {
+                file.write_at(&unwritten(header, payload, *done), *offset + *done as u64)
+            }
+            Op::Sync => file.sync().map(|()| 0),
+            Op::Discard { offset, bytes } => file.discard(*offset, *bytes).map(|()| 0),
+        };
+        Outcome::Done(op, result)
+    }
+}

@@ -1,0 +1,61 @@
+//! The stored form of a segment. Block `n` of a file starts at `n` times the segment size.
+//!
+//! ```text
+//! "RSG" | format version u8 | payload length u32 | address u32 | CRC-32C of the payload u32 | payload
+//! ```
+//!
+//! The address is a hash of the file's name plus the block's number, so a sound block in the
+//! wrong place is refused like a corrupt one.
+
+use crate::memory::HEADROOM_BYTES;
+
+pub const FORMAT_VERSION: u8 = 1;
+const MAGIC: [u8; 3] = *b"RSG";
+
+pub type Header = [u8; HEADROOM_BYTES];
+
+pub fn address(file_name: &str, slot: u64) -> u32 {
+    xxhash_rust::xxh3::xxh3_64(file_name.as_bytes()).wrapping_add(slot) as u32
+}
+
+pub fn header(address: u32, payload: &[u8]) -> Header {
+    let [a, b, c] = MAGIC;
+    let tag = u32::from_le_bytes([a, b, c, FORMAT_VERSION]);
+    let words = [tag, payload.len() as u32, address, crc_fast::crc32_iscsi(payload)];
+    bytemuck::cast(words.map(u32::to_le_bytes))
+}
+
+/// The size of the block that begins with these bytes, header included, if they say.
+pub fn size(block: &[u8]) -> Option<usize> {
+    let length = block.get(..HEADROOM_BYTES)?[4..].first_chunk()?;
+    Some(HEADROOM_BYTES + u32::from_le_bytes(*length) as usize)
+}
+
+/// The payload of `block`, or what is wrong with it.
+pub fn verify(address: u32, block: &[u8]) -> Result<&[u8], String> {
+    if let Some([version, ..]) = block.strip_prefix(&MAGIC)
+        && *version > FORMAT_VERSION
+    {
+        return Err(format!("has format version {version}, which needs a newer Resurge"));
+    }
+    let block = size(block).and_then(|size| block.get(..size)).ok_or("is cut short")?;
+    let (stored, payload) = block.split_at(HEADROOM_BYTES);
+    if stored == header(address, payload) { Ok(payload) } else { Err("fails its checksum".into()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_flipped_bit_cut_or_move_is_noticed() {
+        let block = [&header(7, b"payload")[..], b"payload"].concat();
+        assert_eq!(verify(7, &block).unwrap(), b"payload");
+        assert!(verify(8, &block).is_err());
+        for bit in 0..block.len() * 8 {
+            let mut flipped = block.clone();
+            flipped[bit / 8] ^= 1 << (bit % 8);
+            assert!(verify(7, &flipped).is_err() && verify(7, &block[..bit / 8]).is_err());
+        }
+    }
+}

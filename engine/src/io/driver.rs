@@ -1,0 +1,263 @@
+//! A core's I/O driver: turns block reads and writes into requests, and sees each to its end.
+
+use std::cell::{Cell, Ref, RefCell};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::backend::{Backend, Op, Outcome, Request};
+use super::block;
+use super::disk::{Disk, File, Mode, Scratch};
+use crate::error::{Error, Result};
+use crate::memory::{Segment, SegmentMut};
+
+#[derive(Clone)]
+pub struct Io(Rc<Driver>);
+
+struct Driver {
+    backend: RefCell<Box<dyn Backend>>,
+    pending: RefCell<slab::Slab<Pending>>,
+    finished: Cell<Vec<(usize, Outcome)>>,
+    progressed: Cell<bool>,
+    disk: Arc<dyn Disk>,
+    spill_dir: PathBuf,
+    block_bytes: u64,
+}
+
+struct Pending {
+    file: Rc<Opening>,
+    answer: Option<Answer>,
+}
+
+type Answer = Rc<Cell<Option<Result<Option<Segment>>>>>;
+
+/// The claim to an operation's result. Dropping it leaves the buffer with the driver until the end.
+pub struct Ticket(Answer);
+
+impl Ticket {
+    /// The result, once: the block that was read or written, if the operation had one.
+    pub fn redeem(&self) -> Option<Result<Option<Segment>>> {
+        self.0.take()
+    }
+}
+
+/// A file of blocks. It can be used at once; operations wait inside until it is open.
+#[derive(Clone)]
+pub struct BlockFile {
+    io: Io,
+    file: Rc<Opening>,
+}
+
+struct Opening {
+    path: PathBuf,
+    mode: Mode,
+    first_address: u32,
+    state: RefCell<State>,
+}
+
+enum State {
+    Opening(Vec<(Op, Answer)>),
+    Open(Arc<dyn File>),
+    Failed(Error),
+}
+
+impl Io {
+    pub fn new(
+        backend: Box<dyn Backend>,
+        disk: Arc<dyn Disk>,
+        spill_dir: PathBuf,
+        block_bytes: usize,
+    ) -> Self {
+        let (pending, finished, progressed) = Default::default();
+        let (backend, block_bytes) = (RefCell::new(backend), block_bytes as u64);
+        Self(Rc::new(Driver {
+            backend,
+            pending,
+            finished,
+            progressed,
+            disk,
+            spill_dir,
+            block_bytes,
+        }))
+    }
+
+    pub fn open(&self, dir: &Path, name: &str, mode: Mode) -> BlockFile {
+        let path = if mode == Mode::Unnamed { dir.to_owned() } else { dir.join(name) };
+        let request = Request::Open(path.clone(), mode);
+        let state = RefCell::new(State::Opening(Vec::new()));
+        let file = Rc::new(Opening { path, mode, first_address: block::address(name, 0), state });
+        self.submit(request, Pending { file: file.clone(), answer: None });
+        BlockFile { io: self.clone(), file }
+    }
+
+    pub fn open_spill(&self) -> BlockFile {
+        self.open(&self.0.spill_dir, "spill", Mode::Unnamed)
+    }
+
+    /// A mapped spill file.
+    pub fn scratch(&self, bytes: usize) -> Result<Scratch> {
+        let dir = &self.0.spill_dir;
+        self.0.disk.scratch(dir, bytes).map_err(|cause| Error::io("spill to", dir, cause))
+    }
+
+    pub fn backend(&self) -> Ref<'_, Box<dyn Backend>> {
+        self.0.backend.borrow()
+    }
+
+    /// Starts what was asked for and answers the tickets of what has finished.
+    pub fn poll(&self) {
+        while self.reap(false) {}
+    }
+
+    /// Blocks until something has finished.
+    pub fn wait(&self) {
+        self.reap(true);
+    }
+
+    /// Whether anything has finished since the last call. One task's poll may answer another's
+    /// ticket, so the core asks this before it parks.
+    pub fn take_progress(&self) -> bool {
+        self.0.progressed.take()
+    }
+
+    fn submit(&self, request: Request, pending: Pending) {
+        let id = self.0.pending.borrow_mut().insert(pending);
+        self.0.backend.borrow_mut().submit(id, request);
+    }
+
+    fn reap(&self, wait: bool) -> bool {
+        if self.0.pending.borrow().is_empty() {
+            assert!(!wait, "there is nothing to wait for");
+            return false;
+        }
+        let mut finished = self.0.finished.take();
+        self.0.backend.borrow_mut().reap(wait, &mut finished);
+        let any = !finished.is_empty();
+        for (id, outcome) in finished.drain(..) {
+            let Pending { file, answer } = self.0.pending.borrow_mut().remove(id);
+            match (outcome, answer) {
+                (Outcome::Opened(opened), _) => self.opened(&file, opened),
+                (Outcome::Done(op, result), Some(answer)) => self.done(&file, op, result, answer),
+                (Outcome::Done(..), None) => unreachable!("only an open has no ticket"),
+            }
+        }
+        self.0.finished.set(finished);
+        self.0.progressed.set(self.0.progressed.get() || any);
+        any
+    }
+
+    fn start(&self, file: &Rc<Opening>, op: Op, answer: Answer) {
+        match &mut *file.state.borrow_mut() {
+            State::Opening(waiting) => waiting.push((op, answer)),
+            State::Open(open) => {
+                let pending = Pending { file: file.clone(), answer: Some(answer) };
+                self.submit(Request::Do(open.clone(), op), pending);
+            }
+            State::Failed(error) => {
+                answer.set(Some(Err(error.clone())));
+                self.0.progressed.set(true);
+            }
+        }
+    }
+
+    fn opened(&self, file: &Rc<Opening>, opened: io::Result<Arc<dyn File>>) {
+        let action = if file.mode == Mode::Create { "create" } else { "open" };
+        let state =
+            opened.map_or_else(|cause| State::Failed(file.error(action, cause)), State::Open);
+        if let State::Opening(waiting) = file.state.replace(state) {
+            waiting.into_iter().for_each(|(op, answer)| self.start(file, op, answer));
+        }
+    }
+
+    fn done(&self, file: &Rc<Opening>, op: Op, result: io::Result<usize>, answer: Answer) {
+        let interrupted =
+            matches!(&result, Err(cause) if cause.kind() == io::ErrorKind::Interrupted);
+        let result = match (op, result) {
+            (op @ (Op::Read { .. } | Op::Write { .. }), _) if interrupted => {
+                return self.start(file, op, answer);
+            }
+            (Op::Read { offset, mut into, done }, Ok(moved)) => {
+                let (done, whole) = (done + moved, into.whole());
+                let wanted = block::size(&whole[..done]).unwrap_or(usize::MAX).min(whole.len());
+                if moved > 0 && done < wanted {
+                    return self.start(file, Op::Read { offset, into, done }, answer);
+                }
+                file.verified(offset / self.0.block_bytes, into, done).map(Some)
+            }
+            (Op::Write { .. }, Ok(0)) => Err(file.error("write", io::ErrorKind::WriteZero.into())),
+            (Op::Write { offset, header, payload, done }, Ok(moved)) => {
+                let done = done + moved;
+                if done < header.len() + payload.bytes().len() {
+                    return self.start(file, Op::Write { offset, header, payload, done }, answer);
+                }
+                Ok(Some(payload))
+            }
+            (Op::Sync | Op::Discard { .. }, Ok(_)) => Ok(None),
+            (Op::Read { .. }, Err(cause)) => Err(file.error("read", cause)),
+            (Op::Write { .. } | Op::Discard { .. }, Err(cause)) => Err(file.error("write", cause)),
+            // Never retried: the kernel may already have dropped the pages that it could not write (I8).
+            (Op::Sync, Err(cause)) => Err(file.error("sync", cause)),
+        };
+        answer.set(Some(result));
+    }
+}
+
+impl Opening {
+    fn address(&self, slot: u64) -> u32 {
+        self.first_address.wrapping_add(slot as u32)
+    }
+
+    fn verified(&self, slot: u64, mut block: SegmentMut, filled: usize) -> Result<Segment> {
+        let payload = block::verify(self.address(slot), &block.whole()[..filled]);
+        let damaged = |fault| Error::damaged(&self.path, format!("block {slot} {fault}"));
+        let length = payload.map_err(damaged)?.len();
+        block.advance(length);
+        Ok(block.seal())
+    }
+
+    fn error(&self, action: &str, cause: io::Error) -> Error {
+        match self.mode {
+            Mode::Unnamed => Error::io(&format!("{action} a spill file in"), &self.path, cause),
+            Mode::Read | Mode::Create => Error::io(action, &self.path, cause),
+        }
+    }
+}
+
+impl BlockFile {
+    pub fn io(&self) -> &Io {
+        &self.io
+    }
+
+    /// Reads a block into an empty segment and verifies it.
+    pub fn read(&self, slot: u64, into: SegmentMut) -> Ticket {
+        self.start(Op::Read { offset: self.offset(slot), into, done: 0 })
+    }
+
+    /// Writes a block straight from the segment, which others may go on reading.
+    pub fn write(&self, slot: u64, payload: Segment) -> Ticket {
+        let header = block::header(self.file.address(slot), payload.bytes());
+        self.start(Op::Write { offset: self.offset(slot), header, payload, done: 0 })
+    }
+
+    /// Covers only the writes that have already finished.
+    pub fn sync(&self) -> Ticket {
+        self.start(Op::Sync)
+    }
+
+    /// Gives back the space of these blocks, where the file system can.
+    pub fn discard(&self, slots: std::ops::Range<u64>) {
+        let (offset, bytes) = (self.offset(slots.start), self.offset(slots.end - slots.start));
+        self.start(Op::Discard { offset, bytes });
+    }
+
+    fn offset(&self, slot: u64) -> u64 {
+        slot * self.io.0.block_bytes
+    }
+
+    fn start(&self, op: Op) -> Ticket {
+        let answer = Answer::default();
+        self.io.start(&self.file, op, answer.clone());
+        Ticket(answer)
+    }
+}

@@ -1,0 +1,89 @@
+//! Real time, real sleep and real threads: all that the simulator replaces besides the disk.
+#![allow(clippy::disallowed_methods)]
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::thread::{Builder, JoinHandle};
+use std::time::{Duration, Instant};
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use crate::sync::Signal;
+
+/// Time since the job started.
+#[derive(Clone, Copy)]
+pub struct Clock(Instant);
+
+impl Clock {
+    pub fn start() -> Self {
+        Self(Instant::now())
+    }
+
+    pub fn now(self) -> Duration {
+        self.0.elapsed()
+    }
+}
+
+/// Where a core sleeps. It is an eventfd, so that one wait can cover the ring as well.
+pub struct Parker(OwnedFd);
+
+impl Parker {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?))
+    }
+
+    /// Sleeps until the signal is raised, `ring` is readable or the time is up. It may end early.
+    pub fn park(&self, ring: Option<BorrowedFd<'_>>, timeout: Option<Duration>) {
+        let own = self.0.as_fd();
+        let mut watched =
+            [own, ring.unwrap_or(own)].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+        let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+        if poll(&mut watched, timeout.as_ref()).is_ok() && !watched[0].revents().is_empty() {
+            let _ = rustix::io::read(own, &mut [0; 8]);
+        }
+    }
+}
+
+impl Signal for Parker {
+    fn raise(&self) {
+        // It can fail only when the counter is full, and then the core is due to wake anyway.
+        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+    }
+}
+
+/// Starts threads that may run wherever the job's creator could, even when asked from a pinned core.
+#[derive(Clone)]
+pub struct Spawner(Option<CpuSet>);
+
+impl Spawner {
+    pub fn like_this_thread() -> Self {
+        Self(sched_getaffinity(None).ok())
+    }
+
+    pub fn spawn<T: Send + 'static>(
+        &self,
+        name: &str,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> io::Result<JoinHandle<T>> {
+        let allowed = self.0;
+        Builder::new().name(name.replace('\0', "")).spawn(move || {
+            if let Some(allowed) = allowed {
+                let _ = sched_setaffinity(None, &allowed);
+            }
+            work()
+        })
+    }
+
+    pub(super) fn cpu_set(&self) -> libc::cpu_set_t {
+        // SAFETY: a CPU set is an array of integers, and all zeros is the empty set.
+        let mut set = unsafe { std::mem::zeroed() };
+        for cpu in 0..CpuSet::MAX_CPU.min(libc::CPU_SETSIZE as usize) {
+            if self.0.is_none_or(|allowed| allowed.is_set(cpu)) {
+                // SAFETY: `cpu` is within the set.
+                unsafe { libc::CPU_SET(cpu, &mut set) };
+            }
+        }
+        set
+    }
+}

@@ -1,0 +1,13 @@
+//! One slab per core, cut into segments that travel between cores and always come home (I4, I5).
+#![allow(unsafe_code)]
+
+mod pool;
+mod segment;
+mod slab;
+
+pub use pool::{Account, Pool};
+pub use segment::{HEADROOM_BYTES, Segment, SegmentMut};
+pub use slab::Slab;
+
+/// The size of a segment, and so of a stored block. Only tests and the simulator use another.
+pub const SEGMENT_BYTES: usize = 32 << 10;

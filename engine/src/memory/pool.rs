@@ -1,0 +1,159 @@
+//! A core's bookkeeping of who holds its segments.
+//!
+//! Each holder has an account with a reserve that nobody else can touch, which is what guarantees
+//! progress (I4). Whatever the slab has above all reserves floats to whoever asks first.
+
+use std::cell::{RefCell, RefMut};
+use std::io;
+use std::rc::Rc;
+
+use super::segment::{HEADROOM_BYTES, SegmentMut};
+use super::slab::{Lease, Slab};
+use crate::sync::Doorbell;
+use crate::sync::shim::Arc;
+
+#[derive(Clone)]
+pub struct Pool(Rc<RefCell<Ledger>>);
+
+struct Ledger {
+    slab: Arc<Slab>,
+    /// The most recently used segment is last, and goes out first while it is still in cache.
+    free: Vec<u32>,
+    borrowers: Box<[u32]>,
+    balances: Vec<Balance>,
+    floating: usize,
+}
+
+struct Balance {
+    reserve: usize,
+    held: usize,
+    may_float: bool,
+}
+
+impl Pool {
+    /// Maps a slab whose returning segments ring `home`.
+    pub fn map(
+        segments: usize,
+        segment_bytes: usize,
+        home: std::sync::Arc<Doorbell>,
+    ) -> io::Result<Self> {
+        Ok(Self(Rc::new(RefCell::new(Ledger {
+            slab: Arc::new(Slab::map(segments, segment_bytes, home)?),
+            free: (0..segments as u32).rev().collect(),
+            borrowers: vec![0; segments].into(),
+            balances: Vec::new(),
+            floating: segments,
+        }))))
+    }
+
+    pub fn slab(&self) -> Arc<Slab> {
+        self.0.borrow().slab.clone()
+    }
+
+    /// Sets `reserve` segments aside for one holder.
+    pub fn account(&self, reserve: usize) -> Account {
+        let mut ledger = self.0.borrow_mut();
+        ledger.floating = ledger.floating.checked_sub(reserve).expect("the budget has this term");
+        ledger.balances.push(Balance { reserve, held: 0, may_float: true });
+        Account { pool: self.clone(), index: ledger.balances.len() - 1 }
+    }
+
+    /// How many segments are away from home.
+    pub fn outstanding(&self) -> usize {
+        let ledger = self.settled();
+        ledger.borrowers.len() - ledger.free.len()
+    }
+
+    fn settled(&self) -> RefMut<'_, Ledger> {
+        let mut ledger = self.0.borrow_mut();
+        let Ledger { slab, free, borrowers, balances, floating } = &mut *ledger;
+        let settled = free.len();
+        slab.take_returned(|index| {
+            assert!(free.len() < borrowers.len(), "a segment came home twice");
+            let balance = &mut balances[borrowers[index as usize] as usize];
+            *floating += usize::from(balance.held > balance.reserve);
+            balance.held -= 1;
+            free.push(index);
+        });
+        free[settled..].reverse();
+        ledger
+    }
+}
+
+impl Ledger {
+    fn can_lend(&self, account: usize) -> bool {
+        let balance = &self.balances[account];
+        balance.held < balance.reserve || (balance.may_float && self.floating > 0)
+    }
+}
+
+/// One holder's right to segments. A segment counts against it until the last handle is dropped.
+#[derive(Clone)]
+pub struct Account {
+    pool: Pool,
+    index: usize,
+}
+
+impl Account {
+    pub fn take(&self) -> Option<SegmentMut> {
+        let ledger = &mut *self.pool.settled();
+        if !ledger.can_lend(self.index) {
+            return None;
+        }
+        let balance = &mut ledger.balances[self.index];
+        balance.held += 1;
+        ledger.floating -= usize::from(balance.held > balance.reserve);
+        let index = ledger.free.pop().expect("reserved and floating segments are at home");
+        ledger.borrowers[index as usize] = self.index as u32;
+        Some(SegmentMut::new(Lease::first(&ledger.slab, index)))
+    }
+
+    pub fn can_take(&self) -> bool {
+        self.pool.settled().can_lend(self.index)
+    }
+
+    pub fn held(&self) -> usize {
+        self.pool.settled().balances[self.index].held
+    }
+
+    /// Whether the account may go beyond its reserve.
+    pub fn allow_floating(&self, allowed: bool) {
+        self.pool.0.borrow_mut().balances[self.index].may_float = allowed;
+    }
+
+    /// The room in an empty segment.
+    pub fn segment_capacity(&self) -> usize {
+        self.pool.0.borrow().slab.segment_bytes() - HEADROOM_BYTES
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::pool;
+
+    #[test]
+    fn a_greedy_account_leaves_the_others_their_reserve() {
+        let pool = pool(5);
+        let (greedy, modest) = (pool.account(1), pool.account(2));
+        let mut held: Vec<_> = std::iter::from_fn(|| greedy.take()).collect();
+        assert_eq!(held.len(), 3);
+        held.extend(std::iter::from_fn(|| modest.take()));
+        assert_eq!((held.len(), pool.outstanding()), (5, 5));
+        drop(held);
+        assert_eq!(pool.outstanding(), 0);
+    }
+
+    #[test]
+    fn a_segment_goes_home_with_its_last_handle_and_is_reused_first() {
+        let account = pool(4).account(4);
+        let (older, mut newer) = (account.take().unwrap(), account.take().unwrap());
+        let address = newer.whole().as_ptr();
+        let sealed = newer.seal();
+        let shared = sealed.clone();
+        assert!(sealed.reuse().is_none());
+        drop(older);
+        assert_eq!(account.held(), 1);
+        drop(shared);
+        assert_eq!(account.take().unwrap().whole().as_ptr(), address);
+    }
+}

@@ -1,0 +1,161 @@
+//! The mapped bytes, and the way home for a segment dropped on any core.
+//!
+//! A segment is in exactly one place: with its holders, on the `returned` stack, or in the home
+//! core's pool. Whoever drops the last lease pushes it on the stack. Only the home core takes from
+//! the stack, and takes all of it in one swap, so there is no ABA problem and no need for epochs.
+
+use std::io;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+use crossbeam_utils::CachePadded;
+use memmap2::{Advice, MmapMut, MmapRaw};
+
+use crate::sync::Doorbell;
+use crate::sync::shim::{Arc, AtomicU32};
+
+const END: u32 = u32::MAX;
+const PAGE_BYTES: usize = 4096;
+
+pub struct Slab {
+    map: MmapRaw,
+    segment_bytes: usize,
+    slots: Box<[Slot]>,
+    returned: CachePadded<AtomicU32>,
+    home: std::sync::Arc<Doorbell>,
+}
+
+struct Slot {
+    holders: AtomicU32,
+    next_returned: AtomicU32,
+    /// Stands in for the mapped bytes, which loom cannot see.
+    #[cfg(resurge_loom)]
+    bytes: loom::cell::UnsafeCell<()>,
+}
+
+// SAFETY: the cell holds nothing; it exists so that loom can report unordered use.
+#[cfg(resurge_loom)]
+unsafe impl Sync for Slot {}
+
+impl Slab {
+    /// Maps and touches the memory, so that no page fault is left for the data path.
+    pub(super) fn map(
+        segments: usize,
+        segment_bytes: usize,
+        home: std::sync::Arc<Doorbell>,
+    ) -> io::Result<Self> {
+        assert!(segments < END as usize);
+        let mut map = MmapMut::map_anon(segments * segment_bytes)?;
+        // Both are optimisations that a kernel may lack.
+        let _ = map.advise(Advice::HugePage);
+        if map.advise(Advice::PopulateWrite).is_err() {
+            map.chunks_mut(PAGE_BYTES).for_each(|page| page[0] = 1);
+        }
+        let slot = |_| Slot {
+            holders: AtomicU32::new(0),
+            next_returned: AtomicU32::new(END),
+            #[cfg(resurge_loom)]
+            bytes: loom::cell::UnsafeCell::new(()),
+        };
+        let slots = (0..segments).map(slot).collect();
+        let returned = CachePadded::new(AtomicU32::new(END));
+        Ok(Self { map: map.into(), segment_bytes, slots, returned, home })
+    }
+
+    /// Keeps the slab out of swap, if the locked-memory limit allows.
+    pub fn lock(&self) -> io::Result<()> {
+        self.map.lock()
+    }
+
+    /// The whole mapping, to register with the kernel.
+    pub fn span(&self) -> *mut [u8] {
+        std::ptr::slice_from_raw_parts_mut(self.map.as_mut_ptr(), self.map.len())
+    }
+
+    pub(super) fn segment_bytes(&self) -> usize {
+        self.segment_bytes
+    }
+
+    /// Yields what has come home, the most recent first. For the home core only.
+    pub(super) fn take_returned(&self, mut each: impl FnMut(u32)) {
+        if self.returned.load(Relaxed) == END {
+            return;
+        }
+        let mut index = self.returned.swap(END, Acquire);
+        while index != END {
+            each(index);
+            index = self.slots[index as usize].next_returned.load(Relaxed);
+        }
+    }
+
+    fn send_home(&self, index: u32) {
+        let mut top = self.returned.load(Relaxed);
+        loop {
+            self.slots[index as usize].next_returned.store(top, Relaxed);
+            match self.returned.compare_exchange(top, index, Release, Relaxed) {
+                Ok(_) => return self.home.ring(),
+                Err(current) => top = current,
+            }
+        }
+    }
+}
+
+/// One counted hold on a segment.
+pub(super) struct Lease {
+    slab: Arc<Slab>,
+    index: u32,
+    bytes: *mut [u8],
+}
+
+// SAFETY: `bytes` points into `slab`, which any thread may use, under the rules of the two accessors.
+unsafe impl Send for Lease {}
+
+impl Lease {
+    /// The first hold on a segment that is at home.
+    pub fn first(slab: &Arc<Slab>, index: u32) -> Self {
+        let holders = slab.slots[index as usize].holders.swap(1, Relaxed);
+        assert_eq!(holders, 0, "a segment was lent twice");
+        let start = slab.map.as_mut_ptr().wrapping_add(index as usize * slab.segment_bytes);
+        let bytes = std::ptr::slice_from_raw_parts_mut(start, slab.segment_bytes);
+        Self { slab: slab.clone(), index, bytes }
+    }
+
+    pub fn share(&self) -> Self {
+        self.slot().holders.fetch_add(1, Relaxed);
+        Self { slab: self.slab.clone(), index: self.index, bytes: self.bytes }
+    }
+
+    pub fn is_only_holder(&self) -> bool {
+        self.slot().holders.load(Acquire) == 1
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        #[cfg(resurge_loom)]
+        self.slot().bytes.with(|_| ());
+        // SAFETY: the lease keeps the mapping alive. Only a sole holder writes, through `&mut self`.
+        unsafe { &*self.bytes }
+    }
+
+    /// # Safety
+    /// This must be the segment's only lease.
+    #[inline]
+    pub unsafe fn bytes_mut(&mut self) -> &mut [u8] {
+        #[cfg(resurge_loom)]
+        self.slot().bytes.with_mut(|_| ());
+        // SAFETY: the lease keeps the mapping alive, and the caller says that nobody else has one.
+        unsafe { &mut *self.bytes }
+    }
+
+    fn slot(&self) -> &Slot {
+        &self.slab.slots[self.index as usize]
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        // Acquire as well, so that every holder's reads come before the next owner's writes.
+        if self.slot().holders.fetch_sub(1, AcqRel) == 1 {
+            self.slab.send_home(self.index);
+        }
+    }
+}

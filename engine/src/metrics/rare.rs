@@ -1,0 +1,69 @@
+//! States that are easy to get wrong and hard to reach. The simulator counts its visits to each.
+
+macro_rules! rare_states {
+    ($($name:ident,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Rare { $($name,)* }
+
+        #[cfg(any(test, feature = "internals"))]
+        impl Rare {
+            pub const ALL: [Rare; [$(Rare::$name),*].len()] = [$(Rare::$name),*];
+        }
+    };
+}
+
+rare_states! {
+    Spilled,
+    WaitedForSpill,
+    SpillSaved,
+    SpillSpaceReturned,
+    RingFull,
+    GatheredInFile,
+    HalfGatheredRecordSaved,
+    LateSegmentSaved,
+    BarrierSuperseded,
+    StaleBarrier,
+    InputBlockedForAlignment,
+    LiveDataHidden,
+    EndOfInputStashed,
+    FilterPaused,
+    CheckpointDuringRecovery,
+    CheckpointWhileLoadingState,
+    ReferredFromMidBlock,
+    BacklogCopied,
+    RunNarrowedAgain,
+    ValuePreserved,
+    DeletionSaved,
+    UnconfirmedSnapshotUndone,
+    StateCompacted,
+    CompletionLearntFromBarrier,
+    CheckpointTimedOut,
+    DeleteFailed,
+}
+
+#[cfg(any(test, feature = "internals"))]
+thread_local! {
+    static VISITS: std::cell::RefCell<[u64; Rare::ALL.len()]> =
+        const { std::cell::RefCell::new([0; Rare::ALL.len()]) };
+}
+
+impl Rare {
+    #[inline]
+    pub fn reached(self) {
+        #[cfg(any(test, feature = "internals"))]
+        VISITS.with_borrow_mut(|visits| visits[self as usize] += 1);
+    }
+
+    #[inline]
+    pub fn reached_if(self, condition: bool) {
+        if condition {
+            self.reached();
+        }
+    }
+
+    /// How often this thread has reached the state.
+    #[cfg(any(test, feature = "internals"))]
+    pub fn visits(self) -> u64 {
+        VISITS.with_borrow(|visits| visits[self as usize])
+    }
+}

@@ -1,0 +1,11 @@
+//! How records and keys become bytes.
+
+mod codec;
+pub mod frame;
+mod key;
+
+pub use codec::{Encoder, Plain, Record, append, check_round_trip, deserialize, take, to_bytes};
+pub use key::{Key, hash_key};
+
+/// The largest encoded record: 1 GiB. A larger one fails the job.
+pub const MAX_RECORD_BYTES: usize = 1 << 30;

@@ -1,0 +1,192 @@
+//! Blocking operations on a state folder, for the control thread and for tools.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::io::{self, IoSlice};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::manifest::Manifest;
+use super::names::{FileId, Name};
+use crate::error::{Error, ErrorKind, Result};
+use crate::ids::CheckpointId;
+use crate::io::{Disk, File, Mode, block};
+
+/// A manifest lists positions and file ranges, never bulk data. One this large is something else.
+const MANIFEST_BYTES_MAX: u64 = 1 << 30;
+
+#[derive(Clone)]
+pub struct Folder {
+    disk: Arc<dyn Disk>,
+    dir: Arc<Path>,
+    block_bytes: usize,
+}
+
+impl Folder {
+    pub fn new(disk: Arc<dyn Disk>, dir: &Path, block_bytes: usize) -> Self {
+        Self { disk, dir: dir.into(), block_bytes }
+    }
+
+    pub fn dir(&self) -> &Arc<Path> {
+        &self.dir
+    }
+
+    pub fn path(&self, name: Name) -> PathBuf {
+        self.dir.join(name.to_string())
+    }
+
+    /// Creates the folder if need be, and makes this run its one owner while the guard lives (I13).
+    pub fn own(&self) -> Result<Box<dyn Any + Send>> {
+        self.disk.create_dir(&self.dir).map_err(|cause| Error::io("create", &self.dir, cause))?;
+        let guard =
+            self.disk.lock(&self.dir).map_err(|cause| Error::io("lock", &self.dir, cause))?;
+        guard.ok_or_else(|| {
+            Error::new(ErrorKind::Locked, format!("another run is using {}", self.dir.display()))
+                .with_hint("wait for it to end, stop it, or choose another state folder")
+        })
+    }
+
+    /// The engine's files: manifests first, oldest first.
+    pub fn list(&self) -> Result<Vec<Name>> {
+        let listed =
+            self.disk.list(&self.dir).map_err(|cause| Error::io("list", &self.dir, cause))?;
+        let mut names: Vec<_> = listed.iter().filter_map(|text| Name::parse(text)).collect();
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    pub fn checkpoints(&self) -> Result<Vec<CheckpointId>> {
+        let manifest = |name| if let Name::Manifest(id) = name { Some(id) } else { None };
+        Ok(self.list()?.into_iter().filter_map(manifest).collect())
+    }
+
+    pub fn read_manifest(&self, id: CheckpointId) -> Result<Manifest> {
+        let name = Name::Manifest(id);
+        let (file, size) = self.open(name)?;
+        if size > MANIFEST_BYTES_MAX {
+            return Err(Error::damaged(&self.path(name), "it is too large for a manifest"));
+        }
+        let mut bytes = vec![0; size as usize];
+        let filled = self.read(name, &*file, &mut bytes, 0)?;
+        Manifest::decode(id, &bytes[..filled])
+            .map_err(|fault| Error::damaged(&self.path(name), fault))
+    }
+
+    /// Takes a run number, durably.
+    pub fn claim(&self, run: u64) -> Result<()> {
+        self.write_file(Name::Claim(run), &[]).and_then(|()| self.sync())
+    }
+
+    /// The steps of I8 up to the rename. If this fails, the checkpoint has simply not happened.
+    pub fn draft(&self, run: u64, manifest: &Manifest) -> Result<()> {
+        self.sync()?;
+        let bytes = manifest.encode();
+        if bytes.len() as u64 > MANIFEST_BYTES_MAX {
+            let message = "the sources' positions and sinks' pending output come to over 1 GiB";
+            return Err(
+                Error::new(ErrorKind::Config, message).with_hint("keep less in each of them")
+            );
+        }
+        self.write_file(Name::Draft { run, id: manifest.id }, &bytes)
+    }
+
+    /// The rest of I8. If this fails, nobody can tell whether a restart will find the checkpoint.
+    pub fn publish(&self, run: u64, id: CheckpointId) -> Result<()> {
+        let (draft, manifest) = (self.path(Name::Draft { run, id }), self.path(Name::Manifest(id)));
+        self.disk.rename(&draft, &manifest).map_err(|cause| Error::io("rename", &draft, cause))?;
+        self.sync()
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        self.disk.sync_dir(&self.dir).map_err(|cause| Error::io("sync", &self.dir, cause))
+    }
+
+    pub fn remove(&self, name: Name) -> Result<()> {
+        match self.disk.remove(&self.path(name)) {
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
+                Err(Error::io("delete", &self.path(name), cause))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Finds missing and truncated files, at a cost that does not depend on their size.
+    pub fn check_ends(&self, manifest: &Manifest) -> Result<()> {
+        let mut ends = BTreeMap::<FileId, u64>::new();
+        for run in manifest.runs() {
+            let end = ends.entry(run.file).or_default();
+            *end = run.slots.end.max(*end);
+        }
+        ends.into_iter().try_for_each(|(file, end)| self.scan(file, end - 1..end, |_, _| Ok(())))
+    }
+
+    /// Reads every checksum that a restore could need.
+    pub fn check_all(&self, manifest: &Manifest) -> Result<()> {
+        manifest.runs().try_for_each(|run| self.scan(run.file, run.slots.clone(), |_, _| Ok(())))
+    }
+
+    /// Verifies each block, and passes it on with its offset.
+    fn scan(
+        &self,
+        id: FileId,
+        slots: std::ops::Range<u64>,
+        mut each: impl FnMut(u64, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let name = Name::Data(id);
+        let ((file, _), text) = (self.open(name)?, name.to_string());
+        let mut bytes = vec![0; self.block_bytes];
+        for slot in slots {
+            let offset = slot * self.block_bytes as u64;
+            let filled = self.read(name, &*file, &mut bytes, offset)?;
+            let payload =
+                block::verify(block::address(&text, slot), &bytes[..filled]).map_err(|fault| {
+                    Error::damaged(&self.path(name), format!("block {slot} {fault}"))
+                })?;
+            each(offset, &bytes[..size_of::<block::Header>() + payload.len()])?;
+        }
+        Ok(())
+    }
+
+    fn open(&self, name: Name) -> Result<(Arc<dyn File>, u64)> {
+        let path = self.path(name);
+        let opened =
+            self.disk.open(&path, Mode::Read).and_then(|file| Ok((file.clone(), file.size()?)));
+        opened.map_err(|cause| match cause.kind() {
+            io::ErrorKind::NotFound => Error::damaged(&path, "the file is missing"),
+            _ => Error::io("open", &path, cause),
+        })
+    }
+
+    /// Fills `into`, or as much of it as the file has.
+    fn read(&self, name: Name, file: &dyn File, into: &mut [u8], offset: u64) -> Result<usize> {
+        let mut filled = 0;
+        while filled < into.len() {
+            match file.read_at(&mut into[filled..], offset + filled as u64) {
+                Ok(0) => break,
+                Ok(bytes) => filled += bytes,
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+                Err(cause) => return Err(Error::io("read", &self.path(name), cause)),
+            }
+        }
+        Ok(filled)
+    }
+
+    fn write_file(&self, name: Name, bytes: &[u8]) -> Result<()> {
+        let path = self.path(name);
+        let file = self.disk.open(&path, Mode::Create);
+        file.and_then(|file| write_all(&*file, bytes, 0).and_then(|()| file.sync()))
+            .map_err(|cause| Error::io("write", &path, cause))
+    }
+}
+
+fn write_all(file: &dyn File, mut bytes: &[u8], mut offset: u64) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match file.write_at(&[IoSlice::new(bytes)], offset) {
+            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            Ok(written) => (bytes, offset) = (&bytes[written..], offset + written as u64),
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+            Err(cause) => return Err(cause),
+        }
+    }
+    Ok(())
+}

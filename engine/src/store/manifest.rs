@@ -1,0 +1,115 @@
+//! The manifest: all that a restore needs, apart from the data files that it refers to.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::names::{FileId, Name};
+use super::run::Run;
+use crate::ids::CheckpointId;
+use crate::io::block;
+use crate::record;
+
+/// Stored as one block of any length, whose payload is this in postcard. So the order of fields
+/// here and in the types below is part of the format.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub id: CheckpointId,
+    pub identity: String,
+    pub parallelism: usize,
+    pub during_recovery: bool,
+    pub finished: bool,
+    pub written_bytes: u64,
+    /// The savepoint or checkpoint that the job was told to start from, if any (I13).
+    pub origin: Option<String>,
+    pub stages: Vec<StageRecord>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StageRecord {
+    /// The name of the operator at the stage's head, by which a restore finds it.
+    pub name: String,
+    pub kind: StageKind,
+    pub splits: Vec<Vec<u8>>,
+    /// Oldest first. Each task's runs follow one another; no two tasks' share a live group.
+    pub state: Vec<Run>,
+    /// What was on its way into this stage, in the order in which it is due.
+    pub in_flight: Vec<Run>,
+    pub sink: Option<SinkRecord>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StageKind {
+    Source,
+    Keyed,
+    Rebalanced,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SinkRecord {
+    pub name: String,
+    /// Prepared output that this checkpoint commits.
+    pub pending: Vec<Vec<u8>>,
+}
+
+/// A summary of a completed checkpoint.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct CheckpointInfo {
+    /// Its number. A later checkpoint has a higher one.
+    pub id: u64,
+    /// The parallelism of the job that took it.
+    pub parallelism: usize,
+    /// The records that were between tasks, with their 6-byte headers. For a backlog that has
+    /// been split by a rescale, this is an estimate that assumes evenly spread keys.
+    pub in_flight_bytes: u64,
+    /// The keyed state that a restore would load, changes not yet compacted included.
+    pub state_bytes: u64,
+    /// The data that this checkpoint wrote. It shares the rest with earlier ones.
+    pub written_bytes: u64,
+    /// Whether restored records were still waiting when it began.
+    pub during_recovery: bool,
+    /// Whether the job had reached the end of its input.
+    pub finished: bool,
+}
+
+impl Manifest {
+    pub fn runs(&self) -> impl Iterator<Item = &Run> {
+        self.stages.iter().flat_map(|stage| stage.state.iter().chain(&stage.in_flight))
+    }
+
+    pub fn files(&self) -> BTreeSet<FileId> {
+        self.runs().map(|run| run.file).collect()
+    }
+
+    pub fn info(&self) -> CheckpointInfo {
+        let total = |runs: fn(&StageRecord) -> &Vec<Run>| {
+            self.stages.iter().flat_map(runs).map(Run::live_bytes).fold(0, u64::saturating_add)
+        };
+        CheckpointInfo {
+            id: self.id.0,
+            parallelism: self.parallelism,
+            in_flight_bytes: total(|stage| &stage.in_flight),
+            state_bytes: total(|stage| &stage.state),
+            written_bytes: self.written_bytes,
+            during_recovery: self.during_recovery,
+            finished: self.finished,
+        }
+    }
+
+    pub(super) fn encode(&self) -> Vec<u8> {
+        let mut payload = Vec::new();
+        record::append(self, &mut payload).expect("a manifest is plain data");
+        [&block::header(address(self.id), &payload), &payload[..]].concat()
+    }
+
+    pub(super) fn decode(id: CheckpointId, bytes: &[u8]) -> Result<Self, String> {
+        let payload = block::verify(address(id), bytes).map_err(|fault| format!("it {fault}"))?;
+        let sound = |manifest: &Self| manifest.id == id && manifest.runs().all(Run::is_well_formed);
+        record::deserialize(payload).ok().filter(sound).ok_or("it is not a manifest".into())
+    }
+}
+
+fn address(id: CheckpointId) -> u32 {
+    block::address(&Name::Manifest(id).to_string(), 0)
+}

@@ -1,0 +1,22 @@
+//! Checkpoint storage: a flat folder of manifests and of immutable data files that they share.
+
+mod folder;
+mod manifest;
+mod names;
+mod reader;
+mod run;
+mod writer;
+
+pub use folder::Folder;
+pub use manifest::{CheckpointInfo, Manifest, SinkRecord, StageKind, StageRecord};
+pub use names::{Contents, FileId, Name};
+pub use reader::RunReader;
+pub use run::Run;
+pub use writer::RunWriter;
+
+/// What a task needs to reach the folder from its core.
+#[derive(Clone)]
+pub struct Shelf {
+    pub io: crate::io::Io,
+    pub dir: std::sync::Arc<std::path::Path>,
+}

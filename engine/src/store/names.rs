@@ -1,0 +1,84 @@
+//! The names of the files in a state folder.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::{CheckpointId, TaskId};
+
+/// A data file's key. It begins with the number of the run that wrote it, so none is ever reused (I13).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FileId {
+    pub run: u64,
+    pub checkpoint: CheckpointId,
+    pub task: TaskId,
+    pub contents: Contents,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Contents {
+    InFlight,
+    State,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Name {
+    Manifest(CheckpointId),
+    /// A manifest that is still being written.
+    Draft {
+        run: u64,
+        id: CheckpointId,
+    },
+    /// An empty file that shows a run's number to be taken.
+    Claim(u64),
+    Data(FileId),
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Manifest(id) => write!(f, "checkpoint-{}", id.0),
+            Self::Draft { run, id } => write!(f, "{run}-{}.draft", id.0),
+            Self::Claim(run) => write!(f, "run-{run}"),
+            Self::Data(FileId { run, checkpoint, task, contents }) => {
+                let extension = if contents == Contents::State { "state" } else { "flight" };
+                write!(f, "{run}-{}-{}-{}.{extension}", checkpoint.0, task.stage, task.index)
+            }
+        }
+    }
+}
+
+impl Name {
+    /// `None` for any file that the engine would not have named so, and must therefore leave alone.
+    pub fn parse(text: &str) -> Option<Self> {
+        let digits = text.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty());
+        // The bound leaves room to count on, and for the mailbox's flags beside an id.
+        let number = |digits: &str| digits.parse().ok().filter(|&number: &u64| number < 1 << 60);
+        let candidates = match *digits.map(number).collect::<Option<Vec<_>>>()? {
+            [number] => vec![Self::Manifest(CheckpointId(number)), Self::Claim(number)],
+            [run, id] => vec![Self::Draft { run, id: CheckpointId(id) }],
+            [run, id, stage, index] => {
+                let task = TaskId { stage: stage as usize, index: index as usize };
+                let file = |contents| FileId { run, checkpoint: CheckpointId(id), task, contents };
+                vec![Self::Data(file(Contents::InFlight)), Self::Data(file(Contents::State))]
+            }
+            _ => return None,
+        };
+        candidates.into_iter().find(|name| name.to_string() == text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Name;
+
+    #[test]
+    fn only_the_engines_own_names_are_recognised() {
+        for own in ["checkpoint-12", "run-3", "3-12.draft", "3-12-1-0.state", "3-12-1-0.flight"] {
+            assert_eq!(Name::parse(own).unwrap().to_string(), own);
+        }
+        for other in ["lock", "checkpoint-012", "checkpoint-1.bak", "run-", "3-12-1.state", "7"] {
+            assert_eq!(Name::parse(other), None);
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Runs: how a manifest refers to stored frames, in-flight records and keyed state alike.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::names::FileId;
+use crate::ids::{GroupRange, KEY_GROUPS};
+
+/// Consecutive blocks of a shared file, and the key groups in them that still count.
+///
+/// Runs come in lists, to be read in order. A large record may continue from one into the next.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    pub file: FileId,
+    pub slots: Range<u64>,
+    /// How much of the first block has been consumed already.
+    pub skip: usize,
+    /// The frames' size, less what has been consumed.
+    pub bytes: u64,
+    /// Every frame is of one of these groups.
+    pub stored: GroupRange,
+    /// The part of `stored` that counts. The rest is another task's, or has been superseded.
+    pub live: GroupRange,
+}
+
+impl Run {
+    /// The share of `runs` that belongs to the owner of `groups`.
+    pub fn share(runs: &[Self], groups: GroupRange) -> Vec<Self> {
+        runs.iter().filter_map(|run| Some(run.narrowed(run.live.overlap(groups)?))).collect()
+    }
+
+    pub fn narrowed(&self, live: GroupRange) -> Self {
+        Self { live, ..self.clone() }
+    }
+
+    pub fn needs_filter(&self) -> bool {
+        self.live != self.stored
+    }
+
+    /// Exact without a filter. With one it assumes that keys are spread evenly.
+    pub fn live_bytes(&self) -> u64 {
+        (u128::from(self.bytes) * self.live.count() as u128 / self.stored.count() as u128) as u64
+    }
+
+    pub(super) fn is_well_formed(&self) -> bool {
+        !self.slots.is_empty()
+            && self.slots.end < 1 << 40
+            && self.stored.end <= KEY_GROUPS
+            && self.live.overlap(self.stored) == Some(self.live)
+    }
+}

@@ -1,0 +1,142 @@
+//! Writes one data file from a core, and describes it as runs.
+
+use std::collections::VecDeque;
+
+use super::Shelf;
+use super::names::{FileId, Name};
+use super::run::Run;
+use crate::error::Result;
+use crate::ids::GroupRange;
+use crate::io::{BlockFile, Mode, Ticket};
+use crate::memory::{Account, HEADROOM_BYTES, Segment, SegmentMut};
+use crate::record::frame::{self, FRAGMENT_HEADER_BYTES, Place};
+
+const WRITES_IN_FLIGHT_MAX: usize = 32;
+
+pub struct RunWriter {
+    shelf: Shelf,
+    id: FileId,
+    /// Created with the first block, so a checkpoint with nothing to save touches no file.
+    file: Option<BlockFile>,
+    staging: Account,
+    open: Option<SegmentMut>,
+    in_flight: VecDeque<Ticket>,
+    sync_asked: bool,
+    /// The blocks since the last cut, and the size of their frames.
+    uncut: std::ops::Range<u64>,
+    uncut_bytes: u64,
+    written_bytes: u64,
+}
+
+impl RunWriter {
+    pub fn new(shelf: Shelf, id: FileId, staging: Account) -> Self {
+        let (file, open, in_flight, sync_asked, uncut, uncut_bytes, written_bytes) =
+            Default::default();
+        Self {
+            shelf,
+            id,
+            file,
+            staging,
+            open,
+            in_flight,
+            sync_asked,
+            uncut,
+            uncut_bytes,
+            written_bytes,
+        }
+    }
+
+    pub fn written_bytes(&self) -> u64 {
+        self.written_bytes
+    }
+
+    pub fn uncut_blocks(&self) -> u64 {
+        self.uncut.end - self.uncut.start
+    }
+
+    /// Collects finished writes, and says whether there is room for more.
+    pub fn poll_ready(&mut self) -> Result<bool> {
+        while let Some(result) = self.in_flight.front().and_then(Ticket::redeem) {
+            result?;
+            self.in_flight.pop_front();
+        }
+        Ok(self.in_flight.len() < WRITES_IN_FLIGHT_MAX)
+    }
+
+    /// Writes a block straight from a shared segment.
+    pub fn write(&mut self, segment: Segment) {
+        self.flush();
+        let file = self.file.get_or_insert_with(|| {
+            self.shelf.io.open(&self.shelf.dir, &Name::Data(self.id).to_string(), Mode::Create)
+        });
+        let bytes = segment.bytes().len() as u64;
+        self.in_flight.push_back(file.write(self.uncut.end, segment));
+        self.uncut.end += 1;
+        self.uncut_bytes += bytes;
+        self.written_bytes += bytes + HEADROOM_BYTES as u64;
+    }
+
+    /// Copies in the frames of groups in `keep`, as far as staging allows. Says how far that was.
+    pub fn copy_frames(&mut self, frames: &[u8], keep: GroupRange) -> Result<usize> {
+        let Some(open) = self.staged() else { return Ok(0) };
+        let filtered = frame::filter(frames, keep, open.room())?;
+        open.advance(filtered.written);
+        if filtered.read < frames.len() {
+            self.flush();
+        }
+        Ok(filtered.read)
+    }
+
+    /// Copies in a piece of a record from `place` on, as far as staging allows. Says how far that was.
+    pub fn copy_piece(&mut self, place: Place, bytes: &[u8]) -> usize {
+        if self.open.as_mut().is_some_and(|open| open.room().len() <= FRAGMENT_HEADER_BYTES) {
+            self.flush();
+        }
+        let Some(open) = self.staged() else { return 0 };
+        let room = open.room();
+        let length = bytes.len().min(room.len() - FRAGMENT_HEADER_BYTES);
+        let header_bytes = if length == place.total {
+            room[..frame::HEADER_BYTES].copy_from_slice(&frame::header(length, place.hash));
+            frame::HEADER_BYTES
+        } else {
+            frame::put_fragment_header(room, place, length);
+            FRAGMENT_HEADER_BYTES
+        };
+        room[header_bytes..][..length].copy_from_slice(&bytes[..length]);
+        open.advance(header_bytes + length);
+        length
+    }
+
+    /// Ends the current run, all of whose frames are of `groups`.
+    pub fn cut(&mut self, groups: GroupRange) -> Option<Run> {
+        self.flush();
+        let end = self.uncut.end;
+        let slots = std::mem::replace(&mut self.uncut, end..end);
+        let bytes = std::mem::take(&mut self.uncut_bytes);
+        let run = Run { file: self.id, slots, skip: 0, bytes, stored: groups, live: groups };
+        (bytes > 0).then_some(run)
+    }
+
+    /// After the last cut: syncs the file once its writes have finished, and says when that is done.
+    pub fn poll_durable(&mut self) -> Result<bool> {
+        self.poll_ready()?;
+        if self.in_flight.is_empty() && !self.sync_asked {
+            self.sync_asked = true;
+            self.in_flight.extend(self.file.as_ref().map(BlockFile::sync));
+        }
+        Ok(self.in_flight.is_empty())
+    }
+
+    fn staged(&mut self) -> Option<&mut SegmentMut> {
+        if self.open.is_none() {
+            self.open = self.staging.take();
+        }
+        self.open.as_mut()
+    }
+
+    fn flush(&mut self) {
+        if let Some(open) = self.open.take().filter(|open| !open.is_empty()) {
+            self.write(open.seal());
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Wakes a parked core, at the price of a fence while it is awake.
+//!
+//! A waker publishes its work and then looks at `asleep`. The core sets `asleep` and then looks
+//! for work. With a fence between the two steps on both sides, at least one sees the other (I2).
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::task::Wake;
+
+use crossbeam_utils::CachePadded;
+
+use super::shim::{AtomicBool, fence};
+
+/// Ends a park. One raised before the park begins must end it too.
+pub trait Signal: Send + Sync {
+    fn raise(&self);
+}
+
+pub struct Doorbell {
+    asleep: CachePadded<AtomicBool>,
+    signal: Arc<dyn Signal>,
+}
+
+impl Doorbell {
+    pub fn new(signal: Arc<dyn Signal>) -> Arc<Self> {
+        Arc::new(Self { asleep: CachePadded::new(AtomicBool::new(false)), signal })
+    }
+
+    /// Call after publishing work for the core.
+    pub fn ring(&self) {
+        fence(SeqCst);
+        if self.asleep.load(Relaxed) && self.asleep.swap(false, Relaxed) {
+            self.signal.raise();
+        }
+    }
+
+    /// Runs `park` unless `found_work`, the core's last look, says otherwise.
+    pub fn park_unless(&self, found_work: impl FnOnce() -> bool, park: impl FnOnce()) {
+        self.asleep.swap(true, Relaxed);
+        fence(SeqCst);
+        if !found_work() {
+            park();
+        }
+        self.asleep.swap(false, Relaxed);
+    }
+}
+
+impl Wake for Doorbell {
+    fn wake(self: Arc<Self>) {
+        self.ring();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.ring();
+    }
+}

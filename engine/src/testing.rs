@@ -1,0 +1,56 @@
+//! What the unit tests share: small segments, and a core's worth of I/O in a scratch folder.
+
+use std::sync::Arc;
+
+use crate::ids::{Barrier, CheckpointId};
+use crate::io::{Backend, Blocking, Disk, Io, LocalDisk, Parker, Spawner, Uring};
+use crate::memory::Pool;
+use crate::metrics::TaskCounters;
+use crate::store::Shelf;
+use crate::sync::Doorbell;
+
+pub const SEGMENT_BYTES: usize = 256;
+
+pub fn doorbell() -> Arc<Doorbell> {
+    Doorbell::new(Arc::new(Parker::new().unwrap()))
+}
+
+pub fn pool(segments: usize) -> Pool {
+    Pool::map(segments, SEGMENT_BYTES, doorbell()).unwrap()
+}
+
+pub fn barrier(id: u64) -> Barrier {
+    Barrier { id: CheckpointId(id), completed: CheckpointId(0), aligned: false, synchronous: false }
+}
+
+pub struct Rig {
+    pub pool: Pool,
+    pub io: Io,
+    pub counters: Arc<TaskCounters>,
+    pub dir: tempfile::TempDir,
+}
+
+impl Rig {
+    pub fn shelf(&self) -> Shelf {
+        Shelf { io: self.io.clone(), dir: self.dir.path().into() }
+    }
+}
+
+/// Runs `test` with helper threads and, where the kernel allows it, with io_uring. Afterwards
+/// every segment must be home.
+pub fn on_both_back_ends(segments: usize, test: impl Fn(&Rig)) {
+    let (disk, spawner): (Arc<dyn Disk>, _) = (Arc::new(LocalDisk), Spawner::like_this_thread());
+    let helpers = || Blocking::start(2, &disk, &doorbell(), &spawner).unwrap();
+    let mut back_ends: Vec<Box<dyn Backend>> = vec![Box::new(helpers())];
+    if let Ok(ring) = Uring::ring() {
+        back_ends.push(Box::new(Uring::new(ring, helpers(), &spawner)));
+    }
+    for backend in back_ends {
+        let dir = tempfile::tempdir().unwrap();
+        let io = Io::new(backend, disk.clone(), dir.path().into(), SEGMENT_BYTES);
+        let rig = Rig { pool: pool(segments), io, counters: Arc::default(), dir };
+        test(&rig);
+        drop(rig.io);
+        assert_eq!(rig.pool.outstanding(), 0);
+    }
+}
