@@ -1,10 +1,14 @@
 //! The `resurge` command: benchmark scenarios, their peers and reports, and the file aggregator.
 
+mod child;
 mod cli;
+mod host;
 mod interrupt;
 mod process;
 mod results;
 mod scenario;
+mod timely;
+mod workload;
 
 use std::process::ExitCode;
 
@@ -22,5 +26,6 @@ fn dispatch(line: CommandLine) -> Result<()> {
         Command::Recovery(flags) => scenario::run(flags, &line.points),
         Command::Throughput(flags) => scenario::run(flags, &line.points),
         Command::Latency(flags) => scenario::run(flags, &line.points),
+        Command::Child => child::serve(),
     }
 }

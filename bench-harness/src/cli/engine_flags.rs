@@ -1,6 +1,5 @@
 //! The flags that configure the engine, wherever one runs.
 
-use std::num::NonZero;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,6 +7,7 @@ use clap::{Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 
 use super::units;
+use crate::host;
 
 #[derive(Args, Clone, Debug, Serialize, Deserialize)]
 #[command(next_help_heading = "Engine")]
@@ -88,7 +88,6 @@ pub enum Io {
 impl EngineFlags {
     /// `--parallelism`, or one task per core.
     pub fn tasks(&self) -> usize {
-        let machine = || std::thread::available_parallelism().map_or(1, NonZero::get);
-        self.parallelism.or(self.cores).unwrap_or_else(machine)
+        self.parallelism.or(self.cores).unwrap_or_else(host::cores)
     }
 }

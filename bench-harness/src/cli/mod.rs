@@ -2,6 +2,7 @@
 
 mod engine_flags;
 mod failure;
+pub mod output;
 mod sweep;
 pub mod units;
 
@@ -28,6 +29,9 @@ pub enum Command {
     Throughput(ScenarioFlags<Throughput>),
     /// Measure how long after it was due each record is processed, at a fixed rate
     Latency(ScenarioFlags<Latency>),
+    /// One job of a scenario, started by the harness
+    #[command(hide = true)]
+    Child,
 }
 
 /// What the user typed, with any sweep spelled out.

@@ -1,6 +1,7 @@
 //! The result document. Stored results must keep opening, so fields are only ever added.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
@@ -72,9 +73,31 @@ pub struct Audit {
     pub corrupted: u64,
 }
 
+impl Document {
+    /// The engine's name, and the settings that set this result apart from the engine's others.
+    pub fn label(&self, result: &EngineResult) -> String {
+        let siblings = || self.results.iter().filter(|other| other.engine == result.engine);
+        let mut label = result.engine.clone();
+        for (name, value) in &result.params {
+            if siblings().filter_map(|other| other.params.get(name)).any(|other| other != value) {
+                label += &format!(" {name}={}", value.as_str().unwrap_or(&value.to_string()));
+            }
+        }
+        label
+    }
+}
+
 impl Audit {
     pub fn is_clean(&self) -> bool {
         *self == Self { records: self.records, ..Self::default() }
+    }
+}
+
+impl fmt::Display for Audit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { records, lost, duplicated, reordered, corrupted } = self;
+        write!(f, "{records} records, {lost} lost, {duplicated} duplicated, ")?;
+        write!(f, "{reordered} reordered, {corrupted} corrupted")
     }
 }
 

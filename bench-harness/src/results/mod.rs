@@ -1,7 +1,10 @@
-//! What a scenario measured: the document that `--json` prints, and its table.
+//! What a scenario measured: the document that `--json` prints, and the other forms it takes.
 
 mod document;
+pub mod hlog;
+pub mod metric;
 mod spread;
+pub mod table;
 
 pub use document::{Audit, Document, EngineResult, Host, Params, Percentile, SCHEMA};
 pub use spread::Spread;

@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::params;
-use crate::cli::units;
+use crate::cli::{Result, units};
 use crate::results::Params;
+use crate::workload::Rows;
 
 #[derive(Args)]
 #[command(after_help = "A numeric or enumerated flag takes a comma list as a sweep: --keys 1k,1M")]
@@ -94,6 +95,12 @@ fn record_size(text: &str) -> Result<u64, String> {
 }
 
 impl WorkloadFlags {
+    /// Refuses an input that cannot be opened or lacks the key column.
+    pub fn check(&self) -> Result<()> {
+        let input = self.input.as_ref().zip(self.key.as_ref());
+        input.map_or(Ok(()), |(path, column)| Rows::open(path, column).map(drop))
+    }
+
     /// These flags, followed by a scenario's own.
     pub fn params_with(&self, own: serde_json::Value) -> Params {
         let mut all = params(own);

@@ -1,13 +1,13 @@
 //! The `latency` scenario: an open loop, with each record timed from when it was due.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{CommonFlags, Engine, Peers, Scenario, WorkloadFlags};
+use super::{CommonFlags, Engine, Measurement, Peers, Scenario, WorkloadFlags};
 use crate::cli::{EngineFlags, Failure, Result, units};
 use crate::results::Params;
 
@@ -38,6 +38,32 @@ impl Scenario for Latency {
             "duration_s": self.duration.as_secs_f64(),
             "parallelism": self.engine.tasks(),
         }))
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.workload.input.is_some() {
+            return Err(Failure::usage(
+                "latency cannot replay a file: a row has no time when it is due",
+            )
+            .with_hint("--record-size and --keys like the file's"));
+        }
+        Ok(())
+    }
+
+    fn conclude(&self, measurement: &mut Measurement) -> Result<()> {
+        let latencies = measurement.latencies.iter().flat_map(|histogram| {
+            [("p50_s", 0.5), ("p99_s", 0.99), ("p999_s", 0.999), ("max_s", 1.0)].map(
+                |(name, quantile)| {
+                    (name.into(), histogram.value_at_quantile(quantile) as f64 / 1e9)
+                },
+            )
+        });
+        measurement.metrics.extend(latencies);
+        Ok(())
+    }
+
+    fn hlog(&self) -> Option<&Path> {
+        self.hlog.as_deref()
     }
 
     fn peers(engine: Engine, _flags: &CommonFlags) -> Result<Peers<Self>> {

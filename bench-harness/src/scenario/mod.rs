@@ -1,15 +1,17 @@
 //! The benchmark scenarios: their flags, and the runner that sweeps them over the engines.
 
+mod entry;
 mod flags;
 mod latency;
 mod peer;
+mod progress;
 mod recovery;
 mod runner;
 mod throughput;
 
 pub use flags::{CommonFlags, Engine, ScenarioFlags, WorkloadFlags};
 pub use latency::Latency;
-pub use peer::{Measurement, Peer, Peers, Run, Scenario, params};
+pub use peer::{Measurement, Peer, Peers, Run, Scenario, latency_histogram, params};
 pub use recovery::Recovery;
 pub use runner::run;
 pub use throughput::Throughput;

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use hdrhistogram::Histogram;
+use serde::{Deserialize, Serialize};
 
 use super::{CommonFlags, Engine};
 use crate::cli::Result;
@@ -19,6 +20,19 @@ pub trait Scenario: clap::Args + Sized {
 
     /// The ways in which `engine` runs this scenario, each a result of its own.
     fn peers(engine: Engine, flags: &CommonFlags) -> Result<Peers<Self>>;
+
+    /// Refuses, before anything runs, what no engine could measure.
+    fn check(&self) -> Result<()>;
+
+    /// Adds the metrics that follow from the others, and fails a run that missed its purpose.
+    fn conclude(&self, _measurement: &mut Measurement) -> Result<()> {
+        Ok(())
+    }
+
+    /// Where the runs' latency histograms go.
+    fn hlog(&self) -> Option<&Path> {
+        None
+    }
 }
 
 pub type Peers<S> = Vec<Box<dyn Peer<S>>>;
@@ -44,13 +58,14 @@ pub struct Run<'a> {
 }
 
 /// What one run gave. The runner fails it if the audit is not clean.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Measurement {
     pub metrics: BTreeMap<String, f64>,
     pub audit: Audit,
     /// Settings that are known only once the engine runs.
     pub params: Params,
-    /// In nanoseconds. The runner derives the percentile metrics and the `.hlog` file from it.
+    /// In nanoseconds. The percentile metrics and the `.hlog` file are derived from it.
+    #[serde(with = "recorded_values")]
     pub latencies: Option<Histogram<u64>>,
 }
 
@@ -67,4 +82,38 @@ pub fn params(object: serde_json::Value) -> Params {
     };
     members.retain(|_, value| !value.is_null());
     members
+}
+
+/// An empty histogram of nanoseconds, to three digits. It covers days, so it never has to grow.
+pub fn latency_histogram() -> Histogram<u64> {
+    Histogram::new_with_max(1 << 50, 3).expect("the bounds are valid")
+}
+
+/// A histogram as pairs of a value and its count, for the way from a child to the harness.
+mod recorded_values {
+    use serde::{Deserializer, Serializer};
+
+    use super::*;
+
+    type Latencies = Option<Histogram<u64>>;
+
+    pub fn serialize<S: Serializer>(latencies: &Latencies, to: S) -> Result<S::Ok, S::Error> {
+        let pairs = |histogram: &Histogram<u64>| -> Vec<_> {
+            histogram
+                .iter_recorded()
+                .map(|it| (it.value_iterated_to(), it.count_at_value()))
+                .collect()
+        };
+        latencies.as_ref().map(pairs).serialize(to)
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Latencies, D::Error> {
+        Ok(Option::<Vec<(u64, u64)>>::deserialize(from)?.map(|pairs| {
+            let mut histogram = latency_histogram();
+            pairs
+                .into_iter()
+                .for_each(|(value, count)| histogram.saturating_record_n(value, count));
+            histogram
+        }))
+    }
 }

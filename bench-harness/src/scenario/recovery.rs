@@ -4,7 +4,7 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{CommonFlags, Engine, Peers, Scenario, WorkloadFlags};
+use super::{CommonFlags, Engine, Measurement, Peers, Scenario, WorkloadFlags};
 use crate::cli::{EngineFlags, Failure, Result, units};
 use crate::results::Params;
 
@@ -34,6 +34,12 @@ pub struct Recovery {
     pub engine: EngineFlags,
 }
 
+impl Recovery {
+    fn is_missed_by(&self, bytes: f64) -> bool {
+        (bytes - self.in_flight as f64).abs() > 0.1 * self.in_flight as f64
+    }
+}
+
 impl Scenario for Recovery {
     const NAME: &str = "recovery";
 
@@ -46,6 +52,43 @@ impl Scenario for Recovery {
             "crashes": self.crashes,
             "cache": if self.cold { "cold" } else { "warm" },
         }))
+    }
+
+    fn check(&self) -> Result<()> {
+        if let Some(tasks) = self.engine.parallelism {
+            return Err(Failure::usage(
+                "recovery has one parallelism before the crash and one after",
+            )
+            .with_hint(format!("--from {tasks} --to {tasks} in place of --parallelism")));
+        }
+        let size = self.workload.record_size;
+        let nearest = (self.in_flight.saturating_add(size / 2) / size).max(1).saturating_mul(size);
+        if self.in_flight == 0 || self.workload.input.is_none() && self.is_missed_by(nearest as f64)
+        {
+            return Err(Failure::usage(format!(
+                "no number of {size}-byte records comes within 10% of {} bytes in flight",
+                self.in_flight
+            ))
+            .with_hint(format!("--in-flight {nearest}, or another --record-size")));
+        }
+        self.workload.check()
+    }
+
+    fn conclude(&self, measurement: &mut Measurement) -> Result<()> {
+        let [restored, ready_s, drained_s] = ["in_flight_bytes", "ready_s", "drained_s"]
+            .map(|name| measurement.metrics.get(name).copied());
+        let restored = restored.unwrap_or_default();
+        if self.is_missed_by(restored) {
+            return Err(Failure::new(format!(
+                "{restored} bytes were in flight, which misses the {} asked for by over 10%",
+                self.in_flight
+            )));
+        }
+        if let Some((ready_s, drained_s)) = ready_s.zip(drained_s) {
+            measurement.set("recovery_bytes_per_s", restored / drained_s);
+            measurement.set("drained_after_ready_s", (drained_s - ready_s).max(0.0));
+        }
+        Ok(())
     }
 
     fn peers(engine: Engine, _flags: &CommonFlags) -> Result<Peers<Self>> {

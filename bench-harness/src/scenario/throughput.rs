@@ -9,6 +9,7 @@ use serde_json::json;
 use super::{CommonFlags, Engine, Peers, Scenario, WorkloadFlags};
 use crate::cli::{EngineFlags, Failure, Result, units};
 use crate::results::Params;
+use crate::timely::Timely;
 
 #[derive(Args, Clone, Debug, Serialize, Deserialize)]
 pub struct Throughput {
@@ -35,7 +36,14 @@ impl Scenario for Throughput {
         }))
     }
 
+    fn check(&self) -> Result<()> {
+        self.workload.check()
+    }
+
     fn peers(engine: Engine, _flags: &CommonFlags) -> Result<Peers<Self>> {
-        Err(Failure::usage(format!("{} does not run this scenario", engine.name())))
+        match engine {
+            Engine::Timely => Ok(vec![Box::new(Timely)]),
+            _ => Err(Failure::usage(format!("{} does not run this scenario", engine.name()))),
+        }
     }
 }

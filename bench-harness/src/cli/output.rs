@@ -1,0 +1,24 @@
+//! Results on standard output.
+
+use std::io::{ErrorKind, Write};
+
+use serde::Serialize;
+
+use super::{Failure, Result};
+
+/// Unlike `print!`, this does not panic on a full disk, or when a reader such as `head` has left.
+pub fn text(text: &str) -> Result<()> {
+    let mut output = std::io::stdout().lock();
+    match output.write_all(text.as_bytes()).and_then(|()| output.flush()) {
+        Err(cause) if cause.kind() != ErrorKind::BrokenPipe => {
+            Err(Failure::new(format!("cannot write to standard output: {cause}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn json(document: &impl Serialize) -> Result<()> {
+    let json = serde_json::to_string_pretty(document)
+        .map_err(|cause| Failure::new(format!("cannot write JSON: {cause}")))?;
+    text(&(json + "\n"))
+}

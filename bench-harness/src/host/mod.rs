@@ -1,0 +1,32 @@
+//! The machine under the benchmarks, and what a process has used of it.
+
+mod allocator;
+mod limits;
+pub mod page_cache;
+mod procfs;
+mod storage;
+mod usage;
+
+use std::num::NonZero;
+
+pub use limits::limits;
+pub use storage::{bytes_under, scratch_in};
+pub use usage::{Moment, Usage, peak_rss_bytes};
+
+use crate::cli::Result;
+use crate::results::Host;
+
+pub fn describe() -> Result<Host> {
+    Ok(Host {
+        cpu: procfs::field("/proc/cpuinfo", "model name").unwrap_or(std::env::consts::ARCH.into()),
+        cores: cores(),
+        io: "unknown".into(),
+        memory_locked: false,
+        limits: Default::default(),
+    })
+}
+
+/// The cores that this process may use, under its affinity mask and CPU quota.
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZero::get)
+}

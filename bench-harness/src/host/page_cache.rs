@@ -1,0 +1,63 @@
+//! Puts a checkpoint's files in the page cache, or out of it, before a timed restore.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use rustix::fs::{Advice, fadvise};
+
+use super::procfs;
+use super::storage::files_under;
+use crate::cli::{Failure, Result};
+use crate::interrupt;
+
+const PAGE_BYTES: u64 = 4096;
+const SAMPLE_EVERY_BYTES: usize = 4 << 20;
+
+/// Reads every file, since an engine that writes past the cache would otherwise start cold.
+pub fn load(folder: &Path) -> Result<()> {
+    let mut block = vec![0; 1 << 20];
+    for (path, _) in files_under(folder) {
+        let failed = |cause| Failure::io("read", &path, cause);
+        let mut file = File::open(&path).map_err(failed)?;
+        while file.read(&mut block).map_err(failed)? > 0 {
+            interrupt::check()?;
+        }
+    }
+    Ok(())
+}
+
+/// Syncs and evicts every file. The kernel may ignore that, so a sample of pages is read back,
+/// and must come from the disk.
+pub fn evict(folder: &Path) -> Result<()> {
+    for (path, bytes) in files_under(folder) {
+        let failed = |cause| Failure::io("evict", &path, cause);
+        if !evict_file(&path, bytes).map_err(failed)? {
+            return Err(Failure::new(format!(
+                "cannot make {} cold: reading it again did not reach a disk",
+                path.display()
+            ))
+            .with_hint("--work-dir on a local disk, not a tmpfs or a network file system"));
+        }
+    }
+    Ok(())
+}
+
+fn evict_file(path: &Path, bytes: u64) -> io::Result<bool> {
+    let file = File::open(path)?;
+    file.sync_all()?;
+    fadvise(&file, 0, None, Advice::DontNeed)?;
+    fadvise(&file, 0, None, Advice::Random)?;
+    let fetched = || procfs::number("/proc/thread-self/io", "read_bytes").unwrap_or_default();
+    // A file system may keep a file's last, partial page with its metadata.
+    for offset in (0..bytes - bytes % PAGE_BYTES).step_by(SAMPLE_EVERY_BYTES) {
+        let before = fetched();
+        file.read_exact_at(&mut [0], offset)?;
+        if fetched() == before {
+            return Ok(false);
+        }
+    }
+    fadvise(&file, 0, None, Advice::DontNeed)?;
+    Ok(true)
+}

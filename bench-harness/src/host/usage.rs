@@ -1,0 +1,71 @@
+//! Time, CPU, allocations and memory, as this process has spent them.
+
+use std::ops::Add;
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
+
+use super::{allocator, procfs};
+use crate::scenario::Measurement;
+
+/// A reading of the monotonic clock. Unlike an `Instant`, it can be sent to another process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Moment(Duration);
+
+impl Moment {
+    #[inline]
+    pub fn now() -> Self {
+        Self(read(ClockId::Monotonic))
+    }
+
+    /// Zero if `earlier` is not.
+    pub fn since(self, earlier: Self) -> Duration {
+        self.0.saturating_sub(earlier.0)
+    }
+}
+
+impl Add<Duration> for Moment {
+    type Output = Self;
+
+    fn add(self, later: Duration) -> Self {
+        Self(self.0 + later)
+    }
+}
+
+/// The process's meters at one moment.
+#[derive(Clone, Copy)]
+pub struct Usage {
+    pub at: Moment,
+    cpu: Duration,
+    allocations: u64,
+}
+
+impl Usage {
+    pub fn now() -> Self {
+        let cpu = read(ClockId::ProcessCPUTime);
+        Self { at: Moment::now(), cpu, allocations: allocator::allocations() }
+    }
+
+    /// Sets the metrics for having processed the audited records between `self` and `end`.
+    pub fn charge(self, end: Self, measurement: &mut Measurement) {
+        let records = measurement.audit.records as f64;
+        measurement.set("records_per_s", records / end.at.since(self.at).as_secs_f64());
+        measurement.set("cpu_s", (end.cpu - self.cpu).as_secs_f64());
+        let allocations = end.allocations - self.allocations;
+        measurement.set("allocations_per_record", allocations as f64 / records);
+        if let Some(bytes) = peak_rss_bytes() {
+            measurement.set("peak_rss_bytes", bytes as f64);
+        }
+    }
+}
+
+pub fn peak_rss_bytes() -> Option<u64> {
+    procfs::bytes("/proc/self/status", "VmHWM")
+}
+
+#[inline]
+fn read(clock: ClockId) -> Duration {
+    let time = clock_gettime(clock);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}

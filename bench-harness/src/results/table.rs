@@ -1,0 +1,94 @@
+//! A result document as tables for the terminal.
+
+use comfy_table::{CellAlignment, Table, presets};
+
+use super::metric::{self, Better};
+use super::{Document, EngineResult, Spread};
+
+/// With fewer runs than this, a range says too little about the noise.
+const RUNS_TO_JUDGE: usize = 3;
+
+/// One table per result. `baselines` gives, for each, the result that it is compared with.
+pub fn render(document: &Document, baselines: &[Option<usize>]) -> String {
+    let host = &document.host;
+    let locked = if host.memory_locked { "locked" } else { "not locked" };
+    let mut text = format!(
+        "{} on {}, {} cores, {} I/O, memory {locked}\n",
+        document.scenario, host.cpu, host.cores, host.io
+    );
+    for (result, baseline) in document.results.iter().zip(baselines) {
+        let baseline = baseline.map(|index| &document.results[index]);
+        text += &format!("\n{} (version {})\n", document.label(result), result.version);
+        if !result.metrics.is_empty() {
+            text += &format!("{}\n", metrics(document, result, baseline).trim_fmt());
+        }
+        if result.audit.records > 0 {
+            text += &format!(" audit: {}\n", result.audit);
+        }
+        for failure in &result.failed {
+            text += &format!(" FAILED: {}\n", failure.lines().next().unwrap_or_default());
+        }
+    }
+    text
+}
+
+fn metrics(document: &Document, result: &EngineResult, baseline: Option<&EngineResult>) -> Table {
+    let mut table = Table::new();
+    let mut header = ["metric", "median", "min", "max"].map(String::from).to_vec();
+    header.extend(baseline.map(|baseline| format!("against {}", document.label(baseline))));
+    table.load_style(presets::NOTHING).set_header(header);
+    let mut metrics: Vec<_> = result.metrics.iter().collect();
+    metrics.sort_by_key(|(name, _)| metric::rank(name));
+    for (name, spread) in metrics {
+        let mut row = vec![name.clone()];
+        row.extend([spread.median, spread.min, spread.max].map(|it| metric::format(name, it)));
+        let other = baseline.and_then(|baseline| baseline.metrics.get(name));
+        row.extend(other.map(|other| comparison(name, spread, other)));
+        table.add_row(row);
+    }
+    for column in table.column_iter_mut().skip(1).take(3) {
+        column.set_cell_alignment(CellAlignment::Right);
+    }
+    table
+}
+
+fn comparison(name: &str, spread: &Spread, baseline: &Spread) -> String {
+    if spread.median == baseline.median {
+        return "the same".into();
+    }
+    let verdict = match (metric::better(name), spread.median > baseline.median) {
+        (Better::Neither, _) => None,
+        _ if spread.runs.len().min(baseline.runs.len()) < RUNS_TO_JUDGE => {
+            Some("too few runs to tell")
+        }
+        _ if spread.overlaps(baseline) => Some("within noise"),
+        (Better::Higher, true) | (Better::Lower, false) => Some("better"),
+        _ => Some("worse"),
+    };
+    let ratio = spread.median / baseline.median;
+    let ratio = ratio.is_finite().then(|| format!("{}×", metric::three_digits(ratio)));
+    ratio.as_deref().into_iter().chain(verdict).collect::<Vec<_>>().join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn compared(name: &str, runs: &[f64], baseline: &[f64]) -> String {
+        comparison(
+            name,
+            &Spread::of(runs.to_vec()).unwrap(),
+            &Spread::of(baseline.to_vec()).unwrap(),
+        )
+    }
+
+    #[test]
+    fn a_difference_counts_only_when_enough_runs_lie_apart() {
+        let baseline = [1.0, 2.0, 3.0];
+        assert_eq!(compared("drained_s", &[4.0, 4.0, 5.0], &baseline), "2×, worse");
+        assert_eq!(compared("records_per_s", &[4.0, 4.0, 5.0], &baseline), "2×, better");
+        assert_eq!(compared("drained_s", &[2.5, 4.0, 5.0], &baseline), "2×, within noise");
+        assert_eq!(compared("drained_s", &[4.0], &baseline), "2×, too few runs to tell");
+        assert_eq!(compared("spilled_bytes", &baseline, &[0.0; 3]), "worse");
+    }
+}

@@ -1,0 +1,170 @@
+//! Checks each key's records by identity. The state is keyed state, so it survives kills.
+
+use std::collections::BTreeMap;
+use std::iter::Sum;
+
+use serde::{Deserialize, Serialize};
+
+use super::record;
+use crate::results::Audit;
+
+/// What one key has received: sixteen bytes, while nothing is wrong.
+#[derive(Default, Serialize, Deserialize)]
+pub struct KeyAudit {
+    next: u64,
+    faults: Option<Box<Faults>>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Faults {
+    /// Sequence numbers below `next` that have not arrived: each gap's start, and its end.
+    gaps: BTreeMap<u64, u64>,
+    duplicated: u64,
+    reordered: u64,
+    corrupted: u64,
+}
+
+impl KeyAudit {
+    #[inline(always)]
+    pub fn observe(&mut self, record: &[u8], seed: u64) {
+        let sequence = record::is_intact(record, seed).then(|| record::sequence_of(record));
+        if sequence == Some(self.next) {
+            self.next += 1;
+        } else {
+            self.observe_fault(sequence);
+        }
+    }
+
+    /// A corrupted record has no sequence number that can be trusted.
+    #[cold]
+    fn observe_fault(&mut self, sequence: Option<u64>) {
+        let faults = self.faults.get_or_insert_default();
+        match sequence {
+            None => faults.corrupted += 1,
+            Some(sequence) if sequence > self.next => {
+                faults.gaps.insert(self.next, sequence);
+                self.next = sequence + 1;
+            }
+            Some(sequence) => faults.observe_late(sequence),
+        }
+    }
+}
+
+impl Faults {
+    fn observe_late(&mut self, sequence: u64) {
+        match self.gaps.range(..=sequence).next_back() {
+            Some((&start, &end)) if sequence < end => {
+                self.gaps.remove(&start);
+                let rest = [(start, sequence), (sequence + 1, end)];
+                self.gaps.extend(rest.into_iter().filter(|(start, end)| start < end));
+                self.reordered += 1;
+            }
+            _ => self.duplicated += 1,
+        }
+    }
+}
+
+/// Many keys' audits added up.
+#[derive(Clone, Copy, Default)]
+pub struct Tally {
+    /// Here `records` counts the distinct records that arrived, and `lost` only those in gaps.
+    seen: Audit,
+}
+
+impl Tally {
+    pub fn add(&mut self, key: &KeyAudit) {
+        let faults = key.faults.as_deref();
+        let faults = faults.map_or(Audit::default(), |faults| Audit {
+            records: 0,
+            lost: faults.gaps.iter().map(|(start, end)| end - start).sum(),
+            duplicated: faults.duplicated,
+            reordered: faults.reordered,
+            corrupted: faults.corrupted,
+        });
+        self.seen += Audit { records: key.next - faults.lost, ..faults };
+    }
+
+    /// A key's last records leave no gap when lost, so the sources' own count settles the rest.
+    pub fn against(self, emitted: u64) -> Audit {
+        let seen = self.seen;
+        Audit {
+            records: emitted,
+            lost: seen.lost.max(emitted.saturating_sub(seen.records)),
+            duplicated: seen.duplicated + seen.records.saturating_sub(emitted),
+            ..seen
+        }
+    }
+}
+
+impl Sum for Tally {
+    fn sum<I: Iterator<Item = Self>>(tallies: I) -> Self {
+        let mut total = Self::default();
+        tallies.for_each(|tally| total.seen += tally.seen);
+        total
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::workload::{Cursor, Position, Workload};
+
+    const KEYS: usize = 10;
+    const CLEAN: Audit = Audit { records: 100, lost: 0, duplicated: 0, reordered: 0, corrupted: 0 };
+
+    /// The state is stored and restored after every record, as if the job were killed each time.
+    fn audit_after(tamper: impl FnOnce(&mut Vec<Vec<u8>>)) -> Audit {
+        let workload = Workload::generated(KEYS as u64, 100, 1, 3);
+        let mut cursor = Cursor::open(&workload, Position::start(0)).unwrap();
+        let mut records: Vec<_> = (0..CLEAN.records).map(|_| cursor.next_to_vec()).collect();
+        tamper(&mut records);
+        let mut keys = BTreeMap::<u32, KeyAudit>::new();
+        for record in &records {
+            keys.entry(record::key_of(record)).or_default().observe(record, 3);
+            keys = serde_json::from_str(&serde_json::to_string(&keys).unwrap()).unwrap();
+        }
+        let mut tally = Tally::default();
+        keys.values().for_each(|key| tally.add(key));
+        tally.against(CLEAN.records)
+    }
+
+    #[test]
+    fn records_of_different_keys_may_change_places() {
+        assert_eq!(audit_after(|records| records.swap(20, 21)), CLEAN);
+    }
+
+    #[test]
+    fn a_dropped_record_is_lost_wherever_it_was() {
+        for index in [0, 50, 99] {
+            let audit = audit_after(|records| drop(records.remove(index)));
+            assert_eq!(audit, Audit { lost: 1, ..CLEAN });
+        }
+    }
+
+    #[test]
+    fn a_doubled_record_does_not_make_up_for_a_dropped_one() {
+        let audit = audit_after(|records| records[50 + KEYS] = records[50].clone());
+        assert_eq!(audit, Audit { lost: 1, duplicated: 1, ..CLEAN });
+    }
+
+    #[test]
+    fn overtaken_records_are_reordered_and_not_lost() {
+        let audit = audit_after(|records| records.swap(20, 20 + 3 * KEYS));
+        assert_eq!(audit, Audit { reordered: 3, ..CLEAN });
+    }
+
+    #[test]
+    fn a_late_record_that_comes_twice_is_reordered_and_duplicated() {
+        let audit = audit_after(|records| {
+            let late = records.remove(20);
+            records.extend([late.clone(), late]);
+        });
+        assert_eq!(audit, Audit { reordered: 1, duplicated: 1, ..CLEAN });
+    }
+
+    #[test]
+    fn a_changed_byte_corrupts_its_record() {
+        let audit = audit_after(|records| records[50][99] ^= 1);
+        assert_eq!(audit, Audit { corrupted: 1, lost: 1, ..CLEAN });
+    }
+}

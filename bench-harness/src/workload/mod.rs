@@ -1,0 +1,98 @@
+//! The records that every engine moves, and the audit of what became of them.
+//!
+//! Each key belongs to one split, and its records carry the sequence numbers 0, 1, 2 and so on. So
+//! one counter per key, kept in keyed state, is enough to check every record by its identity.
+
+mod audit;
+mod cursor;
+mod record;
+mod rows;
+mod tape;
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+pub use audit::{KeyAudit, Tally};
+pub use cursor::{Cursor, Position};
+pub use record::{Draft, key_of, sequence_of};
+pub use rows::Rows;
+
+use crate::cli::Result;
+use crate::scenario::WorkloadFlags;
+
+/// One endless stream of records, cut into splits. It repeats in laps: a lap is every key once, or
+/// every row of the user's file once.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Workload {
+    pub seed: u64,
+    pub splits: usize,
+    content: Content,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+enum Content {
+    /// Record `n` has the key `n % keys`, and a key belongs to split `key % splits`.
+    Generated { keys: u64, record_size: usize },
+    /// One tape per split.
+    Replayed(Vec<tape::Tape>),
+}
+
+impl Workload {
+    /// Enough splits for `tasks` sources, if there are as many keys. Tapes go in `scratch`.
+    pub fn prepare(flags: &WorkloadFlags, tasks: usize, scratch: &Path) -> Result<Self> {
+        let Some((input, column)) = flags.input.as_ref().zip(flags.key.as_ref()) else {
+            return Ok(Self::generated(flags.keys, flags.record_size as usize, tasks, flags.seed));
+        };
+        let tapes = tape::record(input, column, tasks, scratch)?;
+        Ok(Self { seed: flags.seed, splits: tapes.len(), content: Content::Replayed(tapes) })
+    }
+
+    pub fn generated(keys: u64, record_size: usize, tasks: usize, seed: u64) -> Self {
+        let splits = keys.min(tasks as u64) as usize;
+        Self { seed, splits, content: Content::Generated { keys, record_size } }
+    }
+
+    pub fn records_per_lap(&self) -> u64 {
+        match &self.content {
+            Content::Generated { keys, .. } => *keys,
+            Content::Replayed(tapes) => tapes.iter().map(|tape| tape.rows).sum(),
+        }
+    }
+
+    /// The size of every record, if they are all alike.
+    pub fn fixed_size(&self) -> Option<usize> {
+        match self.content {
+            Content::Generated { record_size, .. } => Some(record_size),
+            Content::Replayed(_) => None,
+        }
+    }
+
+    pub fn mean_size(&self) -> f64 {
+        match &self.content {
+            Content::Generated { record_size, .. } => *record_size as f64,
+            Content::Replayed(tapes) => {
+                let bytes: u64 = tapes.iter().map(|tape| tape.record_bytes).sum();
+                bytes as f64 / self.records_per_lap() as f64
+            }
+        }
+    }
+
+    /// How many of the stream's first `records` records belong to `split`.
+    pub fn share(&self, split: usize, records: u64) -> u64 {
+        match &self.content {
+            Content::Generated { keys, .. } => {
+                let below =
+                    |key: u64| key.saturating_sub(split as u64).div_ceil(self.splits as u64);
+                records / keys * below(*keys) + below(records % keys)
+            }
+            Content::Replayed(tapes) => {
+                let before = |split: usize| {
+                    let rows: u64 = tapes[..split].iter().map(|tape| tape.rows).sum();
+                    u128::from(records) * u128::from(rows) / u128::from(self.records_per_lap())
+                };
+                (before(split + 1) - before(split)) as u64
+            }
+        }
+    }
+}
