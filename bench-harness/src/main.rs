@@ -26,6 +26,7 @@ fn dispatch(line: CommandLine) -> Result<()> {
         Command::Recovery(flags) => scenario::run(flags, &line.points),
         Command::Throughput(flags) => scenario::run(flags, &line.points),
         Command::Latency(flags) => scenario::run(flags, &line.points),
+        Command::Checkpoint(flags) => scenario::run(flags, &line.points),
         Command::Child => child::serve(),
     }
 }

@@ -11,7 +11,7 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 pub use engine_flags::EngineFlags;
 pub use failure::{Failure, Result};
 
-use crate::scenario::{Latency, Recovery, ScenarioFlags, Throughput};
+use crate::scenario::{Checkpoint, Latency, Recovery, ScenarioFlags, Throughput};
 
 /// A stream engine that recovers at once, and the harness that measures it.
 #[derive(Parser)]
@@ -29,6 +29,8 @@ pub enum Command {
     Throughput(ScenarioFlags<Throughput>),
     /// Measure how long after it was due each record is processed, at a fixed rate
     Latency(ScenarioFlags<Latency>),
+    /// Measure what a checkpoint costs when little of a large state has changed
+    Checkpoint(ScenarioFlags<Checkpoint>),
     /// One job of a scenario, started by the harness
     #[command(hide = true)]
     Child,

@@ -1,5 +1,6 @@
 //! The benchmark scenarios: their flags, and the runner that sweeps them over the engines.
 
+mod checkpoint;
 mod entry;
 mod flags;
 mod latency;
@@ -9,6 +10,7 @@ mod recovery;
 mod runner;
 mod throughput;
 
+pub use checkpoint::Checkpoint;
 pub use flags::{CommonFlags, Engine, ScenarioFlags, WorkloadFlags};
 pub use latency::Latency;
 pub use peer::{Measurement, Peer, Peers, Run, Scenario, latency_histogram, params};

@@ -22,7 +22,9 @@ pub trait Scenario: clap::Args + Sized {
     fn peers(engine: Engine, flags: &CommonFlags) -> Result<Peers<Self>>;
 
     /// Refuses, before anything runs, what no engine could measure.
-    fn check(&self) -> Result<()>;
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// Adds the metrics that follow from the others, and fails a run that missed its purpose.
     fn conclude(&self, _measurement: &mut Measurement) -> Result<()> {

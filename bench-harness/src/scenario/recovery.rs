@@ -1,5 +1,7 @@
 //! The `recovery` scenario: how soon a killed job is safe again, and how soon it has caught up.
 
+use std::path::PathBuf;
+
 use clap::Args;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -19,6 +21,12 @@ pub struct Recovery {
     /// Parallelism after the crash
     #[arg(long, value_name = "P", default_value = "3", value_parser = units::parallelism)]
     pub to: usize,
+    /// Pad the keyed state to this size, every key alike
+    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    pub state_size: Option<u64>,
+    /// Keep the checkpoints in a scratch folder under this one, and not under --work-dir
+    #[arg(long, value_name = "DIR")]
+    pub state: Option<PathBuf>,
     /// Slow the restored consumer, all tasks together, until the first checkpoint is complete
     #[arg(long, value_name = "RECORDS_PER_S", value_parser = units::positive_count)]
     pub throttle: Option<u64>,
@@ -35,6 +43,11 @@ pub struct Recovery {
 }
 
 impl Recovery {
+    /// The bytes that each of `keys` keys carries in its state, beside its audit.
+    pub fn padding_bytes(&self, keys: u64) -> u64 {
+        self.state_size.unwrap_or_default().div_ceil(keys)
+    }
+
     fn is_missed_by(&self, bytes: f64) -> bool {
         (bytes - self.in_flight as f64).abs() > 0.1 * self.in_flight as f64
     }
@@ -48,6 +61,8 @@ impl Scenario for Recovery {
             "in_flight": self.in_flight,
             "from": self.from,
             "to": self.to,
+            "state_size": self.state_size,
+            "state": self.state.as_ref().map(|path| path.to_string_lossy()),
             "throttle": self.throttle,
             "crashes": self.crashes,
             "cache": if self.cold { "cold" } else { "warm" },
