@@ -2,6 +2,7 @@
 
 mod child;
 mod cli;
+mod doctor;
 mod host;
 mod interrupt;
 mod process;
@@ -27,6 +28,7 @@ fn dispatch(line: CommandLine) -> Result<()> {
         Command::Throughput(flags) => scenario::run(flags, &line.points),
         Command::Latency(flags) => scenario::run(flags, &line.points),
         Command::Checkpoint(flags) => scenario::run(flags, &line.points),
+        Command::Doctor(flags) => doctor::run(&flags),
         Command::Child => child::serve(),
     }
 }

@@ -31,6 +31,8 @@ pub enum Command {
     Latency(ScenarioFlags<Latency>),
     /// Measure what a checkpoint costs when little of a large state has changed
     Checkpoint(ScenarioFlags<Checkpoint>),
+    /// Say what works on this machine and how to mend the rest, and measure its memory and disk
+    Doctor(crate::doctor::Flags),
     /// One job of a scenario, started by the harness
     #[command(hide = true)]
     Child,

@@ -1,0 +1,101 @@
+//! `resurge doctor`: what works on this machine, and how to mend what does not.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use clap::Args;
+use serde::Serialize;
+
+use crate::cli::{Result, output};
+use crate::results::{Host, SCHEMA, metric};
+use crate::{host, interrupt};
+
+#[derive(Args)]
+pub struct Flags {
+    /// A folder on the disk to measure
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    work_dir: PathBuf,
+    /// Print the findings as one JSON document
+    #[arg(long)]
+    json: bool,
+}
+
+/// One thing that was tried. Resurge runs without any of them, so none fails the command.
+#[derive(Serialize)]
+pub struct Check {
+    name: &'static str,
+    ok: bool,
+    found: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    remedy: Option<String>,
+}
+
+impl Check {
+    pub fn works(name: &'static str, found: impl Into<String>) -> Self {
+        Self { name, ok: true, found: found.into(), remedy: None }
+    }
+
+    pub fn lacks(name: &'static str, found: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { name, ok: false, found: found.into(), remedy: Some(remedy.into()) }
+    }
+}
+
+#[derive(Serialize)]
+struct Findings {
+    schema: u32,
+    host: Host,
+    checks: Vec<Check>,
+}
+
+pub fn run(flags: &Flags) -> Result<()> {
+    interrupt::catch()?;
+    let mut host = host::describe()?;
+    let mut checks = vec![cpu_quota()];
+    match host::limits(&flags.work_dir) {
+        Ok(limits) => host.limits = limits,
+        Err(failure) => {
+            interrupt::check()?;
+            let found = failure.to_string().lines().next().unwrap_or_default().to_owned();
+            let remedy = "--work-dir with a folder that you may write 256 MiB to";
+            checks.push(Check::lacks("disk", found, remedy));
+        }
+    }
+    let findings = Findings { schema: SCHEMA, host, checks };
+    if flags.json { output::json(&findings) } else { output::text(&findings.render()) }
+}
+
+fn cpu_quota() -> Check {
+    const NAME: &str = "CPU quota";
+    let usable = host::cores();
+    let visible = core_affinity::get_core_ids().map_or(usable, |cores| cores.len());
+    if usable >= visible {
+        return Check::works(NAME, format!("all {visible} cores can be kept busy"));
+    }
+    Check::lacks(
+        NAME,
+        format!(
+            "the quota pays for {usable} of {visible} cores, and may pause a job that uses it up"
+        ),
+        "for steady timings, a set of cores in place of a quota (docker run --cpuset-cpus)",
+    )
+}
+
+impl Findings {
+    fn render(&self) -> String {
+        let mut text = format!("{}, {} cores\n\n", self.host.cpu, self.host.cores);
+        let width = self.checks.iter().map(|check| check.name.len()).max().unwrap_or_default();
+        for Check { name, ok, found, remedy } in &self.checks {
+            text += &format!("{}  {name:width$}  {found}\n", if *ok { "ok" } else { "NO" });
+            text.extend(remedy.iter().map(|remedy| format!("    {:width$}  try: {remedy}\n", "")));
+        }
+        text + &render_limits(&self.host.limits)
+    }
+}
+
+fn render_limits(limits: &BTreeMap<String, f64>) -> String {
+    let width = limits.keys().map(String::len).max().unwrap_or_default();
+    let line =
+        |(name, &value): (&String, _)| format!("{name:width$}  {}\n", metric::format(name, value));
+    let lines: String = limits.iter().map(line).collect();
+    if lines.is_empty() { lines } else { format!("\n{lines}") }
+}
