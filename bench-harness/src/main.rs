@@ -2,6 +2,7 @@
 
 mod child;
 mod cli;
+mod compare;
 mod doctor;
 mod host;
 mod interrupt;
@@ -29,6 +30,7 @@ fn dispatch(line: CommandLine) -> Result<()> {
         Command::Latency(flags) => scenario::run(flags, &line.points),
         Command::Checkpoint(flags) => scenario::run(flags, &line.points),
         Command::Doctor(flags) => doctor::run(&flags),
+        Command::Compare(flags) => compare::run(&flags),
         Command::Child => child::serve(),
     }
 }

@@ -11,6 +11,7 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 pub use engine_flags::EngineFlags;
 pub use failure::{Failure, Result};
 
+use crate::compare::CompareFlags;
 use crate::scenario::{Checkpoint, Latency, Recovery, ScenarioFlags, Throughput};
 
 /// A stream engine that recovers at once, and the harness that measures it.
@@ -33,6 +34,8 @@ pub enum Command {
     Checkpoint(ScenarioFlags<Checkpoint>),
     /// Say what works on this machine and how to mend the rest, and measure its memory and disk
     Doctor(crate::doctor::Flags),
+    /// Say what got better or worse between two result files
+    Compare(CompareFlags),
     /// One job of a scenario, started by the harness
     #[command(hide = true)]
     Child,

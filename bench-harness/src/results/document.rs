@@ -5,13 +5,14 @@ use std::fmt;
 use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::Spread;
+use super::{Spread, metric};
 
 pub const SCHEMA: u32 = 1;
 
 /// Settings by name. Sizes are in bytes, and times in seconds under a name that ends in `_s`.
-pub type Params = serde_json::Map<String, serde_json::Value>;
+pub type Params = serde_json::Map<String, Value>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Document {
@@ -76,14 +77,39 @@ pub struct Audit {
 impl Document {
     /// The engine's name, and the settings that set this result apart from the engine's others.
     pub fn label(&self, result: &EngineResult) -> String {
-        let siblings = || self.results.iter().filter(|other| other.engine == result.engine);
-        let mut label = result.engine.clone();
-        for (name, value) in &result.params {
-            if siblings().filter_map(|other| other.params.get(name)).any(|other| other != value) {
-                label += &format!(" {name}={}", value.as_str().unwrap_or(&value.to_string()));
-            }
-        }
-        label
+        result.engine.clone() + &self.distinguishing(result).map(setting_words).collect::<String>()
+    }
+
+    /// Those settings. A group of settings, such as Flink's own, only follows from the plain ones.
+    pub fn distinguishing<'a>(
+        &'a self,
+        result: &'a EngineResult,
+    ) -> impl Iterator<Item = (&'a String, &'a Value)> {
+        result.params.iter().filter(|(name, value)| {
+            let siblings = self.results.iter().filter(|other| other.engine == result.engine);
+            let mut others = siblings.filter_map(|other| other.params.get(*name));
+            !value.is_object() && others.any(|other| other != *value)
+        })
+    }
+}
+
+/// A setting as it is appended to a label.
+pub fn setting_words((name, value): (&String, &Value)) -> String {
+    format!(" {name}={}", value.as_str().unwrap_or(&value.to_string()))
+}
+
+impl EngineResult {
+    pub fn metrics_in_reading_order(&self) -> Vec<(&str, &Spread)> {
+        let mut metrics: Vec<_> = self.metrics.iter().map(|(name, it)| (&**name, it)).collect();
+        metrics.sort_by_key(|(name, _)| metric::rank(name));
+        metrics
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let locked = if self.memory_locked { "locked" } else { "not locked" };
+        write!(f, "{}, {} cores, {} I/O, memory {locked}", self.cpu, self.cores, self.io)
     }
 }
 

@@ -3,8 +3,11 @@
 mod document;
 pub mod hlog;
 pub mod metric;
+pub mod report;
 mod spread;
 pub mod table;
 
-pub use document::{Audit, Document, EngineResult, Host, Params, Percentile, SCHEMA};
-pub use spread::Spread;
+pub use document::{
+    Audit, Document, EngineResult, Host, Params, Percentile, SCHEMA, setting_words,
+};
+pub use spread::{RUNS_TO_JUDGE, Spread};

@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+/// With fewer runs than this, a range says too little about the noise.
+pub const RUNS_TO_JUDGE: usize = 3;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Spread {
     pub median: f64,

@@ -3,19 +3,11 @@
 use comfy_table::{CellAlignment, Table, presets};
 
 use super::metric::{self, Better};
-use super::{Document, EngineResult, Spread};
-
-/// With fewer runs than this, a range says too little about the noise.
-const RUNS_TO_JUDGE: usize = 3;
+use super::{Document, EngineResult, RUNS_TO_JUDGE, Spread};
 
 /// One table per result. `baselines` gives, for each, the result that it is compared with.
 pub fn render(document: &Document, baselines: &[Option<usize>]) -> String {
-    let host = &document.host;
-    let locked = if host.memory_locked { "locked" } else { "not locked" };
-    let mut text = format!(
-        "{} on {}, {} cores, {} I/O, memory {locked}\n",
-        document.scenario, host.cpu, host.cores, host.io
-    );
+    let mut text = format!("{} on {}\n", document.scenario, document.host);
     for (result, baseline) in document.results.iter().zip(baselines) {
         let baseline = baseline.map(|index| &document.results[index]);
         text += &format!("\n{} (version {})\n", document.label(result), result.version);
@@ -37,10 +29,8 @@ fn metrics(document: &Document, result: &EngineResult, baseline: Option<&EngineR
     let mut header = ["metric", "median", "min", "max"].map(String::from).to_vec();
     header.extend(baseline.map(|baseline| format!("against {}", document.label(baseline))));
     table.load_style(presets::NOTHING).set_header(header);
-    let mut metrics: Vec<_> = result.metrics.iter().collect();
-    metrics.sort_by_key(|(name, _)| metric::rank(name));
-    for (name, spread) in metrics {
-        let mut row = vec![name.clone()];
+    for (name, spread) in result.metrics_in_reading_order() {
+        let mut row = vec![name.to_owned()];
         row.extend([spread.median, spread.min, spread.max].map(|it| metric::format(name, it)));
         let other = baseline.and_then(|baseline| baseline.metrics.get(name));
         row.extend(other.map(|other| comparison(name, spread, other)));
@@ -52,7 +42,8 @@ fn metrics(document: &Document, result: &EngineResult, baseline: Option<&EngineR
     table
 }
 
-fn comparison(name: &str, spread: &Spread, baseline: &Spread) -> String {
+/// The ratio of the medians, and whether it means anything.
+pub fn comparison(name: &str, spread: &Spread, baseline: &Spread) -> String {
     if spread.median == baseline.median {
         return "the same".into();
     }

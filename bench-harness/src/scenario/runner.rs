@@ -10,7 +10,7 @@ use super::entry::Entry;
 use super::progress::Progress;
 use super::{CommonFlags, Engine, Measurement, Peer, Run, Scenario, ScenarioFlags};
 use crate::cli::{Failure, Result, output};
-use crate::results::{Document, EngineResult, SCHEMA, hlog, table};
+use crate::results::{Document, EngineResult, SCHEMA, hlog, report, table};
 use crate::{host, interrupt};
 
 type Contender<S> = (Engine, Box<dyn Peer<S>>);
@@ -113,11 +113,14 @@ fn publish<S: Scenario>(
     labels: &[String],
     flags: &CommonFlags,
 ) -> Result<()> {
+    let baselines: Vec<_> = entries.iter().map(|entry| entry.baseline).collect();
     if flags.json {
         output::json(document)?;
     } else {
-        let baselines: Vec<_> = entries.iter().map(|entry| entry.baseline).collect();
         output::text(&table::render(document, &baselines))?;
+    }
+    if let Some(path) = &flags.report {
+        report::write(path, document, &baselines)?;
     }
     if let Some(path) = entries.first().and_then(|entry| entry.point.hlog()) {
         let labelled = entries.iter().zip(labels).flat_map(|(entry, label)| {

@@ -1,0 +1,236 @@
+//! The `compare` command: two result documents side by side, and a gate for CI.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use comfy_table::{CellAlignment, Table, presets};
+
+use crate::cli::{Failure, Result, output};
+use crate::results::metric::{self, Better};
+use crate::results::{Document, EngineResult, RUNS_TO_JUDGE, SCHEMA, Spread};
+
+#[derive(Args)]
+pub struct CompareFlags {
+    /// What a scenario printed with --json before the change
+    #[arg(value_name = "OLD.json")]
+    old: PathBuf,
+    /// The same after it
+    #[arg(value_name = "NEW.json")]
+    new: PathBuf,
+    /// Exit with 1 on a worse metric, a missing result, or a failed run or audit
+    #[arg(long)]
+    fail_on_regression: bool,
+    /// How far a median must move to count
+    #[arg(long, value_name = "PERCENT", default_value = "10%", value_parser = fraction)]
+    threshold: f64,
+}
+
+fn fraction(text: &str) -> Result<f64, &'static str> {
+    let percent = text.strip_suffix('%').unwrap_or(text).parse::<f64>().ok();
+    let percent = percent.filter(|percent| percent.is_finite() && *percent >= 0.0);
+    percent.map(|percent| percent / 100.0).ok_or("expected a percentage such as 10%")
+}
+
+pub fn run(flags: &CompareFlags) -> Result<()> {
+    let (old, new) = (read(&flags.old)?, read(&flags.new)?);
+    if old.scenario != new.scenario {
+        return Err(Failure::new(format!(
+            "{} holds results of {}, but {} of {}",
+            flags.old.display(),
+            old.scenario,
+            flags.new.display(),
+            new.scenario
+        ))
+        .with_hint("two runs of one scenario"));
+    }
+    let (old_host, new_host) = (old.host.to_string(), new.host.to_string());
+    if old_host != new_host {
+        eprintln!("warning: the hosts differ\n  old: {old_host}\n  new: {new_host}");
+    }
+    let metrics = old.results.iter().chain(&new.results).flat_map(|it| it.metrics.values());
+    if metrics.map(|spread| spread.runs.len()).any(|runs| runs < RUNS_TO_JUDGE) {
+        eprintln!("warning: with fewer than {RUNS_TO_JUDGE} runs, noise can pass for a change");
+    }
+    let mut comparison =
+        Comparison { threshold: flags.threshold, text: String::new(), regressions: Vec::new() };
+    comparison.add_documents(&old, &new);
+    output::text(comparison.text.trim_start())?;
+    if flags.fail_on_regression && !comparison.regressions.is_empty() {
+        return Err(Failure::new(comparison.regressions.join("\nerror: ")));
+    }
+    Ok(())
+}
+
+fn read(path: &Path) -> Result<Document> {
+    let json = std::fs::read(path).map_err(|cause| Failure::io("read", path, cause))?;
+    let refuse = |cause: String| {
+        Failure::new(format!("cannot compare {}: {cause}", path.display()))
+            .with_hint("a file written by `resurge SCENARIO --json`")
+    };
+    let document: Document = serde_json::from_slice(&json).map_err(|it| refuse(it.to_string()))?;
+    if document.schema != SCHEMA {
+        return Err(refuse(format!("its schema is {}, not {SCHEMA}", document.schema)));
+    }
+    Ok(document)
+}
+
+struct Comparison {
+    threshold: f64,
+    text: String,
+    regressions: Vec<String>,
+}
+
+impl Comparison {
+    fn add_documents(&mut self, old: &Document, new: &Document) {
+        if old.results.is_empty() {
+            self.flag(&old.scenario, "the old file has no results");
+        }
+        let mut unmatched: Vec<_> = new.results.iter().collect();
+        for before in &old.results {
+            let label = old.label(before);
+            self.text += &format!("\n{label}\n");
+            let Some(after) = take_counterpart(&mut unmatched, before, |it| new.label(it) == label)
+            else {
+                self.flag(&label, "the new file has no such result");
+                continue;
+            };
+            self.add_metrics(&label, before, after);
+            let changed = changed_settings(before, after);
+            if !changed.is_empty() {
+                let changed = changed.join(", ");
+                self.flag(&label, &format!("the new result has other settings: {changed}"));
+            }
+            self.add_failures(&label, after);
+        }
+        for after in unmatched {
+            let label = new.label(after);
+            self.text += &format!("\n{label}\n only in the new file\n");
+            self.add_failures(&label, after);
+        }
+    }
+
+    fn add_metrics(&mut self, label: &str, before: &EngineResult, after: &EngineResult) {
+        let mut table = Table::new();
+        table.load_style(presets::NOTHING).set_header(["metric", "old", "new", "change", ""]);
+        for (name, old) in before.metrics_in_reading_order() {
+            let was = metric::format(name, old.median);
+            let Some(new) = after.metrics.get(name) else {
+                self.regressions.push(format!("{label}: {name} is missing"));
+                table.add_row([name, &was, "", "", "MISSING"]);
+                continue;
+            };
+            let is = metric::format(name, new.median);
+            let verdict = judge(name, old, new, self.threshold);
+            if verdict == Verdict::Worse {
+                self.regressions.push(format!("{label}: {name} went from {was} to {is}"));
+            }
+            let change = Some(change(old, new) * 100.0).filter(|percent| percent.is_finite());
+            let change = change.map_or(String::new(), |percent| format!("{percent:+.1}%"));
+            table.add_row([name, &was, &is, &change, verdict.words()]);
+        }
+        for column in table.column_iter_mut().skip(1).take(3) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+        if before.metrics.is_empty() {
+            self.flag(label, "the old result has no figures");
+        } else {
+            self.text += &format!("{}\n", table.trim_fmt());
+        }
+    }
+
+    fn add_failures(&mut self, label: &str, after: &EngineResult) {
+        if !after.audit.is_clean() {
+            self.flag(label, &format!("the audit failed: {}", after.audit));
+        } else if let Some(cause) = after.failed.first() {
+            self.flag(label, &format!("a run failed: {}", cause.lines().next().unwrap_or("")));
+        }
+    }
+
+    fn flag(&mut self, label: &str, problem: &str) {
+        self.text += &format!(" FAILED: {problem}\n");
+        self.regressions.push(format!("{label}: {problem}"));
+    }
+}
+
+/// The result with the same settings, or else the one that holds the same place in its sweep.
+fn take_counterpart<'a>(
+    candidates: &mut Vec<&'a EngineResult>,
+    before: &EngineResult,
+    has_same_label: impl Fn(&EngineResult) -> bool,
+) -> Option<&'a EngineResult> {
+    let alike = candidates.iter().enumerate().filter(|(_, after)| {
+        after.engine == before.engine && changed_settings(before, after).is_empty()
+    });
+    let index = alike.min_by_key(|(_, after)| after.params.len()).map(|(index, _)| index);
+    let index = index.or_else(|| candidates.iter().position(|after| has_same_label(after)))?;
+    Some(candidates.remove(index))
+}
+
+/// A newer build may record more settings, so only the old result's are looked at.
+fn changed_settings<'a>(before: &'a EngineResult, after: &EngineResult) -> Vec<&'a str> {
+    let changed =
+        before.params.iter().filter(|(name, value)| after.params.get(*name) != Some(value));
+    changed.map(|(name, _)| name.as_str()).collect()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Verdict {
+    Better,
+    Worse,
+    WithinNoise,
+    UnderThreshold,
+    NotJudged,
+}
+
+impl Verdict {
+    fn words(self) -> &'static str {
+        match self {
+            Self::Better => "better",
+            Self::Worse => "WORSE",
+            Self::WithinNoise => "within noise",
+            Self::UnderThreshold => "under the threshold",
+            Self::NotJudged => "",
+        }
+    }
+}
+
+fn judge(name: &str, old: &Spread, new: &Spread, threshold: f64) -> Verdict {
+    match (metric::better(name), new.median > old.median) {
+        (Better::Neither, _) => Verdict::NotJudged,
+        _ if old.overlaps(new) => Verdict::WithinNoise,
+        _ if change(old, new).abs() <= threshold => Verdict::UnderThreshold,
+        (Better::Higher, true) | (Better::Lower, false) => Verdict::Better,
+        _ => Verdict::Worse,
+    }
+}
+
+/// As a fraction of the old median; infinite if that was zero.
+fn change(old: &Spread, new: &Spread) -> f64 {
+    (new.median - old.median) / old.median.abs()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn judged(name: &str, old: &[f64], new: &[f64]) -> Verdict {
+        judge(name, &Spread::of(old.to_vec()).unwrap(), &Spread::of(new.to_vec()).unwrap(), 0.1)
+    }
+
+    #[test]
+    fn a_change_needs_both_the_threshold_and_ranges_apart() {
+        let old = [0.99, 1.0, 1.01];
+        assert_eq!(judged("drained_s", &old, &[1.2, 1.2, 1.3]), Verdict::Worse);
+        assert_eq!(judged("drained_s", &old, &[1.0, 1.5, 1.6]), Verdict::WithinNoise);
+        assert_eq!(judged("drained_s", &old, &[1.05, 1.05, 1.3]), Verdict::UnderThreshold);
+        assert_eq!(judged("records_per_s", &old, &[1.2, 1.2, 1.3]), Verdict::Better);
+        assert_eq!(judged("records_per_s", &old, &[0.5, 0.5, 0.6]), Verdict::Worse);
+        assert_eq!(judged("in_flight_bytes", &old, &[2.0; 3]), Verdict::NotJudged);
+    }
+
+    #[test]
+    fn anything_is_worse_than_nothing_and_nothing_equals_nothing() {
+        assert_eq!(judged("spilled_bytes", &[0.0; 3], &[1.0; 3]), Verdict::Worse);
+        assert_eq!(judged("spilled_bytes", &[0.0; 3], &[0.0; 3]), Verdict::WithinNoise);
+    }
+}

@@ -1,0 +1,223 @@
+//! A result document as one web page, with no scripts and nothing to fetch.
+
+mod chart;
+mod curves;
+mod timeline;
+
+use std::path::Path;
+
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+use serde_json::Value;
+
+use super::{Document, EngineResult, Params, RUNS_TO_JUDGE, Spread, metric, table};
+use crate::cli::{Failure, Result};
+
+/// How many colours the style sheet has.
+const COLOURS: usize = 8;
+
+/// `baselines` gives, for each result, the one that it is compared with.
+pub fn write(path: &Path, document: &Document, baselines: &[Option<usize>]) -> Result<()> {
+    std::fs::write(path, page(document, baselines).into_string())
+        .map_err(|cause| Failure::io("write", path, cause))
+}
+
+fn page(document: &Document, baselines: &[Option<usize>]) -> Markup {
+    let command = shlex::try_join(document.command.iter().map(String::as_str));
+    html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { "Resurge: " (document.scenario) }
+                style { (PreEscaped(include_str!("style.css"))) }
+            }
+            body {
+                h1 { "Resurge: " (document.scenario) }
+                p.note { (document.host) }
+                pre { (command.unwrap_or_default()) }
+                @for result in document.results.iter().filter(|it| !it.failed.is_empty()) {
+                    p.failed {
+                        b { (document.label(result)) ", failed runs: " (result.failed.len()) ". " }
+                        (result.failed[0])
+                    }
+                }
+                (section("Recovery timeline", timeline::NOTE, timeline::figures(document)))
+                (section("Sweeps", curves::SWEEPS_NOTE, curves::sweeps(document)))
+                (section("Latency", curves::LATENCY_NOTE, curves::latency(document)))
+                (results(document, baselines))
+            }
+        }
+    }
+}
+
+/// Nothing, if there are no figures.
+fn section(title: &str, note: &str, figures: Vec<Markup>) -> Markup {
+    html! {
+        @if !figures.is_empty() {
+            h2 { (title) }
+            p.note { (note) }
+            div.figures { @for figure in figures { (figure) } }
+        }
+    }
+}
+
+fn results(document: &Document, baselines: &[Option<usize>]) -> Markup {
+    html! {
+        h2 { "Results" }
+        p.note {
+            "A difference counts when both sides have at least " (RUNS_TO_JUDGE)
+            " runs and their ranges do not meet."
+        }
+        div.beside {
+            div {
+                @for (index, (result, baseline)) in document.results.iter().zip(baselines).enumerate() {
+                    (card(document, index, result, baseline.map(|it| &document.results[it])))
+                }
+            }
+            @if !document.host.limits.is_empty() {
+                aside.card {
+                    h3 { "This machine’s limits" }
+                    p.note { "On one core, just before the first run." }
+                    table {
+                        @for (name, &value) in &document.host.limits {
+                            tr {
+                                th { (limit_words(name)) }
+                                td.number { (metric::format(name, value)) }
+                            }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn card(
+    document: &Document,
+    index: usize,
+    result: &EngineResult,
+    baseline: Option<&EngineResult>,
+) -> Markup {
+    html! {
+        section.card.(colour(index)) {
+            h3 { i.swatch {} (document.label(result)) " " small { "version " (result.version) } }
+            @if let Some(baseline) = baseline {
+                p.note { "Ratios are to " (document.label(baseline)) "." }
+            }
+            @if result.metrics.is_empty() {
+                p { "No run was completed." }
+            } @else {
+                table.metrics {
+                    tr.head { th { "Metric" } td.number { "Median" } td { "Every run" } td {} }
+                    @for (name, spread) in result.metrics_in_reading_order() {
+                        @let other = baseline.and_then(|it| it.metrics.get(name));
+                        tr {
+                            th { (name) }
+                            td.number { b { (metric::format(name, spread.median)) } }
+                            td.note { (runs(name, spread)) }
+                            td { @if let Some(other) = other { (table::comparison(name, spread, other)) } }
+                        }
+                    }
+                }
+            }
+            @if result.audit.records > 0 {
+                p.failed[!result.audit.is_clean()] { "Audit: " (result.audit) "." }
+            }
+            details { summary { "Settings" } (settings(&result.params)) }
+        }
+    }
+}
+
+/// A long list is folded away behind its range.
+fn runs(name: &str, spread: &Spread) -> Markup {
+    let format = |value| metric::format(name, value).replace(' ', "\u{a0}");
+    let all: Vec<_> = spread.runs.iter().copied().map(format).collect();
+    html! {
+        @if all.len() > 10 {
+            details {
+                summary { (format(spread.min)) " to " (format(spread.max)) }
+                (all.join(", "))
+            }
+        } @else {
+            (all.join(", "))
+        }
+    }
+}
+
+fn settings(params: &Params) -> Markup {
+    html! {
+        ul.settings {
+            @for (name, value) in params {
+                li {
+                    (name) ": "
+                    @match value {
+                        Value::Object(nested) => (settings(nested)),
+                        Value::String(text) => b { (text) },
+                        other => b { (other) },
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn limit_words(name: &str) -> String {
+    name.trim_end_matches("_bytes_per_s").trim_end_matches("_s").replace('_', " ")
+}
+
+/// The class that gives the `index`th result or series its colour.
+fn colour(index: usize) -> String {
+    format!("colour-{}", index % COLOURS)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    pub fn document(results: Value) -> Document {
+        let results = results.as_array().unwrap().iter().map(|result| {
+            let metrics =
+                result["metrics"].as_object().into_iter().flatten().map(|(name, it)| {
+                    (name.clone(), Spread::of(vec![it.as_f64().unwrap()]).unwrap())
+                });
+            EngineResult {
+                engine: result["engine"].as_str().unwrap().into(),
+                params: result["params"].as_object().cloned().unwrap_or_default(),
+                metrics: metrics.collect(),
+                ..EngineResult::default()
+            }
+        });
+        let empty = json!({"schema": 1, "scenario": "recovery", "results": [],
+            "host": {"cpu": "cpu", "cores": 2, "io": "uring", "memory_locked": true}});
+        Document { results: results.collect(), ..serde_json::from_value(empty).unwrap() }
+    }
+
+    #[test]
+    fn the_users_text_stays_text() {
+        const TEXT: &str = "<script>a b";
+        let mut document = document(json!([
+            {"engine": "resurge", "params": {"key": TEXT, "to": 1}, "metrics": {"drained_s": 1}},
+            {"engine": "resurge", "params": {"key": "k", "to": 2}, "metrics": {"drained_s": 2}},
+        ]));
+        document.command = vec!["resurge".into(), TEXT.into()];
+        document.results[0].failed.push(TEXT.into());
+        let page = page(&document, &[None, Some(0)]).into_string();
+        assert!(!page.contains("<script"));
+        assert!(page.contains("<pre>resurge '&lt;script&gt;a b'</pre>"));
+    }
+
+    #[test]
+    fn zeros_and_results_without_figures_still_draw() {
+        let document = document(json!([
+            {"engine": "resurge", "params": {"to": 1}, "metrics": {"drained_s": 0}},
+            {"engine": "resurge", "params": {"to": 2}, "metrics": {"drained_s": 0}},
+            {"engine": "flink"},
+        ]));
+        let page = page(&document, &[None; 3]).into_string();
+        assert!(page.contains("<svg") && page.contains("No run was completed"));
+        assert!(!page.contains("NaN") && !page.contains("inf%"));
+    }
+}

@@ -1,0 +1,53 @@
+//! Each engine's recovery as bars from the start to each event.
+
+use maud::{Markup, html};
+
+use super::colour;
+use crate::results::{Document, EngineResult, metric};
+
+pub const NOTE: &str = "From the start of the restore to each event, all on one scale. A bar is \
+    the median and a tick is one run. The pale part is the time before all tasks run.";
+
+const EVENTS: [(&str, &str); 4] = [
+    ("ready_s", "all tasks run"),
+    ("first_record_s", "first record"),
+    ("first_checkpoint_s", "first checkpoint"),
+    ("drained_s", "drained"),
+];
+
+/// One figure per result that has any of the events.
+pub fn figures(document: &Document) -> Vec<Markup> {
+    let latest = |result: &EngineResult| {
+        let events = EVENTS.iter().filter_map(|(name, _)| result.metrics.get(*name));
+        events.map(|spread| spread.max).reduce(f64::max)
+    };
+    let end = document.results.iter().filter_map(latest).fold(f64::MIN_POSITIVE, f64::max);
+    let percent = |seconds: f64| format!("{:.2}%", 100.0 * seconds / end);
+    let results = document.results.iter().enumerate().filter(|(_, it)| latest(it).is_some());
+    let figure = |(index, result): (usize, &EngineResult)| {
+        let ready = result.metrics.get("ready_s").map_or(0.0, |spread| spread.median);
+        html! {
+            figure.card.wide.(colour(index)) {
+                figcaption { i.swatch {} (document.label(result)) }
+                div.timeline {
+                    @for (name, words) in EVENTS {
+                        @if let Some(spread) = result.metrics.get(name) {
+                            @let before_ready = ready.min(spread.median);
+                            span { (words) }
+                            b.number { (metric::format(name, spread.median)) }
+                            svg aria-hidden="true" {
+                                rect.pale y="4" height="12" width=(percent(before_ready)) {}
+                                rect y="4" height="12" x=(percent(before_ready))
+                                    width=(percent(spread.median - before_ready)) {}
+                                @for &run in &spread.runs {
+                                    line.run x1=(percent(run)) x2=(percent(run)) y1="2" y2="18" {}
+                                }
+                            }
+                        }
+                    }
+                }
+            }
+        }
+    };
+    results.map(figure).collect()
+}

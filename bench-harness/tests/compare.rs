@@ -1,0 +1,66 @@
+//! `resurge compare` as a CI gate.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+fn result(to: u64, drained_s: [f64; 3]) -> Value {
+    let [min, median, max] = drained_s;
+    json!({"engine": "resurge", "version": "1", "params": {"to": to},
+        "metrics": {"drained_s": {"median": median, "min": min, "max": max, "runs": drained_s}},
+        "audit": {"records": 9, "lost": 0, "duplicated": 0, "reordered": 0, "corrupted": 0}})
+}
+
+fn baseline() -> Value {
+    json!({"schema": 1, "scenario": "recovery",
+        "host": {"cpu": "one", "cores": 2, "io": "uring", "memory_locked": true},
+        "results": [result(1, [0.9, 1.0, 1.1]), result(3, [1.9, 2.0, 2.1])]})
+}
+
+/// The exit status and standard error, for the baseline against a changed copy.
+fn compare(flags: &[&str], change: impl FnOnce(&mut Value)) -> (i32, String) {
+    let folder = tempfile::tempdir().unwrap();
+    let mut new = baseline();
+    change(&mut new);
+    std::fs::write(folder.path().join("old.json"), baseline().to_string()).unwrap();
+    std::fs::write(folder.path().join("new.json"), new.to_string()).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_resurge"));
+    command.current_dir(&folder).args(["compare", "old.json", "new.json"]).args(flags);
+    let output = command.output().unwrap();
+    (output.status.code().unwrap(), String::from_utf8(output.stderr).unwrap())
+}
+
+#[track_caller]
+fn assert_gate(status: i32, words: &str, change: impl FnOnce(&mut Value)) {
+    let (found, errors) = compare(&["--fail-on-regression"], change);
+    assert!(found == status && errors.contains(words), "status {found}: {errors}");
+}
+
+#[test]
+fn results_are_matched_by_their_settings_and_not_their_order() {
+    assert_gate(0, "", |new| new["results"].as_array_mut().unwrap().reverse());
+    assert_gate(0, "", |new| new["results"][0]["params"]["recorded_since"] = json!(true));
+}
+
+#[test]
+fn a_slowdown_fails_only_the_gate_and_only_above_the_threshold() {
+    let slow = |new: &mut Value| new["results"][1] = result(3, [2.5, 2.6, 2.7]);
+    assert_gate(1, "resurge to=3: drained_s went from 2 s to 2.60 s", slow);
+    assert_eq!(compare(&[], slow).0, 0);
+    assert_eq!(compare(&["--fail-on-regression", "--threshold", "50%"], slow).0, 0);
+}
+
+#[test]
+fn what_is_missing_or_failed_fails_the_gate() {
+    assert_gate(1, "no such result", |new| drop(new["results"].as_array_mut().unwrap().pop()));
+    assert_gate(1, "drained_s is missing", |new| new["results"][0]["metrics"] = json!({}));
+    assert_gate(1, "1 lost", |new| new["results"][0]["audit"]["lost"] = json!(1));
+    assert_gate(1, "a run failed: late", |new| new["results"][0]["failed"] = json!(["late"]));
+}
+
+#[test]
+fn another_host_is_a_warning_and_another_scenario_an_error() {
+    assert_gate(0, "the hosts differ", |new| new["host"]["cpu"] = json!("other"));
+    assert_gate(1, "of latency", |new| new["scenario"] = json!("latency"));
+    assert_gate(1, "cannot compare new.json", |new| *new = json!("text"));
+}
