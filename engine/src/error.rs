@@ -79,6 +79,25 @@ impl Error {
         )
     }
 
+    /// Says what this was the cause of.
+    pub(crate) fn within(mut self, effect: impl fmt::Display) -> Self {
+        self.0.message = format!("{effect}: {}", self.0.message);
+        self
+    }
+
+    pub(crate) fn cancelled() -> Self {
+        Self::new(ErrorKind::Cancelled, "the job was cancelled")
+    }
+
+    /// Runs the job's own code, and turns a panic in it into an error.
+    pub(crate) fn catch<T>(place: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+            let text = panic.downcast_ref::<String>().map(String::as_str);
+            let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+            Err(Self::new(ErrorKind::Panic, format!("{place} panicked: {text}")))
+        })
+    }
+
     /// What kind of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind

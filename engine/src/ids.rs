@@ -10,7 +10,7 @@ const GROUP_BITS: u32 = 10;
 pub const MAX_PARALLELISM: usize = KEY_GROUPS;
 
 /// One task of one stage.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TaskId {
     pub stage: usize,
     pub index: usize,
@@ -30,6 +30,20 @@ pub struct Barrier {
     pub aligned: bool,
     /// Cease input after the snapshot, until the outcome is known.
     pub synchronous: bool,
+}
+
+/// How far event time has come in a stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Watermark {
+    /// No timely record older than this will follow. Times are milliseconds since the epoch.
+    At(i64),
+    /// There is nothing to read for now, so other streams need not wait for this one.
+    Idle,
+}
+
+impl Watermark {
+    /// Holds event time back altogether.
+    pub const START: Self = Self::At(i64::MIN);
 }
 
 /// A key's hash. It travels with the record, so a key is hashed once.

@@ -1,14 +1,54 @@
-//! Resurge.
-#![allow(dead_code, unused_imports)]
+//! A thread-per-core stream engine with exactly-once checkpoints.
+//!
+//! Describe a job with a [`Dataflow`], and start it with a [`Config`]. After any crash, the same
+//! program goes on from its last checkpoint, at any parallelism.
+//!
+//! ```
+//! use resurge::connectors::{Discard, Generator};
+//! use resurge::{Config, Dataflow};
+//!
+//! # let folder = tempfile::tempdir().unwrap();
+//! # let state = folder.path();
+//! let flow = Dataflow::new("sums by last digit");
+//! flow.source("numbers", Generator::new(1_000_000, |number| number))
+//!     .key_by_value(|number| number % 10)
+//!     .fold("sum", |sum: &mut u64, number| *sum += number)
+//!     .sink("nowhere", Discard::new());
+//! flow.start(Config::default().state_dir(state))?.wait()?;
+//! # Ok::<(), resurge::Error>(())
+//! ```
+#![warn(missing_docs)]
+
+mod channel;
+mod checkpoint;
+pub mod connectors;
+mod dataflow;
 mod error;
 mod ids;
 mod io;
 mod mailbox;
 mod memory;
 mod metrics;
+mod operator;
 mod record;
+mod recovery;
+mod runtime;
 mod spill;
+mod state;
 mod store;
 mod sync;
 #[cfg(test)]
 mod testing;
+
+pub use checkpoint::{CheckpointMode, RecoveryCheckpoints};
+pub use dataflow::{Dataflow, KeyedStream, Stream, inspect, verify};
+pub use error::{Error, ErrorKind, Result};
+pub use ids::{MAX_PARALLELISM, Watermark};
+pub use operator::{
+    Context, KeySelector, Out, Sink, SinkWriter, Source, SourceReader, SourceStatus, State,
+    TaskInfo,
+};
+pub use record::{Encoder, Key, MAX_RECORD_BYTES, Plain, Record, deserialize};
+pub use recovery::RecoveryMode;
+pub use runtime::{Config, IoMode, Job, JobEvent, Platform, Stats, Throttle};
+pub use store::CheckpointInfo;

@@ -101,6 +101,10 @@ impl Io {
         self.0.disk.scratch(dir, bytes).map_err(|cause| Error::io("spill to", dir, cause))
     }
 
+    pub fn block_bytes(&self) -> usize {
+        self.0.block_bytes as usize
+    }
+
     pub fn backend(&self) -> Ref<'_, Box<dyn Backend>> {
         self.0.backend.borrow()
     }

@@ -36,8 +36,12 @@ impl SegmentMut {
         self.end += bytes;
     }
 
+    pub fn len(&self) -> usize {
+        self.end - HEADROOM_BYTES
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.end == HEADROOM_BYTES
+        self.len() == 0
     }
 
     pub fn seal(self) -> Segment {

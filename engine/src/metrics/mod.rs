@@ -24,6 +24,16 @@ impl Counter {
     }
 }
 
+/// The control thread's numbers.
+#[derive(Default)]
+pub struct JobCounters {
+    pub checkpoints: Counter,
+    pub failed_checkpoints: Counter,
+    pub checkpoint_nanos: Counter,
+    pub ack_bytes: Counter,
+    pub restore_message_bytes: Counter,
+}
+
 /// One task's numbers, on cache lines of their own.
 #[derive(Default)]
 #[repr(align(128))]

@@ -172,10 +172,33 @@ pub fn to_bytes<T: Serialize + DeserializeOwned>(value: &T) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// The size of one of the engine's own messages, as it would travel.
+pub fn encoded_bytes(message: &impl Serialize) -> u64 {
+    postcard::experimental::serialized_size(message).expect("a message is plain data") as u64
+}
+
+/// Reads values that [`to_bytes`] wrote.
+pub fn decode_all<T: DeserializeOwned>(values: &[Vec<u8>]) -> Result<Vec<T>> {
+    values.iter().map(|bytes| deserialize(bytes)).collect()
+}
+
+/// A record's length, if that is within the limit.
+pub fn measure<T: Record>(view: &T::View<'_>) -> Result<usize> {
+    let (bytes, name) = (Encoder::fill::<T>(&mut [], view)?, type_name::<T>());
+    if bytes > super::MAX_RECORD_BYTES {
+        let message =
+            format!("a `{name}` of {bytes} bytes is over the limit of 1 GiB for a record");
+        return Err(
+            Error::new(ErrorKind::Input, message).with_hint("send it as several smaller records")
+        );
+    }
+    Ok(bytes)
+}
+
 /// Fails if the record cannot be read back, before a checkpoint can come to hold it.
 pub fn check_round_trip<T: Record>(view: &T::View<'_>) -> Result<()> {
-    let mut bytes = Vec::new();
-    Encoder::stream::<T>(view, &mut |piece| bytes.extend_from_slice(piece))?;
+    let mut bytes = vec![0; measure::<T>(view)?];
+    Encoder::fill::<T>(&mut bytes, view)?;
     T::decode(&bytes).map(drop)
 }
 

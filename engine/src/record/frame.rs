@@ -3,17 +3,20 @@
 //! ```text
 //! record:    length u16 (below 0x8000) | key hash u32 | bytes
 //! fragment:  0x8000 | key hash u32 | length u16 | offset u32 | total u32 | bytes
+//! watermark: 0x8001 | idle u32 | time i64
 //! ```
 //!
 //! A frame never spans two segments. A record too large for one travels as fragments, each with
 //! the key's hash, so that a filter can judge any frame alone and without user code.
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::ids::{GroupRange, KeyHash};
+use crate::ids::{GroupRange, KeyHash, Watermark};
 
 pub const HEADER_BYTES: usize = 6;
 pub const FRAGMENT_HEADER_BYTES: usize = 16;
 const FRAGMENT: u16 = 0x8000;
+const WATERMARK: u16 = 0x8001;
+const WATERMARK_BYTES: usize = 14;
 
 /// A fragment's place in its record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +30,7 @@ pub struct Place {
 pub enum Frame<'a> {
     Record(KeyHash, &'a [u8]),
     Fragment(Place, &'a [u8]),
+    Watermark(Watermark),
 }
 
 #[inline]
@@ -41,6 +45,14 @@ pub fn put_fragment_header(room: &mut [u8], place: Place, length: usize) {
     room[6..8].copy_from_slice(&(length as u16).to_le_bytes());
     room[8..12].copy_from_slice(&(place.offset as u32).to_le_bytes());
     room[12..16].copy_from_slice(&(place.total as u32).to_le_bytes());
+}
+
+pub fn watermark(watermark: Watermark) -> [u8; WATERMARK_BYTES] {
+    let (idle, time) = if let Watermark::At(time) = watermark { (0, time) } else { (1, 0) };
+    let mut frame = [0; WATERMARK_BYTES];
+    frame[..HEADER_BYTES].copy_from_slice(&header(WATERMARK.into(), KeyHash(idle)));
+    frame[HEADER_BYTES..].copy_from_slice(&time.to_le_bytes());
+    frame
 }
 
 /// Takes a whole record off the front. `None` at the end, and at any other kind of frame.
@@ -58,8 +70,16 @@ pub fn take_record<'a>(frames: &mut &'a [u8]) -> Option<(KeyHash, &'a [u8])> {
 pub fn take_frame<'a>(frames: &mut &'a [u8]) -> Result<Frame<'a>> {
     match take_record(frames) {
         Some((hash, bytes)) => Ok(Frame::Record(hash, bytes)),
-        None => take_fragment(frames).ok_or_else(malformed),
+        None => take_watermark(frames).or_else(|| take_fragment(frames)).ok_or_else(malformed),
     }
+}
+
+fn take_watermark<'a>(frames: &mut &'a [u8]) -> Option<Frame<'a>> {
+    let (idle, rest) = frames.strip_prefix(&WATERMARK.to_le_bytes())?.split_first_chunk::<4>()?;
+    let (time, rest) = rest.split_first_chunk()?;
+    *frames = rest;
+    let time = Watermark::At(i64::from_le_bytes(*time));
+    Some(Frame::Watermark(if *idle == [0; 4] { time } else { Watermark::Idle }))
 }
 
 fn take_fragment<'a>(frames: &mut &'a [u8]) -> Option<Frame<'a>> {
@@ -81,10 +101,14 @@ pub fn malformed() -> Error {
 }
 
 impl Frame<'_> {
+    /// Whether the frame is of one of `groups`. A watermark is of none, so a filter drops it.
     #[inline]
-    pub fn hash(&self) -> KeyHash {
+    pub fn is_in(&self, groups: GroupRange) -> bool {
         match *self {
-            Self::Record(hash, _) | Self::Fragment(Place { hash, .. }, _) => hash,
+            Self::Record(hash, _) | Self::Fragment(Place { hash, .. }, _) => {
+                groups.contains(hash.group())
+            }
+            Self::Watermark(_) => false,
         }
     }
 }
@@ -102,7 +126,7 @@ pub fn filter(frames: &[u8], keep: GroupRange, room: &mut [u8]) -> Result<Filter
     let (mut rest, mut written) = (frames, 0);
     while !rest.is_empty() {
         let from = rest;
-        let kept = keep.contains(take_frame(&mut rest)?.hash().group());
+        let kept = take_frame(&mut rest)?.is_in(keep);
         let length = from.len() - rest.len();
         let to = &mut room[written..];
         // Keys are hashed, so a branch on `kept` cannot be predicted. A short frame is cheaper to

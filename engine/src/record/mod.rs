@@ -4,7 +4,10 @@ mod codec;
 pub mod frame;
 mod key;
 
-pub use codec::{Encoder, Plain, Record, append, check_round_trip, deserialize, take, to_bytes};
+pub use codec::{
+    Encoder, Plain, Record, append, check_round_trip, decode_all, deserialize, encoded_bytes,
+    measure, take, to_bytes,
+};
 pub use key::{Key, hash_key};
 
 /// The largest encoded record: 1 GiB. A larger one fails the job.

@@ -35,9 +35,18 @@ impl Folder {
         self.dir.join(name.to_string())
     }
 
+    /// Another folder on the same disk.
+    pub fn sibling(&self, dir: &Path) -> Self {
+        Self { dir: dir.into(), ..self.clone() }
+    }
+
+    pub fn create(&self) -> Result<()> {
+        self.disk.create_dir(&self.dir).map_err(|cause| Error::io("create", &self.dir, cause))
+    }
+
     /// Creates the folder if need be, and makes this run its one owner while the guard lives (I13).
     pub fn own(&self) -> Result<Box<dyn Any + Send>> {
-        self.disk.create_dir(&self.dir).map_err(|cause| Error::io("create", &self.dir, cause))?;
+        self.create()?;
         let guard =
             self.disk.lock(&self.dir).map_err(|cause| Error::io("lock", &self.dir, cause))?;
         guard.ok_or_else(|| {
@@ -117,20 +126,38 @@ impl Folder {
             let end = ends.entry(run.file).or_default();
             *end = run.slots.end.max(*end);
         }
-        ends.into_iter().try_for_each(|(file, end)| self.scan(file, end - 1..end, |_, _| Ok(())))
+        ends.into_iter().try_for_each(|(file, end)| self.scan(file, end - 1..end, |_| Ok(())))
     }
 
     /// Reads every checksum that a restore could need.
     pub fn check_all(&self, manifest: &Manifest) -> Result<()> {
-        manifest.runs().try_for_each(|run| self.scan(run.file, run.slots.clone(), |_, _| Ok(())))
+        manifest.runs().try_for_each(|run| self.scan(run.file, run.slots.clone(), |_| Ok(())))
     }
 
-    /// Verifies each block, and passes it on with its offset.
-    fn scan(
+    /// Writes and syncs a data file of the blocks that `fill` passes to its argument.
+    pub fn write_blocks(
+        &self,
+        id: FileId,
+        fill: impl FnOnce(&mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>,
+    ) -> Result<()> {
+        let (path, name) = (self.path(Name::Data(id)), Name::Data(id).to_string());
+        let failed = |cause| Error::io("write", &path, cause);
+        let file = self.disk.open(&path, Mode::Create).map_err(failed)?;
+        let mut slot = 0;
+        fill(&mut |payload| {
+            let bytes = [&block::header(block::address(&name, slot), payload), payload].concat();
+            slot += 1;
+            write_all(&*file, &bytes, (slot - 1) * self.block_bytes as u64).map_err(failed)
+        })?;
+        file.sync().map_err(failed)
+    }
+
+    /// Verifies each block, and passes its payload on.
+    pub fn scan(
         &self,
         id: FileId,
         slots: std::ops::Range<u64>,
-        mut each: impl FnMut(u64, &[u8]) -> Result<()>,
+        mut each: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
         let name = Name::Data(id);
         let ((file, _), text) = (self.open(name)?, name.to_string());
@@ -142,7 +169,7 @@ impl Folder {
                 block::verify(block::address(&text, slot), &bytes[..filled]).map_err(|fault| {
                     Error::damaged(&self.path(name), format!("block {slot} {fault}"))
                 })?;
-            each(offset, &bytes[..size_of::<block::Header>() + payload.len()])?;
+            each(payload)?;
         }
         Ok(())
     }

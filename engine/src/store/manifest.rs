@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::names::{FileId, Name};
 use super::run::Run;
-use crate::ids::CheckpointId;
+use crate::ids::{CheckpointId, GroupRange};
 use crate::io::block;
 use crate::record;
 
@@ -23,6 +23,7 @@ pub struct Manifest {
     /// The savepoint or checkpoint that the job was told to start from, if any (I13).
     pub origin: Option<String>,
     pub stages: Vec<StageRecord>,
+    pub sinks: Vec<SinkRecord>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,7 +36,15 @@ pub struct StageRecord {
     pub state: Vec<Run>,
     /// What was on its way into this stage, in the order in which it is due.
     pub in_flight: Vec<Run>,
-    pub sink: Option<SinkRecord>,
+    /// How far event time had come for these key groups, so that no fired window reopens.
+    pub watermarks: Vec<(GroupRange, i64)>,
+}
+
+impl StageRecord {
+    pub fn empty(name: &str, kind: StageKind) -> Self {
+        let (splits, state, in_flight, watermarks) = Default::default();
+        Self { name: name.to_owned(), kind, splits, state, in_flight, watermarks }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,6 +85,10 @@ pub struct CheckpointInfo {
 impl Manifest {
     pub fn runs(&self) -> impl Iterator<Item = &Run> {
         self.stages.iter().flat_map(|stage| stage.state.iter().chain(&stage.in_flight))
+    }
+
+    pub fn runs_mut(&mut self) -> impl Iterator<Item = &mut Run> {
+        self.stages.iter_mut().flat_map(|stage| stage.state.iter_mut().chain(&mut stage.in_flight))
     }
 
     pub fn files(&self) -> BTreeSet<FileId> {

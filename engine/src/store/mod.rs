@@ -1,5 +1,6 @@
 //! Checkpoint storage: a flat folder of manifests and of immutable data files that they share.
 
+mod copy;
 mod folder;
 mod manifest;
 mod names;
@@ -7,6 +8,7 @@ mod reader;
 mod run;
 mod writer;
 
+pub use copy::copy_files;
 pub use folder::Folder;
 pub use manifest::{CheckpointInfo, Manifest, SinkRecord, StageKind, StageRecord};
 pub use names::{Contents, FileId, Name};

@@ -19,6 +19,20 @@ pub struct FileId {
 pub enum Contents {
     InFlight,
     State,
+    /// The small payloads that came inline in one checkpoint's acknowledgements, a block each.
+    Inline,
+}
+
+impl Contents {
+    const ALL: [Self; 3] = [Self::InFlight, Self::State, Self::Inline];
+
+    fn extension(self) -> &'static str {
+        match self {
+            Self::InFlight => "flight",
+            Self::State => "state",
+            Self::Inline => "inline",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,7 +55,7 @@ impl fmt::Display for Name {
             Self::Draft { run, id } => write!(f, "{run}-{}.draft", id.0),
             Self::Claim(run) => write!(f, "run-{run}"),
             Self::Data(FileId { run, checkpoint, task, contents }) => {
-                let extension = if contents == Contents::State { "state" } else { "flight" };
+                let extension = contents.extension();
                 write!(f, "{run}-{}-{}-{}.{extension}", checkpoint.0, task.stage, task.index)
             }
         }
@@ -60,7 +74,7 @@ impl Name {
             [run, id, stage, index] => {
                 let task = TaskId { stage: stage as usize, index: index as usize };
                 let file = |contents| FileId { run, checkpoint: CheckpointId(id), task, contents };
-                vec![Self::Data(file(Contents::InFlight)), Self::Data(file(Contents::State))]
+                Contents::ALL.map(file).map(Self::Data).to_vec()
             }
             _ => return None,
         };

@@ -69,11 +69,8 @@ impl RunWriter {
         let file = self.file.get_or_insert_with(|| {
             self.shelf.io.open(&self.shelf.dir, &Name::Data(self.id).to_string(), Mode::Create)
         });
-        let bytes = segment.bytes().len() as u64;
-        self.in_flight.push_back(file.write(self.uncut.end, segment));
-        self.uncut.end += 1;
-        self.uncut_bytes += bytes;
-        self.written_bytes += bytes + HEADROOM_BYTES as u64;
+        self.in_flight.push_back(file.write(self.uncut.end, segment.clone()));
+        self.count_block(&segment);
     }
 
     /// Copies in the frames of groups in `keep`, as far as staging allows. Says how far that was.
@@ -107,6 +104,15 @@ impl RunWriter {
         length
     }
 
+    /// Takes all that there is to write, if it is so little that it is not worth a file. It still
+    /// counts as one block in the next cut.
+    pub fn take_inline(&mut self, bytes_max: usize) -> Option<Vec<u8>> {
+        let small = |open: &mut SegmentMut| (1..=bytes_max).contains(&open.len());
+        let payload = self.open.take_if(|open| self.file.is_none() && small(open))?.seal();
+        self.count_block(&payload);
+        Some(payload.bytes().to_vec())
+    }
+
     /// Ends the current run, all of whose frames are of `groups`.
     pub fn cut(&mut self, groups: GroupRange) -> Option<Run> {
         self.flush();
@@ -125,6 +131,13 @@ impl RunWriter {
             self.in_flight.extend(self.file.as_ref().map(BlockFile::sync));
         }
         Ok(self.in_flight.is_empty())
+    }
+
+    fn count_block(&mut self, block: &Segment) {
+        let bytes = block.bytes().len() as u64;
+        self.uncut.end += 1;
+        self.uncut_bytes += bytes;
+        self.written_bytes += bytes + HEADROOM_BYTES as u64;
     }
 
     fn staged(&mut self) -> Option<&mut SegmentMut> {

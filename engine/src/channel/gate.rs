@@ -1,0 +1,219 @@
+//! A task's inputs: which data it sees next, and what a checkpoint must save of the rest.
+
+use std::collections::VecDeque;
+
+use super::barriers::Barriers;
+use super::feed::{Consume, Fed, feed};
+use super::gather::Gatherer;
+use super::held::{Held, Lane, Part, Side};
+use super::link::{Message, Receiver};
+use crate::error::Result;
+use crate::ids::{Barrier, CheckpointId, TaskId, Watermark};
+use crate::io::Io;
+use crate::memory::Segment;
+use crate::metrics::Rare;
+use crate::spill::SpillQueue;
+
+/// Saves an allocation for each record that is only a little larger than a segment.
+const GATHER_KEEP_BYTES: usize = 256 << 10;
+
+pub struct Gate {
+    task: TaskId,
+    phase: Phase,
+    inputs: Vec<Input>,
+    /// The input to try first. It moves on after each segment, so that none is starved.
+    turn: usize,
+    barriers: Barriers,
+}
+
+/// Which data a gate shows its task.
+enum Phase {
+    /// Restored data only. Live data may be newer for the same key, so it waits (I10). The queue's
+    /// being closed is the end-of-fetched-state sentinel.
+    Recovering {
+        queue: Box<SpillQueue>,
+        gatherer: Gatherer,
+    },
+    Live,
+}
+
+struct Input {
+    link: Receiver,
+    queue: VecDeque<Segment>,
+    gatherer: Gatherer,
+    /// How many segments have left the queue.
+    consumed: u64,
+    watermark: Watermark,
+    closed: bool,
+}
+
+impl Input {
+    fn has_ended(&self) -> bool {
+        self.closed && self.queue.is_empty()
+    }
+}
+
+impl Gate {
+    /// With a `recovery` queue, the gate is born in recovery.
+    pub fn new(task: TaskId, links: Vec<Receiver>, recovery: Option<SpillQueue>, io: &Io) -> Self {
+        let gatherer = || Gatherer::new(io.clone(), GATHER_KEEP_BYTES);
+        let input = |link| Input {
+            link,
+            queue: VecDeque::new(),
+            gatherer: gatherer(),
+            consumed: 0,
+            watermark: Watermark::START,
+            closed: false,
+        };
+        let recovering = |queue| Phase::Recovering { queue: Box::new(queue), gatherer: gatherer() };
+        Self {
+            task,
+            phase: recovery.map_or(Phase::Live, recovering),
+            barriers: Barriers::new(links.len()),
+            inputs: links.into_iter().map(input).collect(),
+            turn: 0,
+        }
+    }
+
+    /// Where restored data is pushed, for as long as the gate is in recovery.
+    pub fn recovery_queue(&mut self) -> Option<&mut SpillQueue> {
+        match &mut self.phase {
+            Phase::Recovering { queue, .. } => Some(queue),
+            Phase::Live => None,
+        }
+    }
+
+    /// Goes live if all restored data has been consumed. Says whether the gate is live.
+    pub fn consume_sentinel(&mut self) -> Result<bool> {
+        match &self.phase {
+            Phase::Recovering { queue, gatherer } if queue.is_drained() => gatherer.end()?,
+            Phase::Recovering { .. } => return Ok(false),
+            Phase::Live => return Ok(true),
+        }
+        self.phase = Phase::Live;
+        self.inputs.iter().for_each(|input| input.link.open_curtain());
+        Ok(true)
+    }
+
+    /// Empties the rings, stopping at a barrier that calls for a snapshot. Segments that the
+    /// running checkpoint still lacks go to `save` as they arrive. Sets `moved` if anything came.
+    pub fn receive(
+        &mut self,
+        moved: &mut bool,
+        mut save: impl FnMut(CheckpointId, Lane, Held),
+    ) -> Option<Barrier> {
+        let recovering = matches!(self.phase, Phase::Recovering { .. });
+        for (index, input) in self.inputs.iter_mut().enumerate() {
+            while let Some(message) = input.link.receive() {
+                *moved = true;
+                match message {
+                    Message::Segment(segment) => {
+                        if let Some(id) = self.barriers.saving(index) {
+                            Rare::LateSegmentSaved.reached();
+                            save(id, input_lane(self.task, index), Held::Segment(segment.clone()));
+                        }
+                        Rare::LiveDataHidden.reached_if(recovering);
+                        input.queue.push_back(segment);
+                    }
+                    Message::Barrier(barrier) => {
+                        assert!(!(recovering && barrier.aligned), "alignment needs a live gate");
+                        let place = input.consumed + input.queue.len() as u64;
+                        if self.barriers.arrive(index, barrier, place) {
+                            return Some(barrier);
+                        }
+                    }
+                    Message::End => {
+                        Rare::EndOfInputStashed.reached_if(recovering);
+                        input.closed = true;
+                    }
+                }
+            }
+        }
+        self.barriers.take_aligned(|index| self.inputs[index].consumed)
+    }
+
+    /// Gives `save` all that has arrived and is unconsumed, at an unaligned barrier.
+    pub fn cut(&mut self, save: &mut dyn FnMut(Lane, Held)) {
+        if let Phase::Recovering { queue, gatherer } = &mut self.phase {
+            let lane = Lane { receiver: self.task, part: Part::Recovered };
+            queue.flush();
+            hold(gatherer, queue.ready(), |held| save(lane, held));
+            if let Some(spilled) = queue.spilled() {
+                Rare::SpillSaved.reached();
+                save(lane, Held::Spilled(spilled));
+            }
+        }
+        for (index, input) in self.inputs.iter().enumerate() {
+            hold(&input.gatherer, &input.queue, |held| save(input_lane(self.task, index), held));
+        }
+    }
+
+    pub fn abort(&mut self, id: CheckpointId) {
+        self.barriers.abort(id);
+    }
+
+    pub fn has_all_barriers(&self, id: CheckpointId) -> bool {
+        self.barriers.are_all_in(id)
+    }
+
+    pub fn has_data(&mut self) -> bool {
+        match &mut self.phase {
+            Phase::Recovering { queue, .. } => !queue.ready().is_empty(),
+            Phase::Live => self.next_input().is_some(),
+        }
+    }
+
+    /// Feeds `consumer` up to `limit` records from one segment. `None` if there is nothing to show.
+    pub fn feed(&mut self, consumer: &mut dyn Consume, limit: usize) -> Result<Option<Fed>> {
+        if let Phase::Recovering { queue, gatherer } = &mut self.phase {
+            // A restored watermark belongs to a channel that is gone. Sources will send theirs again.
+            return feed(queue.ready(), gatherer, consumer, limit);
+        }
+        let Some(index) = self.next_input() else { return Ok(None) };
+        let input = &mut self.inputs[index];
+        let fed = feed(&mut input.queue, &mut input.gatherer, consumer, limit)?;
+        if let Some(fed) = &fed {
+            input.watermark = fed.watermark.unwrap_or(input.watermark);
+            input.consumed += u64::from(fed.finished_segment);
+            self.turn = index + usize::from(fed.finished_segment);
+        }
+        Ok(fed)
+    }
+
+    /// The least watermark of the inputs that are neither idle nor at their end.
+    pub fn watermark(&self) -> Watermark {
+        if let Phase::Recovering { .. } = self.phase {
+            return Watermark::START;
+        }
+        let active = |input: &Input| match input.watermark {
+            Watermark::At(time) if !input.has_ended() => Some(time),
+            _ => None,
+        };
+        self.inputs.iter().filter_map(active).min().map_or(Watermark::Idle, Watermark::At)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self.phase, Phase::Live) && self.inputs.iter().all(Input::has_ended)
+    }
+
+    fn next_input(&self) -> Option<usize> {
+        (self.turn..self.inputs.len()).chain(0..self.turn).find(|&index| {
+            let input = &self.inputs[index];
+            let blocked = self.barriers.blocks(index, input.consumed);
+            Rare::InputBlockedForAlignment.reached_if(blocked && !input.queue.is_empty());
+            !blocked && !input.queue.is_empty()
+        })
+    }
+}
+
+fn input_lane(receiver: TaskId, input: usize) -> Lane {
+    Lane { receiver, part: Part::Channel { input, side: Side::Receiver } }
+}
+
+fn hold(gatherer: &Gatherer, queue: &VecDeque<Segment>, mut save: impl FnMut(Held)) {
+    if let Some(prefix) = gatherer.prefix() {
+        Rare::HalfGatheredRecordSaved.reached();
+        save(Held::Prefix(prefix));
+    }
+    queue.iter().cloned().map(Held::Segment).for_each(save);
+}

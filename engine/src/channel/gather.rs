@@ -1,0 +1,97 @@
+//! Puts a large record together again, so that each of its segments can go home at once.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use crate::error::Result;
+use crate::io::{Io, Scratch};
+use crate::metrics::Rare;
+use crate::record::MAX_RECORD_BYTES;
+use crate::record::frame::{self, Place};
+use crate::store::RunWriter;
+
+/// From this many segments' worth, which is 5 MiB, a record is gathered in a mapped spill file.
+const IN_FILE_SEGMENTS: usize = 160;
+
+pub struct Gatherer {
+    io: Io,
+    partial: Option<Prefix>,
+    /// A buffer of up to `keep_bytes` is kept for the next record.
+    spare: Option<Scratch>,
+    keep_bytes: usize,
+}
+
+/// The bytes of a record before `next`. They never change, so a checkpoint shares the buffer.
+#[derive(Clone)]
+pub struct Prefix {
+    buffer: Rc<RefCell<Scratch>>,
+    next: Place,
+    saved: usize,
+}
+
+impl Gatherer {
+    pub fn new(io: Io, keep_bytes: usize) -> Self {
+        Self { io, partial: None, spare: None, keep_bytes }
+    }
+
+    /// Adds a fragment. If it is the last, passes the record to `whole` and says so.
+    pub fn add(
+        &mut self,
+        place: Place,
+        bytes: &[u8],
+        whole: impl FnOnce(&[u8]) -> Result<()>,
+    ) -> Result<bool> {
+        let mut prefix = self.partial.take().map_or_else(|| self.begin(place), Ok)?;
+        let end = place.offset + bytes.len();
+        if prefix.next != place || end > place.total {
+            return Err(frame::malformed());
+        }
+        prefix.buffer.borrow_mut()[place.offset..end].copy_from_slice(bytes);
+        prefix.next.offset = end;
+        if end < place.total {
+            self.partial = Some(prefix);
+            return Ok(false);
+        }
+        whole(&prefix.buffer.borrow()[..end])?;
+        let buffer = Rc::into_inner(prefix.buffer).map(RefCell::into_inner);
+        self.spare = buffer.filter(|buffer| buffer.len() <= self.keep_bytes);
+        Ok(true)
+    }
+
+    pub fn prefix(&self) -> Option<Prefix> {
+        self.partial.clone()
+    }
+
+    /// Fails if the stream has ended in the middle of a record.
+    pub fn end(&self) -> Result<()> {
+        self.partial.as_ref().map_or(Ok(()), |_| Err(frame::malformed()))
+    }
+
+    fn begin(&mut self, place: Place) -> Result<Prefix> {
+        let buffer = match self.spare.take().filter(|spare| spare.len() >= place.total) {
+            _ if place.total > MAX_RECORD_BYTES => return Err(frame::malformed()),
+            Some(spare) => spare,
+            None if place.total >= IN_FILE_SEGMENTS * self.io.block_bytes() => {
+                Rare::GatheredInFile.reached();
+                self.io.scratch(place.total)?
+            }
+            None => Box::new(vec![0; place.total]),
+        };
+        let next = Place { offset: 0, ..place };
+        Ok(Prefix { buffer: Rc::new(RefCell::new(buffer)), next, saved: 0 })
+    }
+}
+
+impl Prefix {
+    /// Copies the next piece into a checkpoint, and says whether there was room for any.
+    pub fn save_piece(&mut self, writer: &mut RunWriter) -> bool {
+        let place = Place { offset: self.saved, ..self.next };
+        let copied = writer.copy_piece(place, &self.buffer.borrow()[self.saved..self.next.offset]);
+        self.saved += copied;
+        copied > 0
+    }
+
+    pub fn is_saved(&self) -> bool {
+        self.saved == self.next.offset
+    }
+}

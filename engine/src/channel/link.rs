@@ -1,0 +1,101 @@
+//! The two ends of a channel: a ring of messages, and a doorbell on each side.
+//!
+//! Barriers travel in the ring with the data, so whoever sees a later segment has seen the barrier
+//! (I7). They overtake all the same, because a gate empties its rings even while its task is stalled.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crate::ids::Barrier;
+use crate::memory::Segment;
+use crate::metrics::Rare;
+use crate::sync::{Doorbell, ring};
+
+const RING_MESSAGES: usize = 16;
+
+pub enum Message {
+    Segment(Segment),
+    Barrier(Barrier),
+    /// No more segments will come. Barriers still do.
+    End,
+}
+
+/// Drawn while a gate hides live data, so that its senders leave the floating segments alone.
+#[derive(Clone)]
+pub struct Curtain(Arc<AtomicBool>);
+
+impl Curtain {
+    pub fn new(drawn: bool) -> Self {
+        Self(Arc::new(AtomicBool::new(drawn)))
+    }
+
+    pub fn is_drawn(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+}
+
+pub struct Sender {
+    ring: ring::Producer<Message>,
+    /// What found the ring full.
+    unsent: VecDeque<Message>,
+    curtain: Curtain,
+    receiver: Arc<Doorbell>,
+}
+
+pub struct Receiver {
+    ring: ring::Consumer<Message>,
+    curtain: Curtain,
+    sender: Arc<Doorbell>,
+}
+
+/// A channel between the cores that these doorbells wake.
+pub fn link(
+    sender: Arc<Doorbell>,
+    receiver: Arc<Doorbell>,
+    curtain: Curtain,
+) -> (Sender, Receiver) {
+    let (producer, consumer) = ring::ring(RING_MESSAGES);
+    (
+        Sender { ring: producer, unsent: VecDeque::new(), curtain: curtain.clone(), receiver },
+        Receiver { ring: consumer, curtain, sender },
+    )
+}
+
+impl Sender {
+    pub fn enqueue(&mut self, message: Message) {
+        self.unsent.push_back(message);
+    }
+
+    /// Hands over what the ring has room for, and says whether that was anything.
+    pub fn send(&mut self) -> bool {
+        let waiting = self.unsent.len();
+        while let Some(message) = self.unsent.pop_front() {
+            if let Err(message) = self.ring.push(message) {
+                Rare::RingFull.reached();
+                self.unsent.push_front(message);
+                break;
+            }
+        }
+        let sent = self.unsent.len() < waiting;
+        if sent {
+            self.receiver.ring();
+        }
+        sent
+    }
+
+    pub fn is_hidden(&self) -> bool {
+        self.curtain.is_drawn()
+    }
+}
+
+impl Receiver {
+    pub fn receive(&mut self) -> Option<Message> {
+        self.ring.pop().inspect(|_| self.sender.ring())
+    }
+
+    pub fn open_curtain(&self) {
+        self.curtain.0.store(false, Relaxed);
+        self.sender.ring();
+    }
+}

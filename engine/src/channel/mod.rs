@@ -1,0 +1,22 @@
+//! Channels between tasks. Bytes stay in the segment they were encoded into; only handles move.
+//!
+//! ```text
+//! Exchange --> Output (a spill queue) --> link (a ring) --> Gate --> Consume
+//! ```
+
+mod barriers;
+mod exchange;
+mod feed;
+mod gate;
+mod gather;
+mod held;
+mod link;
+mod output;
+
+pub use exchange::Exchange;
+pub use feed::Consume;
+pub use gate::Gate;
+pub use gather::Gatherer;
+pub use held::{Held, Lane, Part, Side};
+pub use link::{Curtain, Receiver, Sender, link};
+pub use output::Output;

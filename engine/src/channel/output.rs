@@ -1,0 +1,169 @@
+//! The sending side of one channel.
+
+use super::held::{Held, Lane};
+use super::link::{Message, Sender};
+use crate::error::{Error, ErrorKind, Result};
+use crate::ids::{Barrier, KeyHash};
+use crate::metrics::Rare;
+use crate::record::frame::{self, FRAGMENT_HEADER_BYTES, HEADER_BYTES, Place};
+use crate::record::{Encoder, Record, measure};
+use crate::spill::SpillQueue;
+
+pub struct Output {
+    queue: SpillQueue,
+    link: Sender,
+    lane: Lane,
+    /// An aligned barrier that waits for spilled bytes to go first. No record is written meanwhile.
+    waiting: Option<Barrier>,
+    end_sent: bool,
+}
+
+impl Output {
+    pub fn new(queue: SpillQueue, link: Sender, lane: Lane) -> Self {
+        queue.account().allow_floating(!link.is_hidden());
+        Self { queue, link, lane, waiting: None, end_sent: false }
+    }
+
+    /// Encodes a record into the open segment, if it fits there.
+    #[inline]
+    pub fn try_write<T: Record>(&mut self, hash: KeyHash, view: &T::View<'_>) -> Result<bool> {
+        let Some((header, room)) = self.queue.room().split_first_chunk_mut() else {
+            return Ok(false);
+        };
+        let length = Encoder::fill::<T>(room, view)?;
+        if length > room.len() {
+            return Ok(false);
+        }
+        *header = frame::header(length, hash);
+        self.queue.advance(HEADER_BYTES + length);
+        Ok(true)
+    }
+
+    /// Writes a record that did not fit: into a new segment, or as fragments.
+    #[inline(never)]
+    pub fn write_beyond<T: Record>(&mut self, hash: KeyHash, view: &T::View<'_>) -> Result<()> {
+        let total = measure::<T>(view)?;
+        if HEADER_BYTES + total <= self.queue.account().segment_capacity() {
+            self.make_room()?;
+            return self.try_write::<T>(hash, view)?.then_some(()).ok_or_else(unsteady::<T>);
+        }
+        let mut fragments = Fragments { place: Place { hash, offset: 0, total }, left: 0 };
+        let mut written = Ok(());
+        let length = Encoder::stream::<T>(view, &mut |bytes| {
+            if written.is_ok() {
+                written = fragments.put(self, bytes);
+            }
+        })?;
+        written?;
+        (length == total).then_some(()).ok_or_else(unsteady::<T>)
+    }
+
+    pub fn write_frame(&mut self, frame: &[u8]) -> Result<()> {
+        if self.queue.room().len() < frame.len() {
+            self.make_room()?;
+        }
+        self.put(frame);
+        Ok(())
+    }
+
+    /// Whether the task can write a segment's worth without spilling.
+    pub fn has_room(&self) -> bool {
+        self.queue.has_room()
+    }
+
+    /// Sends a part-filled segment, unless the receiver is still busy with an earlier one.
+    pub fn flush_if_awaited(&mut self) {
+        if self.queue.has_unflushed() && self.queue.account().held() == 1 {
+            self.queue.flush();
+        }
+    }
+
+    /// Marks the barrier's place. What an unaligned one overtakes on this side goes to `save`.
+    pub fn mark(&mut self, barrier: Barrier, save: &mut dyn FnMut(Lane, Held)) {
+        self.queue.flush();
+        self.hand_over();
+        self.waiting = None;
+        match self.queue.spilled() {
+            Some(_) if barrier.aligned => return self.waiting = Some(barrier),
+            Some(spilled) => {
+                Rare::SpillSaved.reached();
+                save(self.lane, Held::Spilled(spilled));
+            }
+            None => {}
+        }
+        self.link.enqueue(Message::Barrier(barrier));
+    }
+
+    pub fn close(&mut self) {
+        self.queue.close();
+    }
+
+    /// Moves everything on as far as it can go, and says whether anything moved.
+    pub fn pump(&mut self) -> Result<bool> {
+        self.queue.account().allow_floating(!self.link.is_hidden());
+        let moved = self.queue.poll()?;
+        self.hand_over();
+        if let Some(barrier) = self.waiting.take_if(|_| !self.queue.is_spilling()) {
+            self.link.enqueue(Message::Barrier(barrier));
+        }
+        if self.queue.is_drained() && !std::mem::replace(&mut self.end_sent, true) {
+            self.link.enqueue(Message::End);
+        }
+        Ok(self.link.send() | moved)
+    }
+
+    fn hand_over(&mut self) {
+        while let Some(segment) = self.queue.ready().pop_front() {
+            self.link.enqueue(Message::Segment(segment));
+        }
+    }
+
+    /// Sends at once, so that a receiver on another core can free segments during a long call.
+    fn make_room(&mut self) -> Result<()> {
+        self.queue.make_room()?;
+        self.hand_over();
+        self.link.send();
+        Ok(())
+    }
+
+    fn put(&mut self, bytes: &[u8]) {
+        self.queue.room()[..bytes.len()].copy_from_slice(bytes);
+        self.queue.advance(bytes.len());
+    }
+}
+
+/// Cuts a large record into fragments as its encoder produces it.
+struct Fragments {
+    place: Place,
+    /// What the current fragment still lacks.
+    left: usize,
+}
+
+impl Fragments {
+    fn put(&mut self, output: &mut Output, mut bytes: &[u8]) -> Result<()> {
+        while !bytes.is_empty() && self.place.offset < self.place.total {
+            if self.left == 0 {
+                if output.queue.room().len() <= FRAGMENT_HEADER_BYTES {
+                    output.make_room()?;
+                }
+                let room = output.queue.room();
+                let unwritten = self.place.total - self.place.offset;
+                self.left = unwritten.min(room.len() - FRAGMENT_HEADER_BYTES);
+                frame::put_fragment_header(room, self.place, self.left);
+                output.queue.advance(FRAGMENT_HEADER_BYTES);
+            }
+            let (piece, rest) = bytes.split_at(self.left.min(bytes.len()));
+            output.put(piece);
+            self.place.offset += piece.len();
+            self.left -= piece.len();
+            bytes = rest;
+        }
+        Ok(())
+    }
+}
+
+fn unsteady<T>() -> Error {
+    let name = std::any::type_name::<T>();
+    Error::new(ErrorKind::Codec, format!("one `{name}` was encoded twice, to different lengths"))
+        .with_hint("make `encode` depend on the record alone")
+}

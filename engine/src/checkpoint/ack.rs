@@ -1,0 +1,54 @@
+//! What each task contributes to a checkpoint, and how the parts make a manifest.
+
+use serde::{Deserialize, Serialize};
+
+use crate::channel::Lane;
+use crate::ids::{CheckpointId, GroupRange, TaskId};
+use crate::store::{FileId, Manifest, Run};
+
+/// Everything it refers to is durable, apart from `inline`.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Ack {
+    pub id: CheckpointId,
+    pub task: TaskId,
+    pub splits: Vec<Vec<u8>>,
+    /// These name files by key. The coordinator knows where each key's bytes are.
+    pub state: Vec<Run>,
+    pub in_flight: Vec<(Lane, Run)>,
+    pub inline: Vec<(FileId, Vec<u8>)>,
+    pub watermarks: Vec<(GroupRange, i64)>,
+    /// By sink, all prepared output that is not known to be published (I3).
+    pub pending: Vec<(usize, Vec<u8>)>,
+    pub written_bytes: u64,
+    pub during_recovery: bool,
+}
+
+/// Fills a manifest, whose stages and sinks are named but empty, from every task's acknowledgement.
+/// Gives back the inline payloads.
+pub fn assemble(manifest: &mut Manifest, mut acks: Vec<Ack>) -> Vec<(FileId, Vec<u8>)> {
+    acks.sort_unstable_by_key(|ack| ack.task);
+    let (mut splits, mut in_flight, mut inline) = (Vec::new(), Vec::new(), Vec::new());
+    for ack in acks {
+        let stage = &mut manifest.stages[ack.task.stage];
+        stage.state.extend(ack.state);
+        stage.watermarks.extend(ack.watermarks);
+        splits.extend(
+            ack.splits.into_iter().enumerate().map(|(rank, split)| (rank, ack.task, split)),
+        );
+        in_flight.extend(ack.in_flight);
+        inline.extend(ack.inline);
+        ack.pending
+            .into_iter()
+            .for_each(|(sink, pending)| manifest.sinks[sink].pending.push(pending));
+        manifest.written_bytes += ack.written_bytes;
+        manifest.during_recovery |= ack.during_recovery;
+    }
+    // This undoes the dealing of splits to tasks, so a source gets them back in its own order.
+    splits.sort_by_key(|&(rank, task, _)| (rank, task));
+    splits.into_iter().for_each(|(_, task, split)| manifest.stages[task.stage].splits.push(split));
+    in_flight.sort_by_key(|&(lane, _)| lane);
+    for (lane, run) in in_flight {
+        manifest.stages[lane.receiver.stage].in_flight.push(run);
+    }
+    inline
+}

@@ -1,0 +1,107 @@
+//! A running job's state folder: stores each checkpoint, and deletes what none can need (I8, I12).
+//!
+//! Nothing is counted. After each checkpoint the folder is listed, and whatever the retained
+//! manifests do not name is deleted. So the files of late and aborted attempts go too, and a
+//! delete that fails is simply found again.
+
+use std::any::Any;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use super::registry::Registry;
+use crate::error::{Error, ErrorKind, Result};
+use crate::ids::CheckpointId;
+use crate::metrics::Rare;
+use crate::store::{FileId, Folder, Manifest, Name, copy_files};
+
+pub struct Archive {
+    pub(super) folder: Folder,
+    pub(super) run: u64,
+    pub(super) retain: usize,
+    /// Every manifest that may be in the folder, with its files.
+    pub(super) retained: BTreeMap<CheckpointId, BTreeSet<FileId>>,
+    /// Restored files that tasks still read although newer checkpoints hold copies.
+    pub(super) pinned: BTreeSet<FileId>,
+    pub(super) registry: Registry,
+    pub(super) doomed: Vec<Name>,
+    pub(super) _lock: Box<dyn Any + Send>,
+}
+
+/// A checkpoint that is durable in all but its name.
+pub struct Draft(Registry);
+
+impl Archive {
+    pub fn run(&self) -> u64 {
+        self.run
+    }
+
+    /// Stores a checkpoint under a name that no restore looks for. A failure here does no harm.
+    pub fn draft(&self, manifest: &mut Manifest, inline: Vec<(FileId, Vec<u8>)>) -> Result<Draft> {
+        let resolved = self.registry.resolve(manifest, self.run, inline)?;
+        if let Some((file, payloads)) = resolved.pack {
+            self.folder
+                .write_blocks(file, |put| payloads.iter().try_for_each(|payload| put(payload)))?;
+        }
+        self.folder.draft(self.run, manifest)?;
+        Ok(Draft(resolved.registry))
+    }
+
+    /// Completes the checkpoint. After a failure here the job must not go on.
+    pub fn publish(&mut self, manifest: &Manifest, draft: Draft) -> Result<()> {
+        self.folder.publish(self.run, manifest.id)?;
+        self.retained.insert(manifest.id, manifest.files());
+        if !manifest.during_recovery {
+            self.pinned.clear();
+        }
+        self.registry = draft.0.with_files(self.pinned.iter().copied());
+        Ok(())
+    }
+
+    /// Copies a completed checkpoint, whose output has been published, into a folder of its own.
+    pub fn save_to(&self, dir: &Path, manifest: &Manifest) -> Result<()> {
+        let target = self.folder.sibling(dir);
+        target.create()?;
+        let leftovers = target.list()?;
+        if leftovers.iter().any(|name| matches!(name, Name::Manifest(_) | Name::Claim(_))) {
+            let message = format!("{} already holds a savepoint or a job's state", dir.display());
+            return Err(Error::new(ErrorKind::Config, message).with_hint("choose an empty folder"));
+        }
+        leftovers.into_iter().try_for_each(|name| target.remove(name))?;
+        let mut manifest = Manifest { origin: None, ..manifest.clone() };
+        manifest.sinks.iter_mut().for_each(|sink| sink.pending.clear());
+        copy_files(&mut manifest, &self.folder, &target, 0)?;
+        target.draft(0, &manifest)?;
+        target.publish(0, manifest.id)
+    }
+
+    /// Finds what can go, now that no checkpoint up to `ended` is running.
+    pub fn sweep(&mut self, ended: CheckpointId) {
+        self.expire_manifests();
+        let needed: BTreeSet<_> = self.retained.values().flatten().chain(&self.pinned).collect();
+        let is_over = |run, id| run < self.run || id <= ended;
+        self.doomed = self.folder.list().unwrap_or_default();
+        self.doomed.retain(|name| match *name {
+            Name::Manifest(_) => false,
+            Name::Claim(run) => run < self.run,
+            Name::Draft { run, id } => is_over(run, id),
+            Name::Data(file) => is_over(file.run, file.checkpoint) && !needed.contains(&file),
+        });
+    }
+
+    /// Deletes one file, since that can be slow. Says whether there was one.
+    pub fn delete_next(&mut self) -> bool {
+        let removed = self.doomed.pop().map(|name| self.folder.remove(name));
+        Rare::DeleteFailed.reached_if(matches!(removed, Some(Err(_))));
+        removed.is_some()
+    }
+
+    /// A manifest's files count as needed until it is gone for good.
+    fn expire_manifests(&mut self) {
+        let old = self.retained.keys().rev().skip(self.retain).copied();
+        let gone: Vec<_> =
+            old.filter(|&id| self.folder.remove(Name::Manifest(id)).is_ok()).collect();
+        if !gone.is_empty() && self.folder.sync().is_ok() {
+            self.retained.retain(|id, _| !gone.contains(id));
+        }
+    }
+}

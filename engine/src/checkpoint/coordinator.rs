@@ -1,0 +1,216 @@
+//! Decides when a checkpoint starts and when it is over. Pure logic: events and the time come in,
+//! and decisions go out.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::ack::Ack;
+use crate::ids::{Barrier, CheckpointId};
+use crate::metrics::Rare;
+
+/// A full disk should stop a job, and one bad write should not.
+const FAILURES_IN_A_ROW_MAX: u32 = 2;
+
+/// How a checkpoint treats records that are queued between tasks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CheckpointMode {
+    /// It overtakes and saves them, so back-pressure does not delay it.
+    #[default]
+    Unaligned,
+    /// It waits until they are processed. During recovery a checkpoint is unaligned regardless.
+    Aligned,
+}
+
+/// What a checkpoint does about restored records that are still unread.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RecoveryCheckpoints {
+    /// It refers to the files that they are in.
+    #[default]
+    Refer,
+    /// It copies them, as Flink does when it checkpoints during recovery.
+    Copy,
+    /// It waits until they are processed, as Flink does by default. A stop does not wait.
+    Wait,
+}
+
+pub struct Policy {
+    pub every: Option<Duration>,
+    pub timeout: Duration,
+    pub mode: CheckpointMode,
+    pub recovery: RecoveryCheckpoints,
+}
+
+/// What every task passes once, in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Milestone {
+    Running,
+    StateRestored,
+    Recovered,
+    /// It has seen the end of its input and emitted everything.
+    Drained,
+}
+
+impl Milestone {
+    pub const ALL: [Self; 4] = [Self::Running, Self::StateRestored, Self::Recovered, Self::Drained];
+}
+
+/// A checkpoint that somebody has asked for.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Wish {
+    pub savepoint: bool,
+    pub stop: bool,
+}
+
+pub struct Round {
+    pub barrier: Barrier,
+    /// Whether it is the answer to a wish.
+    pub wished: bool,
+    /// Whether all tasks had drained, which makes it the job's last.
+    pub finished: bool,
+    pub started: Duration,
+    pub acks: Vec<Ack>,
+}
+
+pub struct Coordinator {
+    policy: Policy,
+    tasks: usize,
+    /// How many tasks have passed each milestone.
+    passed: [usize; Milestone::ALL.len()],
+    latest: CheckpointId,
+    completed: CheckpointId,
+    due: Option<Duration>,
+    running: Option<Round>,
+    failures: u32,
+}
+
+impl Coordinator {
+    /// Numbers go on from `latest`. A job that was `restored` is made safe again at once.
+    pub fn new(policy: Policy, tasks: usize, latest: CheckpointId, restored: bool) -> Self {
+        let due = policy.every.map(|every| if restored { Duration::ZERO } else { every });
+        let (passed, completed, running, failures) = Default::default();
+        Self { policy, tasks, passed, latest, completed, due, running, failures }
+    }
+
+    /// Counts one task, and says whether it was the last.
+    pub fn pass(&mut self, milestone: Milestone) -> bool {
+        self.passed[milestone as usize] += 1;
+        self.all_passed(milestone)
+    }
+
+    /// Starts a checkpoint if it is time for one. `wish` is the oldest that is unanswered.
+    pub fn poll_trigger(&mut self, now: Duration, wish: Option<Wish>) -> Option<Barrier> {
+        let finished = self.all_passed(Milestone::Drained);
+        let wanted = finished || wish.is_some() || self.due.is_some_and(|due| due <= now);
+        let Wish { savepoint, stop } = wish.unwrap_or_default();
+        if !(wanted && self.may_start(stop)) {
+            return None;
+        }
+        self.latest.0 += 1;
+        let aligned = savepoint || self.policy.mode == CheckpointMode::Aligned;
+        let barrier = Barrier {
+            id: self.latest,
+            completed: self.completed,
+            aligned: aligned && self.all_passed(Milestone::Recovered),
+            synchronous: stop,
+        };
+        self.due = self.policy.every.map(|every| now.saturating_add(every));
+        let acks = Vec::with_capacity(self.tasks);
+        self.running =
+            Some(Round { barrier, wished: wish.is_some(), finished, started: now, acks });
+        Some(barrier)
+    }
+
+    /// Gives the round back once every task has acknowledged it. Late ones are dropped.
+    pub fn acknowledge(&mut self, ack: Ack) -> Option<Round> {
+        let round = self.running.as_mut().filter(|round| round.barrier.id == ack.id)?;
+        round.acks.push(ack);
+        self.running.take_if(|round| round.acks.len() == self.tasks)
+    }
+
+    /// Gives the round back if it is the one that a task could not save.
+    pub fn decline(&mut self, id: CheckpointId) -> Option<Round> {
+        self.running.take_if(|round| round.barrier.id == id)
+    }
+
+    pub fn poll_timeout(&mut self, now: Duration) -> Option<Round> {
+        let round =
+            self.running.take_if(|round| now >= round.started.saturating_add(self.policy.timeout));
+        round.inspect(|_| Rare::CheckpointTimedOut.reached())
+    }
+
+    pub fn completed(&mut self, id: CheckpointId) {
+        (self.completed, self.failures) = (id, 0);
+    }
+
+    /// Counts a failed checkpoint, and says whether the job may go on.
+    pub fn tolerates_failure(&mut self) -> bool {
+        self.failures += 1;
+        self.failures <= FAILURES_IN_A_ROW_MAX
+    }
+
+    /// When to poll again if nothing happens before.
+    pub fn deadline(&self) -> Option<Duration> {
+        match &self.running {
+            Some(round) => Some(round.started.saturating_add(self.policy.timeout)),
+            None => self.due.filter(|_| self.may_start(false)),
+        }
+    }
+
+    fn may_start(&self, stop: bool) -> bool {
+        let waits = self.policy.recovery == RecoveryCheckpoints::Wait && !stop;
+        let needed = if waits { Milestone::Recovered } else { Milestone::Running };
+        self.running.is_none() && self.all_passed(needed)
+    }
+
+    fn all_passed(&self, milestone: Milestone) -> bool {
+        self.passed[milestone as usize] == self.tasks
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn restored(recovery: RecoveryCheckpoints) -> Coordinator {
+        let policy = Policy {
+            every: Some(SECOND),
+            timeout: SECOND * 9,
+            mode: CheckpointMode::Aligned,
+            recovery,
+        };
+        let mut coordinator = Coordinator::new(policy, 1, CheckpointId(4), true);
+        assert_eq!(coordinator.poll_trigger(Duration::ZERO, None), None);
+        assert!(coordinator.pass(Milestone::Running));
+        coordinator
+    }
+
+    #[test]
+    fn a_restored_job_checkpoints_at_once_and_unaligned() {
+        let mut coordinator = restored(RecoveryCheckpoints::Refer);
+        let first = coordinator.poll_trigger(Duration::ZERO, None).unwrap();
+        assert!(first.id == CheckpointId(5) && !first.aligned);
+        assert_eq!(coordinator.poll_trigger(SECOND * 2, None), None, "one at a time");
+        assert!(coordinator.acknowledge(Ack::default()).is_none(), "a late one");
+        assert!(coordinator.acknowledge(Ack { id: first.id, ..Ack::default() }).is_some());
+        coordinator.completed(first.id);
+        coordinator.pass(Milestone::Recovered);
+        let second = coordinator.poll_trigger(SECOND * 2, None).unwrap();
+        assert!(second.aligned && second.completed == first.id);
+        assert!(coordinator.poll_timeout(SECOND * 10).is_none());
+        assert!(coordinator.poll_timeout(SECOND * 11).is_some());
+    }
+
+    #[test]
+    fn only_a_stop_passes_a_waiting_recovery() {
+        let mut coordinator = restored(RecoveryCheckpoints::Wait);
+        assert_eq!(coordinator.poll_trigger(SECOND, Some(Wish::default())), None);
+        assert_eq!(coordinator.deadline(), None);
+        let stop = Wish { stop: true, savepoint: false };
+        assert!(coordinator.poll_trigger(SECOND, Some(stop)).unwrap().synchronous);
+    }
+}

@@ -1,0 +1,152 @@
+//! Takes over a state folder (I13). Nothing in it changes until the job has accepted what it holds.
+
+use std::any::Any;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use super::archive::Archive;
+use super::registry::Registry;
+use crate::error::{Error, ErrorKind, Result};
+use crate::ids::CheckpointId;
+use crate::store::{Folder, Manifest, Name, copy_files};
+
+/// Where a job is told to start, instead of at its latest checkpoint.
+#[derive(Clone, Debug)]
+pub enum Origin {
+    Savepoint(PathBuf),
+    Checkpoint(CheckpointId),
+}
+
+impl Origin {
+    /// Stored in each manifest, so that a repeated command resumes and does not rewind again.
+    pub fn label(&self) -> String {
+        match self {
+            Self::Savepoint(dir) => {
+                format!("savepoint {}", std::path::absolute(dir).as_ref().unwrap_or(dir).display())
+            }
+            Self::Checkpoint(id) => format!("checkpoint {}", id.0),
+        }
+    }
+}
+
+pub struct Opening {
+    folder: Folder,
+    lock: Box<dyn Any + Send>,
+    names: Vec<Name>,
+    /// What the job will start from.
+    pub manifest: Option<Manifest>,
+    /// Set if that is not yet this folder's latest checkpoint.
+    import: Option<Origin>,
+}
+
+impl Opening {
+    pub fn new(folder: Folder, origin: Option<&Origin>) -> Result<Self> {
+        if matches!(origin, Some(Origin::Savepoint(dir)) if **folder.dir() == **dir) {
+            return Err(Error::new(
+                ErrorKind::Config,
+                "a savepoint cannot be a job's state folder",
+            )
+            .with_hint("choose another state folder, so that the savepoint stays as it is"));
+        }
+        let lock = folder.own()?;
+        let (names, checkpoints) = (folder.list()?, folder.checkpoints()?);
+        let latest = checkpoints.last().map(|&id| folder.read_manifest(id)).transpose();
+        let import = origin.filter(|origin| match &latest {
+            Ok(Some(latest)) => latest.origin != Some(origin.label()),
+            Ok(None) => true,
+            Err(error) => error.kind() == ErrorKind::Damaged,
+        });
+        let manifest = match import {
+            None => latest?,
+            Some(Origin::Savepoint(dir)) => Some(read_savepoint(&folder.sibling(dir))?),
+            Some(&Origin::Checkpoint(id)) => Some(read_retained(&folder, id, &checkpoints)?),
+        };
+        if let (Some(manifest), None | Some(Origin::Checkpoint(_))) = (&manifest, import) {
+            folder.check_ends(manifest)?;
+        }
+        Ok(Self { folder, lock, names, manifest, import: import.cloned() })
+    }
+
+    pub fn folder(&self) -> &Folder {
+        &self.folder
+    }
+
+    /// Whether the job had ended, and there is nothing to run.
+    pub fn is_finished(&self) -> bool {
+        self.import.is_none() && self.manifest.as_ref().is_some_and(|manifest| manifest.finished)
+    }
+
+    /// Takes the next run number. Gives the archive, what to restore, and the highest checkpoint
+    /// number that has been used. With `pin`, restored files are kept until recovery is over.
+    pub fn claim(
+        mut self,
+        retain: usize,
+        pin: bool,
+    ) -> Result<(Archive, Option<Manifest>, CheckpointId)> {
+        let numbers = |name: &Name| match *name {
+            Name::Manifest(id) => (0, id),
+            Name::Claim(run) => (run, CheckpointId(0)),
+            Name::Draft { run, id } => (run, id),
+            Name::Data(file) => (file.run, file.checkpoint),
+        };
+        let run = 1 + self.names.iter().map(|name| numbers(name).0).max().unwrap_or(0);
+        let ids = self.names.iter().map(|name| numbers(name).1);
+        let mut latest =
+            ids.chain(self.manifest.as_ref().map(|manifest| manifest.id)).max().unwrap_or_default();
+        // The sync also makes a manifest durable that the last run renamed just before it died.
+        self.folder.claim(run)?;
+        if let (Some(manifest), Some(origin)) = (&mut self.manifest, &self.import) {
+            latest.0 += 1;
+            (manifest.id, manifest.origin) = (latest, Some(origin.label()));
+            if let Origin::Savepoint(dir) = origin {
+                copy_files(manifest, &self.folder.sibling(dir), &self.folder, run)?;
+            }
+            self.folder.draft(run, manifest)?;
+            self.folder.publish(run, latest)?;
+        }
+        let mut retained = BTreeMap::new();
+        for id in self.folder.checkpoints()? {
+            let files = match self.folder.read_manifest(id) {
+                Err(error) if error.kind() == ErrorKind::Damaged => BTreeSet::new(),
+                read => read?.files(),
+            };
+            retained.insert(id, files);
+        }
+        let files = self.manifest.as_ref().map(Manifest::files).unwrap_or_default();
+        let archive = Archive {
+            folder: self.folder,
+            run,
+            retain,
+            retained,
+            registry: Registry::default().with_files(files.iter().copied()),
+            pinned: if pin { files } else { BTreeSet::new() },
+            doomed: Vec::new(),
+            _lock: self.lock,
+        };
+        Ok((archive, self.manifest, latest))
+    }
+}
+
+fn read_savepoint(folder: &Folder) -> Result<Manifest> {
+    let id = folder.checkpoints()?.pop().ok_or_else(|| {
+        Error::new(ErrorKind::Config, format!("{} holds no savepoint", folder.dir().display()))
+            .with_hint("name the folder that the savepoint was written to")
+    })?;
+    folder.read_manifest(id)
+}
+
+fn read_retained(folder: &Folder, id: CheckpointId, retained: &[CheckpointId]) -> Result<Manifest> {
+    if !retained.contains(&id) {
+        let ids: Vec<_> = retained.iter().map(|id| id.0).collect();
+        let message = format!("{} holds no checkpoint {}", folder.dir().display(), id.0);
+        return Err(
+            Error::new(ErrorKind::Config, message).with_hint(format!("choose one of {ids:?}"))
+        );
+    }
+    let mut manifest = folder.read_manifest(id)?;
+    if retained.last() != Some(&id) {
+        // It was published before the next checkpoint began, and may since have been moved away.
+        manifest.sinks.iter_mut().for_each(|sink| sink.pending.clear());
+    }
+    Ok(manifest)
+}

@@ -1,0 +1,109 @@
+//! The shared-file registry: turns the keys that tasks send into places in the store. Pure logic.
+
+use std::collections::BTreeMap;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::ids::TaskId;
+use crate::store::{Contents, FileId, Manifest, Name};
+
+/// The keys of one checkpoint. Each checkpoint builds on the last completed one, so those are all
+/// that the next can name, besides its own new files.
+#[derive(Default)]
+pub struct Registry(BTreeMap<FileId, Handle>);
+
+#[derive(Clone, Copy)]
+enum Handle {
+    /// The key is the file's name.
+    File,
+    /// The payload came inline, and is one block of another file.
+    Packed { file: FileId, slot: u64 },
+}
+
+/// A checkpoint whose keys have been looked up.
+pub struct Resolved {
+    /// The registry to go on with, if the checkpoint completes.
+    pub registry: Registry,
+    /// The payloads that came inline for the first time, and the file to put them in.
+    pub pack: Option<(FileId, Vec<Vec<u8>>)>,
+}
+
+impl Registry {
+    pub fn with_files(mut self, files: impl IntoIterator<Item = FileId>) -> Self {
+        self.0.extend(files.into_iter().map(|file| (file, Handle::File)));
+        self
+    }
+
+    /// Rewrites the manifest's runs from keys to handles.
+    pub fn resolve(
+        &self,
+        manifest: &mut Manifest,
+        run: u64,
+        inline: Vec<(FileId, Vec<u8>)>,
+    ) -> Result<Resolved> {
+        let checkpoint = manifest.id;
+        let is_new = |key: &FileId| key.run == run && key.checkpoint == checkpoint;
+        let file = FileId { run, checkpoint, task: TaskId::default(), contents: Contents::Inline };
+        let (mut used, mut payloads) = (BTreeMap::new(), Vec::new());
+        for (key, payload) in inline.into_iter().filter(|(key, _)| is_new(key)) {
+            used.insert(key, Handle::Packed { file, slot: payloads.len() as u64 });
+            payloads.push(payload);
+        }
+        for run in manifest.runs_mut() {
+            let known = used.get(&run.file).or(self.0.get(&run.file)).copied();
+            let handle = known.or(is_new(&run.file).then_some(Handle::File));
+            let handle = handle.ok_or_else(|| unknown(run.file))?;
+            used.insert(run.file, handle);
+            if let Handle::Packed { file, slot } = handle {
+                (run.file, run.slots) = (file, slot..slot + 1);
+            }
+        }
+        Ok(Resolved {
+            registry: Self(used),
+            pack: (!payloads.is_empty()).then_some((file, payloads)),
+        })
+    }
+}
+
+fn unknown(key: FileId) -> Error {
+    let message = format!("a task refers to {}, which no checkpoint holds", Name::Data(key));
+    Error::new(ErrorKind::Other, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ids::{CheckpointId, GroupRange};
+    use crate::store::{Run, StageKind, StageRecord};
+
+    fn key(checkpoint: u64) -> FileId {
+        let task = TaskId { stage: 1, index: 1 };
+        FileId { run: 1, checkpoint: CheckpointId(checkpoint), task, contents: Contents::State }
+    }
+
+    fn manifest(id: u64, file: FileId) -> Manifest {
+        let groups = GroupRange::of_task(0, 1);
+        let run = Run { file, slots: 0..1, skip: 0, bytes: 3, stored: groups, live: groups };
+        let stage =
+            StageRecord { state: vec![run], ..StageRecord::empty("count", StageKind::Keyed) };
+        Manifest { id: CheckpointId(id), stages: vec![stage], ..Manifest::default() }
+    }
+
+    #[test]
+    fn a_payload_is_sent_once_and_found_by_its_key_ever_after() {
+        let mut first = manifest(1, key(1));
+        let resolved =
+            Registry::default().resolve(&mut first, 1, vec![(key(1), vec![7; 3])]).unwrap();
+        let (packed, payloads) = resolved.pack.unwrap();
+        assert_eq!(payloads, [[7; 3]]);
+        let mut second = manifest(2, key(1));
+        assert!(resolved.registry.resolve(&mut second, 1, Vec::new()).unwrap().pack.is_none());
+        assert_eq!(second.files(), [packed].into());
+    }
+
+    #[test]
+    fn an_unknown_key_fails_the_checkpoint() {
+        let error =
+            Registry::default().resolve(&mut manifest(2, key(1)), 1, Vec::new()).err().unwrap();
+        assert!(error.to_string().contains("1-1-1-1.state"), "{error}");
+    }
+}

@@ -1,0 +1,101 @@
+//! A source that computes its records.
+
+use crate::{
+    Context, Error, ErrorKind, Out, Record, Result, Source, SourceReader, SourceStatus, TaskInfo,
+};
+
+/// More than most jobs have tasks, and fixed, so that it does not depend on the first parallelism.
+const SPLITS: u64 = 120;
+
+/// Makes a record of each number from 0 up to a count.
+///
+/// The numbers are dealt in turn to 120 splits, and a task takes from its splits in turn. So
+/// records come roughly in order, and up to 120 tasks have work.
+pub struct Generator<F> {
+    count: u64,
+    make: F,
+}
+
+impl<F> Generator<F> {
+    /// `make` must depend on the number alone, since a restart calls it again.
+    pub fn new<T>(count: u64, make: F) -> Self
+    where
+        F: Fn(u64) -> T,
+    {
+        Self { count, make }
+    }
+}
+
+pub struct Reader<F> {
+    generator: Generator<F>,
+    /// Each unfinished split's next number.
+    splits: Vec<u64>,
+    turn: usize,
+}
+
+impl<T, F> Source for Generator<F>
+where
+    T: for<'a> Record<View<'a> = T>,
+    F: Fn(u64) -> T + Clone + Send + Sync + 'static,
+{
+    type Record = T;
+    /// The next number, and the count.
+    type Split = (u64, u64);
+    type Reader = Reader<F>;
+
+    fn splits(&self, restored: Option<Vec<(u64, u64)>>) -> Result<Vec<(u64, u64)>> {
+        let splits =
+            restored.unwrap_or_else(|| (0..SPLITS).map(|first| (first, self.count)).collect());
+        match splits.iter().find(|&&(_, count)| count != self.count) {
+            None => Ok(splits),
+            Some((_, count)) => {
+                let message =
+                    format!("the generator was started for {count} records, not {}", self.count);
+                Err(Error::new(ErrorKind::Mismatch, message)
+                    .with_hint("that count, or a new state folder"))
+            }
+        }
+    }
+
+    fn open(&self, splits: Vec<(u64, u64)>, _: &TaskInfo) -> Result<Reader<F>> {
+        let splits =
+            splits.into_iter().map(|(next, _)| next).filter(|&next| next < self.count).collect();
+        Ok(Reader {
+            generator: Self { count: self.count, make: self.make.clone() },
+            splits,
+            turn: 0,
+        })
+    }
+}
+
+impl<T, F> SourceReader for Reader<F>
+where
+    T: for<'a> Record<View<'a> = T>,
+    F: Fn(u64) -> T + 'static,
+{
+    type Record = T;
+    type Split = (u64, u64);
+
+    fn poll(&mut self, out: &mut Out<'_, T>, _: &mut Context<'_>) -> Result<SourceStatus> {
+        while out.has_room() {
+            if self.turn >= self.splits.len() {
+                self.turn = 0;
+            }
+            let Some(next) = self.splits.get_mut(self.turn) else {
+                return Ok(SourceStatus::Finished);
+            };
+            out.emit((self.generator.make)(*next));
+            *next = next.saturating_add(SPLITS);
+            if *next < self.generator.count {
+                self.turn += 1;
+            } else {
+                self.splits.remove(self.turn);
+            }
+        }
+        Ok(SourceStatus::Active)
+    }
+
+    fn positions(&self) -> Vec<(u64, u64)> {
+        self.splits.iter().map(|&next| (next, self.generator.count)).collect()
+    }
+}

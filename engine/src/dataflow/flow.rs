@@ -1,0 +1,70 @@
+//! A job's description as a whole.
+
+use std::sync::Arc;
+
+use super::slot::{SharedDraft, Slot};
+use super::stream::Stream;
+use crate::error::Result;
+use crate::memory::SEGMENT_BYTES;
+use crate::operator::{Pull, Source, SourceHead};
+use crate::record;
+use crate::runtime::{self, Budget, Config, Graph, HeadPlan, Job, Wiring};
+use crate::store::StageKind;
+
+/// The description of a job: streams that lead from sources, through operators, to sinks.
+///
+/// Sources, keyed operators and sinks have names, by which a restart finds their state.
+pub struct Dataflow {
+    draft: SharedDraft,
+}
+
+impl Dataflow {
+    /// `identity` is stored in each checkpoint, and a job refuses those of another identity. Put
+    /// in it whatever would make the stored state wrong if it changed.
+    pub fn new(identity: &str) -> Self {
+        let draft = SharedDraft::default();
+        draft.borrow_mut().graph.identity = identity.to_owned();
+        Self { draft }
+    }
+
+    /// The records of `source`.
+    pub fn source<S: Source>(&self, name: &str, source: S) -> Stream<S::Record> {
+        let mut draft = self.draft.borrow_mut();
+        let (source, slot) = (Arc::new(source), Slot::new(draft.graph.stages.len()));
+        let (opened, next) = (source.clone(), slot.clone());
+        let build = Box::new(move |wiring: &mut Wiring| -> Result<Box<dyn Pull>> {
+            let reader = opened.open(record::decode_all(&wiring.splits)?, &wiring.task)?;
+            Ok(Box::new(SourceHead::<S> {
+                reader,
+                next: next.build(wiring)?,
+                brake: wiring.brake.clone(),
+            }))
+        });
+        draft.add_stage(name, StageKind::Source, HeadPlan::Source { source, build });
+        Stream::new(self.draft.clone(), vec![slot])
+    }
+
+    /// The least [memory](Config::memory), in bytes, with which this job starts. With that much it
+    /// always makes progress.
+    pub fn least_memory(&self, config: &Config) -> u64 {
+        Budget::new(&self.draft.borrow().graph, config, SEGMENT_BYTES).least_bytes()
+    }
+
+    /// Starts the job, from the latest checkpoint in its state folder if there is one.
+    pub fn start(self, config: Config) -> Result<Job> {
+        runtime::start(self.into_graph()?, config)
+    }
+
+    pub(crate) fn into_graph(self) -> Result<Graph> {
+        let mut draft = self.draft.borrow_mut();
+        if draft.graph.stages.is_empty() {
+            draft.refuse("the job has no source".into(), "add one with `Dataflow::source`");
+        }
+        if let Some(stage) = draft.open_ends.iter().position(|&open| open > 0) {
+            let message =
+                format!("a stream after {:?} leads to no sink", draft.graph.stages[stage].name);
+            draft.refuse(message, "end it with `sink`; `connectors::Discard` drops its records");
+        }
+        draft.error.take().map_or_else(|| Ok(std::mem::take(&mut draft.graph)), Err)
+    }
+}

@@ -1,0 +1,107 @@
+//! Keyed streams, and the operators that keep state by key.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::slot::Template;
+use super::stream::Stream;
+use crate::operator::{KeySelector, Keyed, Out, Process, Push, State};
+use crate::record::{Record, hash_key};
+use crate::runtime::{Throttle, Wiring};
+use crate::store::StageKind;
+
+/// A stream whose records go to the task that owns their key.
+#[must_use = "a stream must lead to a sink"]
+pub struct KeyedStream<T: Record, K> {
+    stream: Stream<T>,
+    pub(super) selector: K,
+    throttle: Option<Throttle>,
+}
+
+pub(super) type OwnedKey<T, K> = <<K as KeySelector<T>>::Key as ToOwned>::Owned;
+
+impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
+    pub(super) fn new(stream: Stream<T>, selector: K) -> Self {
+        Self { stream, selector, throttle: None }
+    }
+
+    /// Limits the rate at which the next operator takes records.
+    pub fn throttle(self, throttle: Throttle) -> Self {
+        Self { throttle: Some(throttle), ..self }
+    }
+
+    /// Calls `on_record` for each record, with its key's state.
+    pub fn process<S, U>(
+        self,
+        name: &str,
+        on_record: impl FnMut(&mut State<'_, S>, T::View<'_>, &mut Out<'_, U>) + Clone + Send + 'static,
+    ) -> Stream<U>
+    where
+        S: Serialize + DeserializeOwned + 'static,
+        U: Record,
+    {
+        self.keyed(name, on_record, None::<fn(OwnedKey<T, K>, S, &mut Out<'_, U>)>)
+    }
+
+    /// Like [`process`](Self::process). When the input ends, `on_end` takes each key's state.
+    pub fn process_to_end<S, U>(
+        self,
+        name: &str,
+        on_record: impl FnMut(&mut State<'_, S>, T::View<'_>, &mut Out<'_, U>) + Clone + Send + 'static,
+        on_end: impl FnMut(<K::Key as ToOwned>::Owned, S, &mut Out<'_, U>) + Clone + Send + 'static,
+    ) -> Stream<U>
+    where
+        S: Serialize + DeserializeOwned + 'static,
+        U: Record,
+    {
+        self.keyed(name, on_record, Some(on_end))
+    }
+
+    /// Adds each record to its key's state, and emits each key with its state when the input ends.
+    pub fn fold<S>(
+        self,
+        name: &str,
+        mut add: impl FnMut(&mut S, T::View<'_>) + Clone + Send + 'static,
+    ) -> Stream<(<K::Key as ToOwned>::Owned, S)>
+    where
+        S: Default + Serialize + DeserializeOwned + 'static,
+    {
+        self.process_to_end::<S, (OwnedKey<T, K>, S)>(
+            name,
+            move |state, view, _| add(state.or_default(), view),
+            |key, state, out| out.emit((key, state)),
+        )
+    }
+
+    fn keyed<S, U, F, E>(self, name: &str, on_record: F, on_end: Option<E>) -> Stream<U>
+    where
+        S: Serialize + DeserializeOwned + 'static,
+        U: Record,
+        F: FnMut(&mut State<'_, S>, T::View<'_>, &mut Out<'_, U>) + Clone + Send + 'static,
+        E: FnMut(OwnedKey<T, K>, S, &mut Out<'_, U>) + Clone + Send + 'static,
+    {
+        let functions = Template::new((self.selector.clone(), on_record, on_end));
+        self.stage(name, move |wiring, next| {
+            Keyed::<T, K, S, U, F, E>::new(
+                functions.instance(),
+                wiring.groups,
+                next,
+                wiring.brake.clone(),
+            )
+        })
+    }
+
+    /// Starts a keyed stage, whose first operator `head` builds.
+    pub(super) fn stage<U: Record, P: Process + 'static>(
+        self,
+        name: &str,
+        head: impl Fn(&mut Wiring, Box<dyn Push<U>>) -> P + Send + Sync + 'static,
+    ) -> Stream<U> {
+        let selector = Template::new(self.selector);
+        let hashes = move |_: &Wiring| {
+            let selector = selector.instance();
+            move |view: &T::View<'_>| selector.with_key(view, hash_key)
+        };
+        self.stream.exchange(name, StageKind::Keyed, self.throttle, hashes, head)
+    }
+}

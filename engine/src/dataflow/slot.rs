@@ -1,0 +1,90 @@
+//! How a job is described front to back, although each operator must be built after the next.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::operator::Push;
+use crate::record::Record;
+use crate::runtime::{Build, Graph, HeadPlan, StagePlan, Wiring};
+use crate::store::StageKind;
+
+/// A job that is being described. Its streams share it.
+#[derive(Default)]
+pub struct Draft {
+    pub graph: Graph,
+    /// For each stage, how many of its streams lead nowhere yet.
+    pub open_ends: Vec<usize>,
+    /// The first mistake, which the start reports.
+    pub error: Option<Error>,
+}
+
+pub type SharedDraft = Rc<RefCell<Draft>>;
+
+impl Draft {
+    pub fn add_stage(&mut self, name: &str, kind: StageKind, head: HeadPlan) {
+        self.check_unique(name);
+        self.graph.stages.push(StagePlan { name: name.to_owned(), kind, head });
+        self.open_ends.push(1);
+    }
+
+    pub fn check_unique(&mut self, name: &str) {
+        let Graph { stages, sinks, .. } = &self.graph;
+        if stages.iter().any(|stage| stage.name == name)
+            || sinks.iter().any(|sink| sink.name == name)
+        {
+            self.refuse(
+                format!("two operators are named {name:?}"),
+                "a name of its own for each, since state is stored by name",
+            );
+        }
+    }
+
+    pub fn refuse(&mut self, message: String, hint: &str) {
+        self.error.get_or_insert(Error::new(ErrorKind::Config, message).with_hint(hint));
+    }
+}
+
+/// The place for whatever will come after an operator, in one stage.
+pub struct Slot<T: Record> {
+    pub stage: usize,
+    next: Arc<OnceLock<Build<dyn Push<T>>>>,
+}
+
+impl<T: Record> Clone for Slot<T> {
+    fn clone(&self) -> Self {
+        Self { stage: self.stage, next: self.next.clone() }
+    }
+}
+
+impl<T: Record> Slot<T> {
+    pub fn new(stage: usize) -> Self {
+        Self { stage, next: Arc::default() }
+    }
+
+    pub fn fill<P: Push<T> + 'static>(
+        self,
+        build: impl Fn(&mut Wiring) -> Result<P> + Send + Sync + 'static,
+    ) {
+        let filled = self.next.set(Box::new(move |wiring| Ok(Box::new(build(wiring)?))));
+        assert!(filled.is_ok(), "a stream is used once");
+    }
+
+    pub fn build(&self, wiring: &mut Wiring) -> Result<Box<dyn Push<T>>> {
+        self.next.get().expect("a job starts with no open ends")(wiring)
+    }
+}
+
+/// A user's closure, of which each task gets a clone. The lock spares it having to be `Sync`.
+pub struct Template<F>(Mutex<F>);
+
+impl<F: Clone> Template<F> {
+    pub fn new(value: F) -> Self {
+        Self(Mutex::new(value))
+    }
+
+    pub fn instance(&self) -> F {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}

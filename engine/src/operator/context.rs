@@ -1,0 +1,75 @@
+//! What a connector may know of the task that it runs in.
+
+use std::task::Waker;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::io::Spawner;
+
+/// How a connector that cannot go on arranges to be polled again. It may be polled sooner.
+pub struct Context<'a> {
+    waker: &'a Waker,
+    pub(crate) now: Duration,
+    pub(crate) wake_at: Option<Duration>,
+}
+
+impl<'a> Context<'a> {
+    pub(crate) fn new(waker: &'a Waker, now: Duration) -> Self {
+        Self { waker, now, wake_at: None }
+    }
+
+    /// Wakes the task, from any thread. It is the same for the task's whole life.
+    pub fn waker(&self) -> &Waker {
+        self.waker
+    }
+
+    /// The time since the job started, as of the start of this step.
+    pub fn now(&self) -> Duration {
+        self.now
+    }
+
+    /// Asks for a poll at this time. The request holds until the next poll.
+    pub fn wake_at(&mut self, time: Duration) {
+        self.wake_at = Some(self.wake_at.map_or(time, |earlier| earlier.min(time)));
+    }
+}
+
+/// Which of a stage's tasks a reader or writer belongs to.
+#[derive(Clone)]
+pub struct TaskInfo {
+    pub(crate) index: usize,
+    pub(crate) parallelism: usize,
+    pub(crate) run: u64,
+    pub(crate) spawner: Spawner,
+}
+
+impl TaskInfo {
+    /// From 0 up to the parallelism.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// How many tasks the stage has.
+    pub fn parallelism(&self) -> usize {
+        self.parallelism
+    }
+
+    /// A number that no earlier start on this state folder had, for naming output. Without a state
+    /// folder it is 0.
+    pub fn run(&self) -> u64 {
+        self.run
+    }
+
+    /// Starts a helper thread. One started with `std::thread` would share the task's pinned core.
+    pub fn spawn<T: Send + 'static>(
+        &self,
+        name: &str,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<JoinHandle<T>> {
+        self.spawner.spawn(name, work).map_err(|cause| {
+            Error::new(ErrorKind::Io, format!("cannot start the thread {name:?}: {cause}"))
+                .with_hint("raise the limit on threads, or lower the parallelism")
+        })
+    }
+}

@@ -1,0 +1,70 @@
+//! The first operator of a stage, as the runtime sees it: without its types.
+
+use std::rc::Rc;
+
+use super::context::Context;
+use super::out::{Brake, Chain, Push, Visit};
+use super::source::SourceStatus;
+use crate::channel::Consume;
+use crate::error::Result;
+use crate::ids::{GroupRange, KeyHash, Watermark};
+use crate::record::Record;
+use crate::state::Stored;
+
+/// The head of a source stage.
+pub trait Pull: Chain {
+    /// Asks for about `limit` records. Gives the number that came.
+    fn poll(&mut self, limit: usize, cx: &mut Context<'_>) -> Result<(SourceStatus, usize)>;
+    fn positions(&self) -> Result<Vec<Vec<u8>>>;
+    fn watermark(&self) -> Watermark;
+}
+
+/// The head of a stage that has a gate.
+pub trait Process: Consume + Chain {
+    fn table(&mut self) -> Option<&mut dyn Stored> {
+        None
+    }
+
+    /// Called once, when the table has been loaded.
+    fn restored(&mut self) {}
+
+    /// Moves event time on to `time`, and fires up to `limit` timers. Says whether none is left due.
+    fn advance(&mut self, _time: i64, _limit: usize) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn watermarks(&self) -> Vec<(GroupRange, i64)> {
+        Vec::new()
+    }
+
+    /// At the end of input, emits for up to `limit` keys. Says whether that was all.
+    fn finish(&mut self, _limit: usize) -> Result<bool> {
+        Ok(true)
+    }
+}
+
+/// The head behind a rebalance, which only decodes.
+pub struct Unkeyed<T> {
+    pub next: Box<dyn Push<T>>,
+    pub brake: Rc<Brake>,
+}
+
+impl<T: Record> Consume for Unkeyed<T> {
+    #[inline]
+    fn record(&mut self, _: KeyHash, bytes: &[u8]) -> Result<()> {
+        T::decode(bytes).map(|view| self.next.push(view))
+    }
+
+    #[inline]
+    fn is_braked(&self) -> bool {
+        self.brake.is_pulled()
+    }
+}
+
+impl<T: Record> Chain for Unkeyed<T> {
+    fn tails(&mut self, visit: &mut Visit<'_>) -> Result<()> {
+        self.next.tails(visit)
+    }
+}
+
+impl<T: Record> Process for Unkeyed<T> {}

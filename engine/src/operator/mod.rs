@@ -1,0 +1,17 @@
+//! What runs inside a task: a head that takes the input, a chain of fused operators, and tails.
+
+mod context;
+mod head;
+mod keyed;
+mod out;
+mod sink;
+mod source;
+mod stateless;
+
+pub use context::{Context, TaskInfo};
+pub use head::{Process, Pull, Unkeyed};
+pub use keyed::{KeySelector, Keyed, State};
+pub use out::{Brake, Out, Push, Tail, Visit};
+pub use sink::{Commit, Sink, SinkTail, SinkWriter};
+pub use source::{Deal, Source, SourceHead, SourceReader, SourceStatus};
+pub use stateless::{FlatMap, Fork, Route};

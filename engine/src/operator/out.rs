@@ -1,0 +1,91 @@
+//! How a record gets from one fused operator to the next.
+
+use std::cell::Cell;
+
+use super::sink::Outlet;
+use crate::channel::Exchange;
+use crate::error::{Error, Result};
+use crate::record::Record;
+
+/// Ends a task's batch after the current record. Errors go here too, so that emitting cannot fail
+/// and a user's closure need not pass results along.
+#[derive(Default)]
+pub struct Brake {
+    pulled: Cell<bool>,
+    error: Cell<Option<Error>>,
+}
+
+impl Brake {
+    #[inline]
+    pub fn pull(&self) {
+        self.pulled.set(true);
+    }
+
+    #[inline]
+    pub fn is_pulled(&self) -> bool {
+        self.pulled.get()
+    }
+
+    /// Only the first error is kept.
+    #[cold]
+    pub fn fail(&self, error: Error) {
+        self.error.set(self.error.take().or(Some(error)));
+        self.pull();
+    }
+
+    /// Readies the brake for the next batch, unless the last one failed.
+    pub fn release(&self) -> Result<()> {
+        self.pulled.set(false);
+        self.error.take().map_or(Ok(()), Err)
+    }
+}
+
+/// Where records leave a task.
+pub enum Tail<'a> {
+    Exchange(&'a mut Exchange),
+    Sink(&'a mut dyn Outlet),
+}
+
+pub type Visit<'a> = dyn FnMut(Tail<'_>) -> Result<()> + 'a;
+
+/// An operator with all that is fused behind it.
+pub trait Chain {
+    fn tails(&mut self, visit: &mut Visit<'_>) -> Result<()>;
+}
+
+pub trait Push<T: Record>: Chain {
+    fn push(&mut self, view: T::View<'_>);
+}
+
+/// Where a source or an operator emits its records.
+pub struct Out<'a, T: Record> {
+    next: &'a mut dyn Push<T>,
+    brake: &'a Brake,
+    /// What is left of the batch. It goes below zero if more is emitted.
+    pub(super) room: isize,
+}
+
+impl<'a, T: Record> Out<'a, T> {
+    #[inline]
+    pub(super) fn new(next: &'a mut dyn Push<T>, brake: &'a Brake) -> Self {
+        Self { next, brake, room: isize::MAX }
+    }
+
+    /// Passes a record on. It never blocks: what outruns the memory spills to disk.
+    #[inline]
+    pub fn emit(&mut self, view: T::View<'_>) {
+        self.room -= 1;
+        self.next.push(view);
+    }
+
+    /// Whether a source should go on. Once this is false, it should return from its poll.
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.room > 0 && !self.brake.is_pulled()
+    }
+
+    /// Fails the job once the current call returns. No checkpoint will cover this record.
+    pub fn fail(&mut self, error: Error) {
+        self.brake.fail(error);
+    }
+}

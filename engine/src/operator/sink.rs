@@ -1,0 +1,132 @@
+//! Sinks: output in two phases, so that it is published exactly once.
+
+use std::rc::Rc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::context::{Context, TaskInfo};
+use super::out::{Brake, Chain, Push, Tail, Visit};
+use crate::error::Result;
+use crate::ids::CheckpointId;
+use crate::record::{self, Record};
+
+/// An output whose writers prepare data out of sight, for a completed checkpoint to publish.
+pub trait Sink: Send + Sync + 'static {
+    /// What it takes.
+    type Record: Record;
+    /// Names some prepared output. Checkpoints store these.
+    type Pending: Serialize + DeserializeOwned + Send;
+    /// What writes one task's output, on that task's core.
+    type Writer: SinkWriter<Record = Self::Record, Pending = Self::Pending>;
+
+    /// Runs once, before any writer opens. It must publish `pending`, which comes from the checkpoint
+    /// that the job starts from, if any. Then it may discard all other unpublished output.
+    fn recover(&self, pending: Option<Vec<Self::Pending>>) -> Result<()>;
+
+    /// Publishes output durably. It may be given the same again after a crash. It runs off the
+    /// cores, and may block.
+    fn commit(&self, pending: Vec<Self::Pending>) -> Result<()>;
+
+    /// Opens one task's writer.
+    fn open(&self, task: &TaskInfo) -> Result<Self::Writer>;
+}
+
+/// Writes one task's output. Its methods must not block, and an error from any fails the job.
+pub trait SinkWriter: 'static {
+    /// What it takes.
+    type Record: Record;
+    /// Names some prepared output.
+    type Pending;
+
+    /// Takes a record.
+    fn write(&mut self, view: <Self::Record as Record>::View<'_>) -> Result<()>;
+
+    /// Whether it can take another batch of records. If not, it must arrange to wake the task.
+    fn poll_ready(&mut self, _cx: &mut Context<'_>) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// Ends the output written since the last call, and names it if there was any. A checkpoint
+    /// calls this whether or not the writer is ready, or its earlier output durable.
+    fn prepare(&mut self) -> Result<Option<Self::Pending>>;
+
+    /// Whether all prepared output would survive a crash. If not, it must arrange to wake the task.
+    fn poll_durable(&mut self, _cx: &mut Context<'_>) -> Result<bool> {
+        Ok(true)
+    }
+}
+
+/// A sink of any type, as the control thread sees it.
+pub trait Commit: Send + Sync {
+    fn recover(&self, pending: Option<&[Vec<u8>]>) -> Result<()>;
+    fn commit(&self, pending: &[Vec<u8>]) -> Result<()>;
+}
+
+impl<S: Sink> Commit for S {
+    fn recover(&self, pending: Option<&[Vec<u8>]>) -> Result<()> {
+        Sink::recover(self, pending.map(record::decode_all).transpose()?)
+    }
+
+    fn commit(&self, pending: &[Vec<u8>]) -> Result<()> {
+        Sink::commit(self, record::decode_all(pending)?)
+    }
+}
+
+/// A writer of any type, as its task sees it.
+pub trait Outlet {
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Result<bool>;
+    /// Prepares, and lists everything that is not known to be published, by sink (I3).
+    fn prepare(&mut self, id: CheckpointId, pending: &mut Vec<(usize, Vec<u8>)>) -> Result<()>;
+    fn poll_durable(&mut self, cx: &mut Context<'_>) -> Result<bool>;
+    fn published(&mut self, completed: CheckpointId);
+}
+
+pub struct SinkTail<S: Sink> {
+    sink: usize,
+    writer: S::Writer,
+    prepared: Vec<(CheckpointId, Vec<u8>)>,
+    brake: Rc<Brake>,
+}
+
+impl<S: Sink> SinkTail<S> {
+    pub fn new(sink: usize, writer: S::Writer, brake: Rc<Brake>) -> Self {
+        Self { sink, writer, prepared: Vec::new(), brake }
+    }
+}
+
+impl<S: Sink> Push<S::Record> for SinkTail<S> {
+    fn push(&mut self, view: <S::Record as Record>::View<'_>) {
+        if let Err(error) = self.writer.write(view) {
+            self.brake.fail(error);
+        }
+    }
+}
+
+impl<S: Sink> Chain for SinkTail<S> {
+    fn tails(&mut self, visit: &mut Visit<'_>) -> Result<()> {
+        visit(Tail::Sink(self))
+    }
+}
+
+impl<S: Sink> Outlet for SinkTail<S> {
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Result<bool> {
+        self.writer.poll_ready(cx)
+    }
+
+    fn prepare(&mut self, id: CheckpointId, pending: &mut Vec<(usize, Vec<u8>)>) -> Result<()> {
+        if let Some(prepared) = self.writer.prepare()? {
+            self.prepared.push((id, record::to_bytes(&prepared)?));
+        }
+        pending.extend(self.prepared.iter().map(|(_, prepared)| (self.sink, prepared.clone())));
+        Ok(())
+    }
+
+    fn poll_durable(&mut self, cx: &mut Context<'_>) -> Result<bool> {
+        self.writer.poll_durable(cx)
+    }
+
+    fn published(&mut self, completed: CheckpointId) {
+        self.prepared.retain(|(id, _)| *id > completed);
+    }
+}

@@ -1,0 +1,76 @@
+//! How many segments a job needs: a sum with one term for each holder (I4).
+
+use bytesize::ByteSize;
+
+use super::config::Config;
+use super::graph::Graph;
+use crate::error::{Error, ErrorKind, Result};
+use crate::store::StageKind;
+
+/// One being filled, which is also the staging for a spill, and one on its way.
+pub const CHANNEL_SEGMENTS: usize = 2;
+/// One for the filter to fill, one being consumed, and two read ahead.
+pub const RECOVERY_QUEUE_SEGMENTS: usize = 4;
+/// For loading keyed state, and later for saving it.
+pub const STATE_SEGMENTS: usize = 4;
+/// A checkpoint reads spilled or unread blocks into one, and copies gathered or filtered bytes into another.
+pub const CHECKPOINT_READ_SEGMENTS: usize = 1;
+pub const CHECKPOINT_WRITE_SEGMENTS: usize = 1;
+
+/// Two cores' worth fits the usual limit of 8 MiB on locked memory.
+const DEFAULT_CORE_SEGMENTS: u64 = 128;
+
+pub struct Budget {
+    /// The reserves of one task of each stage.
+    per_index: u64,
+    parallelism: u64,
+    cores: u64,
+    segment_bytes: u64,
+}
+
+impl Budget {
+    pub fn new(graph: &Graph, config: &Config, segment_bytes: usize) -> Self {
+        let channels =
+            graph.edges.len().saturating_mul(config.tasks()).saturating_mul(CHANNEL_SEGMENTS);
+        let by_kind = |kind| match kind {
+            StageKind::Source => 0,
+            StageKind::Rebalanced => RECOVERY_QUEUE_SEGMENTS,
+            StageKind::Keyed => RECOVERY_QUEUE_SEGMENTS + STATE_SEGMENTS,
+        };
+        let stages = graph.stages.iter().map(|stage| by_kind(stage.kind));
+        let staging = graph.stages.len() * (CHECKPOINT_READ_SEGMENTS + CHECKPOINT_WRITE_SEGMENTS);
+        Self {
+            per_index: channels.saturating_add(stages.sum::<usize>() + staging) as u64,
+            parallelism: config.tasks() as u64,
+            cores: config.threads() as u64,
+            segment_bytes: segment_bytes as u64,
+        }
+    }
+
+    pub fn least_bytes(&self) -> u64 {
+        self.per_index.saturating_mul(self.parallelism).saturating_mul(self.segment_bytes)
+    }
+
+    /// The segments of each core's slab: its tasks' reserves, and an equal part of what is left.
+    pub fn slabs(&self, memory_bytes: Option<u64>) -> Result<Vec<usize>> {
+        let default =
+            self.least_bytes().max(self.cores * DEFAULT_CORE_SEGMENTS * self.segment_bytes);
+        let bytes = memory_bytes.unwrap_or(default);
+        let spare = bytes.checked_sub(self.least_bytes()).ok_or_else(|| self.too_little(bytes))?;
+        let floating = spare / self.segment_bytes / self.cores;
+        let tasks_on = |core: u64| (self.parallelism - core).div_ceil(self.cores);
+        Ok((0..self.cores)
+            .map(|core| (tasks_on(core) * self.per_index + floating) as usize)
+            .collect())
+    }
+
+    fn too_little(&self, bytes: u64) -> Error {
+        let (given, least, tasks) = (ByteSize(bytes), self.least_bytes(), self.parallelism);
+        let message = format!(
+            "{given} of memory is too little for {tasks} tasks per stage: channels and recovery need {}",
+            ByteSize(least)
+        );
+        let hint = format!("{}MiB of memory, or a lower parallelism", least.div_ceil(1 << 20));
+        Error::new(ErrorKind::Config, message).with_hint(hint)
+    }
+}

@@ -1,0 +1,203 @@
+//! A job's settings.
+
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::messages::JobEvent;
+use crate::checkpoint::{CheckpointMode, Origin, RecoveryCheckpoints};
+use crate::error::{Error, ErrorKind, Result};
+use crate::ids::{CheckpointId, MAX_PARALLELISM};
+use crate::recovery::RecoveryMode;
+
+/// How cores read and write files.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum IoMode {
+    /// Through io_uring where the kernel allows it, and otherwise through helper threads.
+    #[default]
+    Auto,
+    /// Through io_uring, or not at all.
+    Uring,
+    /// Through blocking calls on helper threads.
+    Blocking,
+}
+
+pub type Listener = Arc<dyn Fn(&JobEvent) + Send + Sync>;
+
+/// How to run a job. Every setting may differ from one start to the next.
+#[derive(Clone)]
+#[must_use]
+pub struct Config {
+    pub(crate) parallelism: Option<usize>,
+    pub(crate) cores: Option<usize>,
+    pub(crate) memory_bytes: Option<u64>,
+    pub(crate) state_dir: Option<PathBuf>,
+    pub(crate) spill_dir: Option<PathBuf>,
+    pub(crate) pin: bool,
+    pub(crate) io: IoMode,
+    pub(crate) checkpoint_every: Option<Duration>,
+    pub(crate) checkpoint_timeout: Duration,
+    pub(crate) checkpoint_mode: CheckpointMode,
+    pub(crate) recovery_mode: RecoveryMode,
+    pub(crate) recovery_checkpoints: RecoveryCheckpoints,
+    pub(crate) retain: usize,
+    pub(crate) origin: Option<Origin>,
+    pub(crate) send_handles: bool,
+    pub(crate) listener: Option<Listener>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            parallelism: None,
+            cores: None,
+            memory_bytes: None,
+            state_dir: None,
+            spill_dir: None,
+            pin: false,
+            io: IoMode::default(),
+            checkpoint_every: Some(Duration::from_secs(1)),
+            checkpoint_timeout: Duration::from_secs(600),
+            checkpoint_mode: CheckpointMode::default(),
+            recovery_mode: RecoveryMode::default(),
+            recovery_checkpoints: RecoveryCheckpoints::default(),
+            retain: 2,
+            origin: None,
+            send_handles: false,
+            listener: None,
+        }
+    }
+}
+
+impl Config {
+    /// Tasks per stage, up to [`MAX_PARALLELISM`]. By default, one per core.
+    pub fn parallelism(self, tasks: usize) -> Self {
+        Self { parallelism: Some(tasks), ..self }
+    }
+
+    /// Threads that run the tasks. By default the machine's cores; never more than the parallelism.
+    pub fn cores(self, cores: usize) -> Self {
+        Self { cores: Some(cores), ..self }
+    }
+
+    /// Bytes for records in flight, all cores together. By default 4 MiB a core, or the job's
+    /// [least](crate::Dataflow::least_memory) if that is more. Keyed state is apart from this.
+    pub fn memory(self, bytes: u64) -> Self {
+        Self { memory_bytes: Some(bytes), ..self }
+    }
+
+    /// Where checkpoints go, and where a restart finds them. Without it there are none, and output
+    /// is published only when the job ends.
+    pub fn state_dir(self, dir: impl Into<PathBuf>) -> Self {
+        Self { state_dir: Some(dir.into()), ..self }
+    }
+
+    /// Where records go that outrun the memory. By default the state folder, or else the system's
+    /// folder for temporary files.
+    pub fn spill_dir(self, dir: impl Into<PathBuf>) -> Self {
+        Self { spill_dir: Some(dir.into()), ..self }
+    }
+
+    /// Whether to pin each thread to a core. By default not.
+    pub fn pin(self, pin: bool) -> Self {
+        Self { pin, ..self }
+    }
+
+    /// How cores read and write files.
+    pub fn io(self, io: IoMode) -> Self {
+        Self { io, ..self }
+    }
+
+    /// The time from one checkpoint's start to the next: a second by default. With `None` there is
+    /// one only when asked for, and at the end.
+    pub fn checkpoint_every(self, interval: Option<Duration>) -> Self {
+        Self { checkpoint_every: interval, ..self }
+    }
+
+    /// How long a checkpoint may take: ten minutes by default. Three failures in a row fail the job.
+    pub fn checkpoint_timeout(self, timeout: Duration) -> Self {
+        Self { checkpoint_timeout: timeout, ..self }
+    }
+
+    /// How a checkpoint treats queued records.
+    pub fn checkpoint_mode(self, mode: CheckpointMode) -> Self {
+        Self { checkpoint_mode: mode, ..self }
+    }
+
+    /// How restored records are read.
+    pub fn recovery_mode(self, mode: RecoveryMode) -> Self {
+        Self { recovery_mode: mode, ..self }
+    }
+
+    /// What a checkpoint does about restored records that are still unread.
+    pub fn recovery_checkpoints(self, mode: RecoveryCheckpoints) -> Self {
+        Self { recovery_checkpoints: mode, ..self }
+    }
+
+    /// How many completed checkpoints to keep: two by default.
+    pub fn retain(self, checkpoints: usize) -> Self {
+        Self { retain: checkpoints, ..self }
+    }
+
+    /// Starts from a savepoint, by copying it into the state folder. The same setting on a later
+    /// start resumes, and does not go back again.
+    pub fn from_savepoint(self, dir: impl Into<PathBuf>) -> Self {
+        Self { origin: Some(Origin::Savepoint(dir.into())), ..self }
+    }
+
+    /// Goes back to a retained checkpoint, which repeats the output published since. The same
+    /// setting on a later start resumes, and does not go back again.
+    pub fn from_checkpoint(self, id: u64) -> Self {
+        Self { origin: Some(Origin::Checkpoint(CheckpointId(id))), ..self }
+    }
+
+    /// Resends every handle and inline payload with each acknowledgement and restore, as Flink did
+    /// before FLINK-6484. It is only of use for comparison.
+    pub fn send_handles(self, send: bool) -> Self {
+        Self { send_handles: send, ..self }
+    }
+
+    /// Calls `listener` as things happen. It runs on the job's control thread, so it should be
+    /// quick, and must not wait for the job.
+    pub fn on_event(self, listener: impl Fn(&JobEvent) + Send + Sync + 'static) -> Self {
+        Self { listener: Some(Arc::new(listener)), ..self }
+    }
+
+    pub(crate) fn tasks(&self) -> usize {
+        self.parallelism.or(self.cores).unwrap_or_else(|| machine_cores().min(MAX_PARALLELISM))
+    }
+
+    pub(crate) fn threads(&self) -> usize {
+        self.cores.unwrap_or_else(machine_cores).min(self.tasks())
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let refuse =
+            |message: String, hint| Err(Error::new(ErrorKind::Config, message).with_hint(hint));
+        if !(1..=MAX_PARALLELISM).contains(&self.tasks()) {
+            return refuse(
+                format!("a parallelism of {} is not possible", self.tasks()),
+                "1 to 1024",
+            );
+        }
+        if self.threads() == 0 || self.retain == 0 {
+            return refuse(
+                "a job cannot have 0 cores or retain 0 checkpoints".into(),
+                "at least 1",
+            );
+        }
+        if let (Some(origin), None) = (&self.origin, &self.state_dir) {
+            return refuse(
+                format!("a job needs a state folder to start from {}", origin.label()),
+                "set one",
+            );
+        }
+        Ok(())
+    }
+}
+
+fn machine_cores() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZero::get)
+}

@@ -1,0 +1,252 @@
+//! Carries out the coordinator's decisions: triggers, manifests, commits and the end of the job.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::messages::{JobEvent, Report, Request};
+use super::prepare::Contacts;
+use super::seed::Plan;
+use crate::checkpoint::{Archive, Coordinator, Milestone, Policy, Round, assemble};
+use crate::error::{Error, ErrorKind, Result};
+use crate::ids::{Barrier, CheckpointId};
+use crate::metrics::JobCounters;
+use crate::record;
+use crate::store::{CheckpointInfo, Manifest, SinkRecord, StageKind, StageRecord};
+
+pub struct Controller {
+    plan: Arc<Plan>,
+    coordinator: Coordinator,
+    archive: Option<Archive>,
+    /// Oldest first. A round that was wished for answers the first.
+    requests: VecDeque<Request>,
+    notices: Vec<Notice>,
+    counters: Arc<JobCounters>,
+    outcome: Option<Result<()>>,
+    last: Option<CheckpointInfo>,
+}
+
+/// For the tasks' mailboxes. Whoever drives the controller delivers these.
+#[derive(Clone, Copy, Debug)]
+pub enum Notice {
+    /// For source tasks only.
+    Trigger(Barrier),
+    Complete(CheckpointId),
+    Abort(CheckpointId),
+}
+
+impl Controller {
+    pub fn new(
+        plan: Arc<Plan>,
+        archive: Option<Archive>,
+        latest: CheckpointId,
+        restored: bool,
+        contacts: &Contacts,
+    ) -> Self {
+        let config = &plan.config;
+        let policy = Policy {
+            every: config.checkpoint_every.filter(|_| archive.is_some()),
+            timeout: config.checkpoint_timeout,
+            mode: config.checkpoint_mode,
+            recovery: config.recovery_checkpoints,
+        };
+        let coordinator = Coordinator::new(policy, contacts.addresses.len(), latest, restored);
+        let (requests, notices, outcome, last) = Default::default();
+        Self {
+            plan,
+            coordinator,
+            archive,
+            requests,
+            notices,
+            counters: contacts.job_counters.clone(),
+            outcome,
+            last,
+        }
+    }
+
+    pub fn handle(&mut self, report: Report, now: Duration) {
+        match report {
+            Report::Passed(milestone) => self.pass(milestone),
+            Report::Acknowledged(ack) => {
+                self.counters.ack_bytes.add(record::encoded_bytes(&ack));
+                if let Some(round) = self.coordinator.acknowledge(*ack)
+                    && let Err(error) = self.complete(round, now)
+                {
+                    self.end(Err(error));
+                }
+            }
+            Report::Declined(id, error) => {
+                if let Some(round) = self.coordinator.decline(id) {
+                    self.fail(&round, error);
+                }
+            }
+            Report::Failed(error) => self.end(Err(error)),
+            Report::Requested(request)
+                if self.archive.is_none() && !(request.stop && request.savepoint.is_none()) =>
+            {
+                let error =
+                    Error::new(ErrorKind::Config, "the job has no state folder to checkpoint to");
+                drop(request.reply.send(Err(error.with_hint("set one in its configuration"))));
+            }
+            Report::Requested(request) => self.requests.push_back(request),
+        }
+    }
+
+    /// Does what is due, and says when to call again if no report comes first.
+    pub fn poll(&mut self, now: Duration) -> Option<Duration> {
+        if let Some(round) = self.coordinator.poll_timeout(now) {
+            let message = format!("it took longer than {:?}", self.plan.config.checkpoint_timeout);
+            let hint = "unaligned checkpoints, which back-pressure does not delay";
+            self.fail(&round, Error::new(ErrorKind::Other, message).with_hint(hint));
+        }
+        if self.outcome.is_none()
+            && let Some(barrier) =
+                self.coordinator.poll_trigger(now, self.requests.front().map(Request::wish))
+        {
+            self.notices.push(Notice::Trigger(barrier));
+        }
+        // A delete can be slow, so notices go out first.
+        let busy =
+            !self.notices.is_empty() || self.archive.as_mut().is_some_and(Archive::delete_next);
+        if busy { Some(now) } else { self.coordinator.deadline() }
+    }
+
+    pub fn take_notices(&mut self) -> Vec<Notice> {
+        std::mem::take(&mut self.notices)
+    }
+
+    /// Whether the task at this place, counted stage by stage, is one that triggers go to.
+    pub fn is_source(&self, task: usize) -> bool {
+        self.plan.graph.stages[task / self.plan.config.tasks()].kind == StageKind::Source
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.outcome.is_some()
+    }
+
+    /// Once the tasks are gone: tidies up, answers whoever still waits, and gives up the folder.
+    pub fn close(mut self) -> Result<()> {
+        let outcome = self.outcome.take().unwrap_or_else(|| Err(Error::cancelled()));
+        while outcome.is_ok() && self.archive.as_mut().is_some_and(Archive::delete_next) {}
+        while let (Ok(()), Some(request)) = (&outcome, self.requests.pop_front()) {
+            let answered = self.last.clone().filter(|_| request.savepoint.is_none());
+            answered.into_iter().for_each(|info| drop(request.reply.send(Ok(info))));
+        }
+        outcome
+    }
+
+    fn pass(&mut self, milestone: Milestone) {
+        if self.coordinator.pass(milestone) {
+            match milestone {
+                Milestone::Running => self.tell(JobEvent::Running),
+                Milestone::StateRestored => self.tell(JobEvent::StateRestored),
+                Milestone::Recovered => self.tell(JobEvent::Recovered),
+                Milestone::Drained => {}
+            }
+        }
+    }
+
+    /// In the order of I8. An error from here ends the job.
+    fn complete(&mut self, mut round: Round, now: Duration) -> Result<()> {
+        let mut manifest = self.blank_manifest(&round);
+        let inline = assemble(&mut manifest, std::mem::take(&mut round.acks));
+        if let Some(archive) = &mut self.archive {
+            match archive.draft(&mut manifest, inline) {
+                Ok(draft) => archive.publish(&manifest, draft)?,
+                Err(error) => {
+                    self.fail(&round, error);
+                    return Ok(());
+                }
+            }
+        }
+        for (plan, record) in self.plan.graph.sinks.iter().zip(&manifest.sinks) {
+            plan.sink.commit(&record.pending)?;
+        }
+        let info = manifest.info();
+        self.coordinator.completed(manifest.id);
+        self.notices.push(Notice::Complete(manifest.id));
+        self.counters.checkpoints.add(self.archive.is_some().into());
+        self.counters.checkpoint_nanos.set(now.saturating_sub(round.started).as_nanos() as u64);
+        self.last = Some(info.clone());
+        self.tell(JobEvent::CheckpointCompleted(info));
+        if round.wished {
+            self.grant(&manifest);
+        }
+        if round.finished {
+            self.end(Ok(()));
+        }
+        self.archive.iter_mut().for_each(|archive| archive.sweep(manifest.id));
+        Ok(())
+    }
+
+    fn grant(&mut self, manifest: &Manifest) {
+        let request = self.requests.pop_front().expect("the round answers it");
+        let saved = match (&request.savepoint, &self.archive) {
+            (Some(dir), Some(archive)) => archive.save_to(dir, manifest),
+            _ => Ok(()),
+        };
+        match (request.stop, &saved) {
+            (true, Ok(())) => self.end(Ok(())),
+            // The checkpoint stands. This only lets the halted tasks go on.
+            (true, Err(_)) => self.notices.push(Notice::Abort(manifest.id)),
+            (false, _) => {}
+        }
+        drop(request.reply.send(saved.map(|()| manifest.info())));
+    }
+
+    fn fail(&mut self, round: &Round, cause: Error) {
+        let id = round.barrier.id;
+        let error = cause.within(format_args!("checkpoint {} failed", id.0));
+        self.notices.push(Notice::Abort(id));
+        self.counters.failed_checkpoints.add(1);
+        self.archive.iter_mut().for_each(|archive| archive.sweep(id));
+        if let Some(request) = round.wished.then(|| self.requests.pop_front()).flatten() {
+            drop(request.reply.send(Err(error.clone())));
+        }
+        if self.coordinator.tolerates_failure() {
+            self.tell(JobEvent::CheckpointFailed { id: id.0, error });
+        } else {
+            self.end(Err(error));
+        }
+    }
+
+    fn blank_manifest(&self, round: &Round) -> Manifest {
+        let Plan { graph, config, .. } = &*self.plan;
+        let sink = |name: &str| SinkRecord { name: name.to_owned(), pending: Vec::new() };
+        Manifest {
+            id: round.barrier.id,
+            identity: graph.identity.clone(),
+            parallelism: config.tasks(),
+            finished: round.finished,
+            origin: config.origin.as_ref().map(|origin| origin.label()),
+            stages: graph
+                .stages
+                .iter()
+                .map(|stage| StageRecord::empty(&stage.name, stage.kind))
+                .collect(),
+            sinks: graph.sinks.iter().map(|plan| sink(&plan.name)).collect(),
+            ..Manifest::default()
+        }
+    }
+
+    fn end(&mut self, outcome: Result<()>) {
+        self.outcome.get_or_insert(outcome);
+    }
+
+    fn tell(&self, event: JobEvent) {
+        if let Some(listener) = &self.plan.config.listener {
+            listener(&event);
+        }
+    }
+}
+
+impl Notice {
+    pub fn deliver<L>(self, address: &crate::mailbox::Address<L>, is_source: bool) {
+        match self {
+            Self::Trigger(barrier) if is_source => address.trigger(barrier),
+            Self::Trigger(_) => {}
+            Self::Complete(id) => address.complete(id),
+            Self::Abort(id) => address.abort(id),
+        }
+    }
+}

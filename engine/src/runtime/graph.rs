@@ -1,0 +1,58 @@
+//! A job as the runtime sees it: stages, the edges between them, and how to build each task.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::throttle::Throttle;
+use crate::channel::Exchange;
+use crate::error::Result;
+use crate::ids::GroupRange;
+use crate::operator::{Brake, Commit, Deal, Process, Pull, TaskInfo};
+use crate::store::StageKind;
+
+#[derive(Default)]
+pub struct Graph {
+    pub identity: String,
+    /// Each comes after all that send to it.
+    pub stages: Vec<StagePlan>,
+    pub edges: Vec<Edge>,
+    pub sinks: Vec<SinkPlan>,
+}
+
+pub struct StagePlan {
+    pub name: String,
+    pub kind: StageKind,
+    pub head: HeadPlan,
+}
+
+/// Makes an operator, with all that is fused behind it, on the core that will run it.
+pub type Build<T> = Box<dyn Fn(&mut Wiring) -> Result<Box<T>> + Send + Sync>;
+
+pub enum HeadPlan {
+    Source { source: Arc<dyn Deal>, build: Build<dyn Pull> },
+    Gate { throttle: Option<Throttle>, build: Build<dyn Process> },
+}
+
+/// A channel from each task of one stage to each task of another.
+#[derive(Clone, Copy)]
+pub struct Edge {
+    pub from: usize,
+    pub to: usize,
+}
+
+pub struct SinkPlan {
+    pub name: String,
+    pub sink: Arc<dyn Commit>,
+}
+
+/// What a task's operators are built from.
+pub struct Wiring {
+    pub task: TaskInfo,
+    pub groups: GroupRange,
+    pub brake: Rc<Brake>,
+    pub splits: Vec<Vec<u8>>,
+    pub watermarks: Vec<(GroupRange, i64)>,
+    /// By edge.
+    pub exchanges: BTreeMap<usize, Exchange>,
+}

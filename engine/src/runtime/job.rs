@@ -1,0 +1,228 @@
+//! The handle to a running job.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use super::config::IoMode;
+use super::messages::{Letter, Report, Reporter, Request};
+use super::prepare::Contacts;
+use crate::error::{Error, ErrorKind, Result};
+use crate::io::Clock;
+use crate::metrics::{Counter, TaskCounters};
+use crate::store::CheckpointInfo;
+
+/// A running job. Any thread may use it. Dropping it cancels the job and waits for its threads.
+#[must_use = "dropping a job cancels it"]
+pub struct Job {
+    platform: Platform,
+    clock: Clock,
+    contacts: Contacts,
+    outcome: Arc<Outcome>,
+    control: Option<JoinHandle<()>>,
+}
+
+/// What a job got from the system it runs on.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Platform {
+    /// The back end in use, which is never [`IoMode::Auto`].
+    pub io: IoMode,
+    /// Threads that run tasks.
+    pub cores: usize,
+    /// Tasks per stage.
+    pub parallelism: usize,
+    /// All slabs together.
+    pub memory_bytes: u64,
+    /// Whether the slabs are locked in memory.
+    pub memory_locked: bool,
+    /// Whether the slabs are registered with io_uring.
+    pub buffers_registered: bool,
+    /// Whether each thread is pinned to a core.
+    pub pinned: bool,
+    /// A sentence for each thing that was refused and done without.
+    pub notices: Vec<String>,
+}
+
+/// A job's totals since this start.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Records that sources have emitted.
+    pub source_records: u64,
+    /// Records that tasks have taken from channels, restored ones included.
+    pub processed_records: u64,
+    /// Bytes read to restore state and in-flight records.
+    pub read_bytes: u64,
+    /// Bytes written to spill files.
+    pub spilled_bytes: u64,
+    /// The most source segments that any one task's filter has held.
+    pub source_segments_peak: u64,
+    /// An estimate of the restored bytes still to be processed.
+    pub backlog_bytes: u64,
+    /// Checkpoints completed.
+    pub checkpoints: u64,
+    /// The encoded size of all acknowledgements.
+    pub ack_bytes: u64,
+    /// The encoded size of the largest message that told a task what to restore.
+    pub restore_message_bytes: u64,
+}
+
+/// How the job ended, once it has.
+#[derive(Default)]
+pub struct Outcome {
+    result: Mutex<Option<Result<()>>>,
+    changed: Condvar,
+}
+
+impl Outcome {
+    pub fn set(&self, result: Result<()>) {
+        *self.lock() = Some(result);
+        self.changed.notify_all();
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Option<Result<()>>> {
+        self.result.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Job {
+    pub(super) fn running(
+        platform: Platform,
+        clock: Clock,
+        contacts: Contacts,
+        outcome: Arc<Outcome>,
+        control: JoinHandle<()>,
+    ) -> Self {
+        Self { platform, clock, contacts, outcome, control: Some(control) }
+    }
+
+    /// A job whose last checkpoint says that it has nothing left to do.
+    pub(super) fn finished(platform: Platform, clock: Clock) -> Self {
+        let (addresses, task_counters, job_counters) = Default::default();
+        let contacts = Contacts {
+            reporter: Reporter(mpsc::channel().0),
+            addresses,
+            task_counters,
+            job_counters,
+        };
+        let outcome =
+            Arc::new(Outcome { result: Mutex::new(Some(Ok(()))), changed: Condvar::new() });
+        Self { platform, clock, contacts, outcome, control: None }
+    }
+
+    /// Waits until the job has finished or stopped, with all its output published, or has failed.
+    pub fn wait(self) -> Result<()> {
+        self.join()
+    }
+
+    /// Like [`wait`](Self::wait), but `None` if the job is still running after `timeout`.
+    pub fn wait_timeout(&self, timeout: Duration) -> Option<Result<()>> {
+        let waited =
+            self.outcome
+                .changed
+                .wait_timeout_while(self.outcome.lock(), timeout, |result| result.is_none());
+        waited.unwrap_or_else(PoisonError::into_inner).0.clone()
+    }
+
+    /// Takes a checkpoint, and waits until it is complete and its output published.
+    pub fn checkpoint(&self) -> Result<CheckpointInfo> {
+        self.request(None, false).unwrap_or_else(|| Err(self.ended()))
+    }
+
+    /// Takes a checkpoint and copies it into `dir`, which can then be moved anywhere. Queued records
+    /// are processed first, except during recovery. If this fails, the job goes on.
+    pub fn savepoint(&self, dir: impl Into<PathBuf>) -> Result<CheckpointInfo> {
+        self.request(Some(dir.into()), false).unwrap_or_else(|| Err(self.ended()))
+    }
+
+    /// Takes a last checkpoint, publishes its output, and waits for the job to end. This is not an
+    /// end of input: the next start goes on from here. If the checkpoint fails, the job goes on.
+    pub fn stop(&self) -> Result<()> {
+        self.request(None, true).transpose()?;
+        self.join()
+    }
+
+    /// [Stops](Self::stop) with a [savepoint](Self::savepoint). If either fails, the job goes on.
+    pub fn stop_with_savepoint(&self, dir: impl Into<PathBuf>) -> Result<CheckpointInfo> {
+        let info = self.request(Some(dir.into()), true).unwrap_or_else(|| Err(self.ended()))?;
+        self.join().map(|()| info)
+    }
+
+    /// Ends the job without a checkpoint, and does not wait. To its state this is like a crash.
+    pub fn cancel(&self) {
+        self.contacts.reporter.send(Report::Failed(Error::cancelled()));
+    }
+
+    /// Posts a letter to every task, and gives the longest that one waited to be read.
+    pub fn ping(&self) -> Result<Duration> {
+        const RECHECK: Duration = Duration::from_millis(10);
+        let (reply, replies) = mpsc::channel();
+        let sent = self.clock.now();
+        for address in &self.contacts.addresses {
+            while address.post(Letter::Ping(reply.clone())).is_err() {
+                self.wait_timeout(RECHECK).map_or(Ok(()), |_| Err(self.ended()))?;
+            }
+        }
+        let (mut missing, mut latest) = (self.contacts.addresses.len(), sent);
+        while missing > 0 {
+            match replies.recv_timeout(RECHECK) {
+                Ok(read) => (missing, latest) = (missing - 1, latest.max(read)),
+                Err(_) if self.outcome.lock().is_some() => return Err(self.ended()),
+                Err(_) => {}
+            }
+        }
+        Ok(latest - sent)
+    }
+
+    /// The totals so far.
+    pub fn stats(&self) -> Stats {
+        let Contacts { task_counters, job_counters, .. } = &self.contacts;
+        let each = |pick: fn(&TaskCounters) -> &Counter| {
+            task_counters.iter().map(move |task| pick(task).get())
+        };
+        Stats {
+            source_records: each(|task| &task.source_records).sum(),
+            processed_records: each(|task| &task.processed_records).sum(),
+            read_bytes: each(|task| &task.read_bytes).sum(),
+            spilled_bytes: each(|task| &task.spilled_bytes).sum(),
+            source_segments_peak: each(|task| &task.source_segments_peak).max().unwrap_or(0),
+            backlog_bytes: each(|task| &task.backlog_bytes).sum(),
+            checkpoints: job_counters.checkpoints.get(),
+            ack_bytes: job_counters.ack_bytes.get(),
+            restore_message_bytes: job_counters.restore_message_bytes.get(),
+        }
+    }
+
+    /// What the job got from the system.
+    pub fn platform(&self) -> &Platform {
+        &self.platform
+    }
+
+    /// `None` if the job ended first.
+    fn request(&self, savepoint: Option<PathBuf>, stop: bool) -> Option<Result<CheckpointInfo>> {
+        let (reply, answer) = mpsc::channel();
+        self.contacts.reporter.send(Report::Requested(Request { savepoint, stop, reply }));
+        answer.recv().ok()
+    }
+
+    fn join(&self) -> Result<()> {
+        let waited =
+            self.outcome.changed.wait_while(self.outcome.lock(), |result| result.is_none());
+        waited.unwrap_or_else(PoisonError::into_inner).clone().expect("it has ended")
+    }
+
+    fn ended(&self) -> Error {
+        self.join()
+            .err()
+            .unwrap_or_else(|| Error::new(ErrorKind::Other, "the job has already ended"))
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.cancel();
+        self.control.take().map(JoinHandle::join);
+    }
+}

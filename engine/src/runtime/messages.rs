@@ -1,0 +1,70 @@
+//! What passes between a job's handle, its controller and its tasks.
+
+use std::path::PathBuf;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use crate::checkpoint::{Ack, Milestone, Wish};
+use crate::error::{Error, Result};
+use crate::ids::CheckpointId;
+use crate::store::CheckpointInfo;
+
+/// Something that has happened to a running job.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum JobEvent {
+    /// All tasks run, and a checkpoint can complete.
+    Running,
+    /// All keyed state is in memory.
+    StateRestored,
+    /// All restored records have been processed.
+    Recovered,
+    /// A checkpoint is durable, and its output published.
+    CheckpointCompleted(CheckpointInfo),
+    /// A checkpoint was given up. Nothing is lost: the next one covers what it would have.
+    CheckpointFailed {
+        /// Its number.
+        id: u64,
+        /// Why.
+        error: Error,
+    },
+}
+
+/// To the controller.
+pub enum Report {
+    Passed(Milestone),
+    Acknowledged(Box<Ack>),
+    Declined(CheckpointId, Error),
+    /// From a task that has died, or from a handle that cancels.
+    Failed(Error),
+    Requested(Request),
+}
+
+/// From a handle: a checkpoint, perhaps with a savepoint or a stop.
+pub struct Request {
+    pub savepoint: Option<PathBuf>,
+    pub stop: bool,
+    pub reply: mpsc::Sender<Result<CheckpointInfo>>,
+}
+
+impl Request {
+    pub fn wish(&self) -> Wish {
+        Wish { savepoint: self.savepoint.is_some(), stop: self.stop }
+    }
+}
+
+/// To a task, through its mailbox's queue.
+pub enum Letter {
+    /// Asks at what time the task got it.
+    Ping(mpsc::Sender<Duration>),
+}
+
+/// A task's way to the controller. Once that has gone, the task is about to be cancelled.
+#[derive(Clone)]
+pub struct Reporter(pub mpsc::Sender<Report>);
+
+impl Reporter {
+    pub fn send(&self, report: Report) {
+        let _ = self.0.send(report);
+    }
+}

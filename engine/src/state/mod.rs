@@ -1,0 +1,11 @@
+//! Keyed state: hash tables in memory, saved by key group as chains of deltas.
+
+mod chain;
+mod journal;
+mod keeper;
+mod loader;
+mod saver;
+mod table;
+
+pub use keeper::{Keeper, Saved};
+pub use table::{BeforeChange, Stored, Table, Value};

@@ -1,0 +1,77 @@
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use resurge::ErrorKind;
+
+use crate::support::{Sums, config};
+
+fn contents(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+    paths.map(|path| (path.clone(), fs::read(path).unwrap())).collect()
+}
+
+#[test]
+fn a_stop_under_back_pressure_or_in_recovery_is_no_end_of_input() {
+    let sums = Sums::new();
+    for parallelism in [2, 3, 1] {
+        let job = sums.start(sums.config(parallelism));
+        sums.process_some(&job);
+        job.stop().unwrap();
+        assert!(sums.out.sorted().is_empty());
+    }
+    assert!(resurge::inspect(&sums.state()).unwrap().last().unwrap().during_recovery);
+    sums.finish(sums.config(2));
+}
+
+#[test]
+fn a_moved_savepoint_starts_a_job_and_is_neither_changed_nor_needed_after() {
+    let sums = Sums::new();
+    let [saved, moved, state] = ["saved", "moved", "other"].map(|name| sums.dir.path().join(name));
+    sums.crash_busy(2);
+    assert!(sums.start(sums.config(3)).stop_with_savepoint(&saved).unwrap().during_recovery);
+    fs::rename(&saved, &moved).unwrap();
+    fs::remove_dir_all(sums.state()).unwrap();
+    let before = contents(&moved);
+
+    let job = sums.start(config(&state, 2).from_savepoint(&moved));
+    sums.process_some(&job);
+    let latest = (0..4).map(|_| job.checkpoint().unwrap().id).last().unwrap();
+    drop(job);
+    assert!(contents(&moved) == before);
+    fs::remove_dir_all(&moved).unwrap();
+    let job = sums.start(config(&state, 1).from_savepoint(&moved));
+    assert_eq!(job.checkpoint().unwrap().id, latest + 1);
+    drop(job);
+    sums.finish(config(&state, 3));
+}
+
+#[test]
+fn a_savepoint_that_cannot_be_written_leaves_the_job_running() {
+    let sums = Sums::new();
+    sums.crash_busy(2);
+    let blocked = sums.dir.path().join("a file");
+    fs::write(&blocked, "").unwrap();
+    let job = sums.start(sums.config(2));
+    let error = job.stop_with_savepoint(&blocked).unwrap_err();
+    assert!(error.to_string().contains("a file"), "{error}");
+    assert_eq!(job.savepoint(sums.state()).unwrap_err().kind(), ErrorKind::Config);
+    sums.throttle.set(None);
+    job.wait().unwrap();
+    sums.assert_exact();
+}
+
+#[test]
+fn going_back_to_a_retained_checkpoint_reuses_no_number() {
+    let sums = Sums::new();
+    let job = sums.start(sums.config(3).retain(3));
+    sums.process_some(&job);
+    let ids = [(); 4].map(|()| job.checkpoint().unwrap().id);
+    drop(job);
+    let gone = sums.flow("sum").start(sums.config(1).from_checkpoint(ids[0])).err().unwrap();
+    assert!(gone.hint().unwrap().contains(&format!("{:?}", &ids[1..])), "{gone:?}");
+    let job = sums.start(sums.config(1).from_checkpoint(ids[1]));
+    assert!(job.checkpoint().unwrap().id > ids[3]);
+    drop(job);
+    sums.finish(sums.config(3).from_checkpoint(ids[1]));
+}
