@@ -90,4 +90,40 @@ impl EngineFlags {
     pub fn tasks(&self) -> usize {
         self.parallelism.or(self.cores).unwrap_or_else(host::cores)
     }
+
+    /// The engine's settings, but for the state folder.
+    pub fn config(&self) -> resurge::Config {
+        let mut config = resurge::Config::default()
+            .parallelism(self.tasks())
+            .pin(!self.no_pin)
+            .checkpoint_every(self.checkpoint_every.0)
+            .checkpoint_mode(match self.checkpoint_mode {
+                CheckpointMode::Unaligned => resurge::CheckpointMode::Unaligned,
+                CheckpointMode::Aligned => resurge::CheckpointMode::Aligned,
+            })
+            .recovery_mode(match self.recovery_mode {
+                RecoveryMode::Stream => resurge::RecoveryMode::Stream,
+                RecoveryMode::Spill => resurge::RecoveryMode::Spill,
+            })
+            .recovery_checkpoints(match self.recovery_checkpoints {
+                RecoveryCheckpoints::Refer => resurge::RecoveryCheckpoints::Refer,
+                RecoveryCheckpoints::Copy => resurge::RecoveryCheckpoints::Copy,
+                RecoveryCheckpoints::Wait => resurge::RecoveryCheckpoints::Wait,
+            })
+            .io(match self.io {
+                Io::Auto => resurge::IoMode::Auto,
+                Io::Uring => resurge::IoMode::Uring,
+                Io::Blocking => resurge::IoMode::Blocking,
+            });
+        if let Some(cores) = self.cores {
+            config = config.cores(cores);
+        }
+        if let Some(bytes) = self.memory {
+            config = config.memory(bytes);
+        }
+        if let Some(folder) = &self.spill_dir {
+            config = config.spill_dir(folder);
+        }
+        config
+    }
 }

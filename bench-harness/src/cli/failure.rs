@@ -50,6 +50,12 @@ impl fmt::Display for Failure {
     }
 }
 
+impl From<resurge::Error> for Failure {
+    fn from(error: resurge::Error) -> Self {
+        Self { hint: error.hint().map(str::to_owned), ..Self::new(error.to_string()) }
+    }
+}
+
 impl From<clap::Error> for Failure {
     fn from(error: clap::Error) -> Self {
         Self::usage(error.to_string().trim_start_matches("error: ").trim_end())
