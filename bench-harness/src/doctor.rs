@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use clap::Args;
 use serde::Serialize;
 
-use crate::cli::{Result, output};
+use crate::cli::{Failure, Result, output};
+use crate::flink::{Installation, Java};
 use crate::results::{Host, SCHEMA, metric};
 use crate::{host, interrupt};
 
@@ -38,6 +39,13 @@ impl Check {
     pub fn lacks(name: &'static str, found: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self { name, ok: false, found: found.into(), remedy: Some(remedy.into()) }
     }
+
+    fn of(name: &'static str, found: Result<String>) -> Self {
+        match found.map_err(Failure::into_message_and_hint) {
+            Ok(found) => Self::works(name, found),
+            Err((found, remedy)) => Self { name, ok: false, found, remedy },
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -51,6 +59,7 @@ pub fn run(flags: &Flags) -> Result<()> {
     interrupt::catch()?;
     let mut host = host::describe()?;
     let mut checks = vec![cpu_quota()];
+    checks.extend([java(), flink()]);
     match host::limits(&flags.work_dir) {
         Ok(limits) => host.limits = limits,
         Err(failure) => {
@@ -78,6 +87,15 @@ fn cpu_quota() -> Check {
         ),
         "for steady timings, a set of cores in place of a quota (docker run --cpuset-cpus)",
     )
+}
+
+fn java() -> Check {
+    Check::of("Java", Java::find().map(|java| format!("JDK {}", java.version)))
+}
+
+fn flink() -> Check {
+    let found = Installation::find().map(|it| format!("{} in {}", it.version, it.home.display()));
+    Check::of("Flink", found)
 }
 
 impl Findings {

@@ -4,6 +4,7 @@ mod child;
 mod cli;
 mod compare;
 mod doctor;
+mod flink;
 mod host;
 mod interrupt;
 mod process;
@@ -31,6 +32,7 @@ fn dispatch(line: CommandLine) -> Result<()> {
         Command::Checkpoint(flags) => scenario::run(flags, &line.points),
         Command::Doctor(flags) => doctor::run(&flags),
         Command::Compare(flags) => compare::run(&flags),
+        Command::InstallFlink(flags) => flink::install(&flags),
         Command::Child => child::serve(),
     }
 }

@@ -57,6 +57,16 @@ impl Supervised {
         }
     }
 
+    /// Closes the child's input and waits for it to exit, Ctrl-C or not. Says whether it succeeded.
+    pub fn finish(&mut self, patience: Duration) -> bool {
+        drop(self.child.stdin.take());
+        let deadline = Instant::now() + patience;
+        while matches!(self.child.try_wait(), Ok(None)) && Instant::now() < deadline {
+            std::thread::sleep(INTERRUPT_CHECK_EVERY);
+        }
+        self.kill().is_ok_and(|status| status.success())
+    }
+
     fn ended(&mut self) -> Failure {
         let status = self.kill().map_or_else(|cause| cause.to_string(), |it| it.to_string());
         Failure::new(format!("{} ended early ({status})", self.name))

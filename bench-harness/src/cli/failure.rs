@@ -36,6 +36,10 @@ impl Failure {
         Self { hint: Some(hint.into()), ..self }
     }
 
+    pub fn into_message_and_hint(self) -> (String, Option<String>) {
+        (self.message, self.hint)
+    }
+
     /// Prints the failure to standard error and gives the exit status.
     pub fn report(&self) -> ExitCode {
         eprintln!("error: {self}");

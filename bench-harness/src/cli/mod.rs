@@ -8,10 +8,11 @@ pub mod units;
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-pub use engine_flags::EngineFlags;
+pub use engine_flags::{CheckpointMode, EngineFlags};
 pub use failure::{Failure, Result};
 
 use crate::compare::CompareFlags;
+use crate::flink::InstallFlags;
 use crate::scenario::{Checkpoint, Latency, Recovery, ScenarioFlags, Throughput};
 
 /// A stream engine that recovers at once, and the harness that measures it.
@@ -36,6 +37,8 @@ pub enum Command {
     Doctor(crate::doctor::Flags),
     /// Say what got better or worse between two result files
     Compare(CompareFlags),
+    /// Fetch Apache Flink into your cache folder, for --engine flink
+    InstallFlink(InstallFlags),
     /// One job of a scenario, started by the harness
     #[command(hide = true)]
     Child,

@@ -30,3 +30,8 @@ pub fn describe() -> Result<Host> {
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, NonZero::get)
 }
+
+/// What can be allocated without swapping.
+pub fn available_memory_bytes() -> Option<u64> {
+    procfs::bytes("/proc/meminfo", "MemAvailable")
+}

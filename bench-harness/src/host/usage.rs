@@ -19,6 +19,10 @@ impl Moment {
         Self(read(ClockId::Monotonic))
     }
 
+    pub fn seconds(self) -> f64 {
+        self.0.as_secs_f64()
+    }
+
     /// Zero if `earlier` is not.
     pub fn since(self, earlier: Self) -> Duration {
         self.0.saturating_sub(earlier.0)
@@ -49,6 +53,7 @@ impl Usage {
 
     /// Sets the metrics for having processed the audited records between `self` and `end`.
     pub fn charge(self, end: Self, measurement: &mut Measurement) {
+        measurement.phase = Some((self.at, end.at));
         let records = measurement.audit.records as f64;
         measurement.set("records_per_s", records / end.at.since(self.at).as_secs_f64());
         measurement.set("cpu_s", (end.cpu - self.cpu).as_secs_f64());

@@ -73,7 +73,10 @@ impl Scenario for Checkpoint {
         }))
     }
 
-    fn peers(engine: Engine, _flags: &CommonFlags) -> Result<Peers<Self>> {
-        Err(Failure::usage(format!("{} does not run this scenario", engine.name())))
+    fn peers(engine: Engine, flags: &CommonFlags) -> Result<Peers<Self>> {
+        match engine {
+            Engine::Flink => crate::flink::peers(flags),
+            _ => Err(Failure::usage(format!("{} does not run this scenario", engine.name()))),
+        }
     }
 }

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::params;
 use crate::cli::{Result, units};
+use crate::flink::FlinkFlags;
 use crate::results::Params;
 use crate::workload::Rows;
 
@@ -48,6 +49,8 @@ pub struct CommonFlags {
     /// Also write the results as a self-contained web page
     #[arg(long, value_name = "FILE.html")]
     pub report: Option<PathBuf>,
+    #[command(flatten)]
+    pub flink: FlinkFlags,
 }
 
 #[derive(ValueEnum, Clone, Copy, Debug, PartialEq)]

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{CommonFlags, Engine};
 use crate::cli::Result;
+use crate::host::Moment;
 use crate::results::{Audit, Params};
 
 /// One point of a scenario's sweep: its flags, each with a single value.
@@ -44,6 +45,11 @@ pub type Peers<S> = Vec<Box<dyn Peer<S>>>;
 pub trait Peer<S> {
     fn version(&self) -> String;
 
+    /// False leaves this peer out at this point. An error refuses the sweep before it starts.
+    fn takes(&self, _point: &S) -> Result<bool> {
+        Ok(true)
+    }
+
     /// The engine's own settings at this point. Points that differ neither in these nor in the
     /// scenario's are measured once.
     fn params(&self, point: &S) -> Params;
@@ -69,11 +75,19 @@ pub struct Measurement {
     /// In nanoseconds. The percentile metrics and the `.hlog` file are derived from it.
     #[serde(with = "recorded_values")]
     pub latencies: Option<Histogram<u64>>,
+    /// When the clocks ran, for a profile to leave out the rest. Without it, the whole run.
+    pub phase: Option<(Moment, Moment)>,
 }
 
 impl Measurement {
     pub fn set(&mut self, metric: &str, value: f64) {
         self.metrics.insert(metric.to_owned(), value);
+    }
+
+    /// Sets the metrics that have a value.
+    pub fn set_known<const N: usize>(&mut self, metrics: [(&str, Option<f64>); N]) {
+        let known = metrics.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
+        self.metrics.extend(known);
     }
 }
 

@@ -1,6 +1,7 @@
 //! Runs every engine at every point of a sweep, interleaved, and publishes the results.
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::path::Path;
 use std::time::{Instant, SystemTime};
 
@@ -10,6 +11,7 @@ use super::entry::Entry;
 use super::progress::Progress;
 use super::{CommonFlags, Engine, Measurement, Peer, Run, Scenario, ScenarioFlags};
 use crate::cli::{Failure, Result, output};
+use crate::host::Moment;
 use crate::results::{Document, EngineResult, SCHEMA, hlog, report, table};
 use crate::{host, interrupt};
 
@@ -32,7 +34,7 @@ pub fn run<S: Scenario>(flags: ScenarioFlags<S>, points: &[ArgMatches]) -> Resul
     for &engine in &flags.engines {
         contenders.extend(S::peers(engine, &flags)?.into_iter().map(|peer| (engine, peer)));
     }
-    let mut entries = plan(&points, &contenders);
+    let mut entries = plan(&points, &contenders)?;
     let mut document = Document {
         schema: SCHEMA,
         scenario: S::NAME.into(),
@@ -48,10 +50,16 @@ pub fn run<S: Scenario>(flags: ScenarioFlags<S>, points: &[ArgMatches]) -> Resul
 }
 
 /// One entry per point and peer, except where a point differs only in what the peer ignores.
-fn plan<'a, S: Scenario>(points: &'a [S], contenders: &[Contender<S>]) -> Vec<Entry<'a, S>> {
+fn plan<'a, S: Scenario>(
+    points: &'a [S],
+    contenders: &[Contender<S>],
+) -> Result<Vec<Entry<'a, S>>> {
     let mut entries: Vec<Entry<'a, S>> = Vec::new();
     for point in points {
         for (index, (engine, peer)) in contenders.iter().enumerate() {
+            if !peer.takes(point)? {
+                continue;
+            }
             let (engine, mut params) = (engine.name().to_owned(), point.params());
             params.extend(peer.params(point));
             if entries.iter().any(|it| it.result.engine == engine && it.result.params == params) {
@@ -64,7 +72,7 @@ fn plan<'a, S: Scenario>(points: &'a [S], contenders: &[Contender<S>]) -> Vec<En
             entries.push(Entry { point, peer: index, baseline, result, intervals: Vec::new() });
         }
     }
-    entries
+    Ok(entries)
 }
 
 /// Round by round, so that a machine that drifts affects every entry alike.
@@ -104,7 +112,19 @@ fn measure<S>(
 ) -> Result<Measurement> {
     interrupt::check()?;
     let scratch = host::scratch_in(scratch)?;
-    peer.measure(point, &Run { scratch: scratch.path(), deadline: Instant::now() + flags.timeout })
+    let run = Run { scratch: scratch.path(), deadline: Instant::now() + flags.timeout };
+    let began = Moment::now();
+    let measurement = peer.measure(point, &run)?;
+    log_phase(measurement.phase.unwrap_or((began, Moment::now())))?;
+    Ok(measurement)
+}
+
+/// For `scripts/flamegraph.sh`: a line per run, in seconds of the monotonic clock.
+fn log_phase((began, ended): (Moment, Moment)) -> Result<()> {
+    let Some(path) = std::env::var_os("RESURGE_PHASE_LOG") else { return Ok(()) };
+    let log = std::fs::File::options().create(true).append(true).open(&path);
+    log.and_then(|mut log| writeln!(log, "{:.6},{:.6}", began.seconds(), ended.seconds()))
+        .map_err(|cause| Failure::io("write", path.as_ref(), cause))
 }
 
 fn publish<S: Scenario>(

@@ -40,8 +40,9 @@ impl Scenario for Throughput {
         self.workload.check()
     }
 
-    fn peers(engine: Engine, _flags: &CommonFlags) -> Result<Peers<Self>> {
+    fn peers(engine: Engine, flags: &CommonFlags) -> Result<Peers<Self>> {
         match engine {
+            Engine::Flink => crate::flink::peers(flags),
             Engine::Timely => Ok(vec![Box::new(Timely)]),
             _ => Err(Failure::usage(format!("{} does not run this scenario", engine.name()))),
         }

@@ -72,6 +72,11 @@ pub struct Tally {
 }
 
 impl Tally {
+    /// From a peer that adds up its keys' audits itself.
+    pub fn of(seen: Audit) -> Self {
+        Self { seen }
+    }
+
     pub fn add(&mut self, key: &KeyAudit) {
         let faults = key.faults.as_deref();
         let faults = faults.map_or(Audit::default(), |faults| Audit {

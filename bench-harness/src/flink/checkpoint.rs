@@ -1,0 +1,94 @@
+//! `checkpoint` on Flink.
+
+use super::protocol::{Finished, Kind, Series, Workload, seconds};
+use super::session::local_path;
+use super::settings::{Mode, ON_REQUEST_ONLY, Settings};
+use super::{Demand, FlinkFlags, FlinkScenario, Trial, unsupported};
+use crate::cli::{Failure, Result};
+use crate::host::{self, Moment, page_cache};
+use crate::results::Spread;
+use crate::scenario::{Checkpoint, Measurement};
+
+const WARM_UP_KEYS: u64 = 500_000;
+const WARM_UP_CHECKPOINTS: u64 = 5;
+
+impl FlinkScenario for Checkpoint {
+    fn demand(&self) -> Demand<'_> {
+        Demand { is_about_state: true, ..Demand::new(self.keys, &self.engine) }
+    }
+
+    fn refuse(&self, flags: &FlinkFlags) -> Result<()> {
+        unsupported([(flags.cluster.is_some(), "--flink-cluster in this scenario")])
+    }
+
+    fn settings(&self, mode: Mode) -> Settings {
+        let settings = Settings::job(mode.backend, &self.engine).with_interval(ON_REQUEST_ONLY);
+        settings.with_prompt_flushes().retaining().as_after_failover()
+    }
+
+    fn measure(&self, trial: &mut Trial<'_>) -> Result<Measurement> {
+        let settings = self.settings(trial.mode);
+        let small = Self {
+            keys: self.keys.min(WARM_UP_KEYS),
+            checkpoints: WARM_UP_CHECKPOINTS,
+            throttle: None,
+            ..self.clone()
+        };
+        for _ in 0..trial.session.warm_ups_due(&workload(&small), &settings) {
+            checkpoint_and_restore(&workload(&small), &settings, trial)?;
+        }
+        checkpoint_and_restore(&workload(self), &settings, trial)
+    }
+}
+
+fn workload(point: &Checkpoint) -> Workload {
+    let parallelism = point.engine.tasks();
+    Workload {
+        kind: Kind::Series,
+        parallelism,
+        seed: point.seed.cast_signed(),
+        keys: point.keys,
+        splits: point.keys.min(parallelism as u64),
+        record_size: Checkpoint::RECORD_BYTES as u64,
+        checkpoints: point.checkpoints,
+        changed_records: point.changed_keys(),
+        heartbeat_keys: point.heartbeat_keys(),
+        rate: if point.throttle.is_some() { 0 } else { Checkpoint::HEARTBEAT_RATE },
+        throttle: point.throttle.unwrap_or_default(),
+        ..Workload::default()
+    }
+}
+
+/// The job is cancelled and not killed, so that a warm JVM restores it.
+fn checkpoint_and_restore(
+    workload: &Workload,
+    settings: &Settings,
+    trial: &mut Trial<'_>,
+) -> Result<Measurement> {
+    let began = Moment::now();
+    let series: Series = trial.session.run(workload, settings, trial.deadline)?;
+    let folder = local_path(&series.last_checkpoint).and_then(|it| it.parent());
+    let folder = folder.expect("a local cluster stores checkpoints in its job's folder");
+    let store_bytes = host::bytes_under(folder);
+    page_cache::load(folder)?;
+    let resume = Workload { kind: Kind::Resume, ..workload.clone() };
+    let settings = settings.clone().restoring(&series.last_checkpoint);
+    let finished: Finished = trial.session.run(&resume, &settings, trial.deadline)?;
+    let phase = Some((began, Moment::now()));
+    std::fs::remove_dir_all(folder).map_err(|cause| Failure::io("remove", folder, cause))?;
+
+    // The first checkpoint holds every key, so it counts only if it is alone.
+    let later = &series.checkpoints[usize::from(series.checkpoints.len() > 1)..];
+    let written: u64 = later.iter().map(|it| it.written_bytes).sum();
+    let durations = Spread::of(later.iter().map(|it| seconds(it.nanos)).collect());
+    let mut measurement = Measurement { audit: finished.audit(), phase, ..Measurement::default() };
+    measurement.set_known([
+        ("duration_s", durations.map(|spread| spread.median)),
+        ("pause_max_s", Some(seconds(series.longest_gap_nanos))),
+        ("state_bytes", later.last().map(|it| it.state_bytes as f64)),
+        ("written_bytes", Some(written as f64 / later.len() as f64)),
+        ("store_bytes", Some(store_bytes as f64)),
+        ("restore_s", finished.last("state_restored_at")),
+    ]);
+    Ok(measurement)
+}

@@ -1,0 +1,80 @@
+//! The `install-flink` command. Flink's makers ship its jars in a Python package, so pip fetches
+//! them, through whatever mirror and proxy it is set up for. Nothing is installed into Python.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use clap::Args;
+
+use super::tools::{self, Installation, Java, VERSION};
+use crate::cli::{Failure, Result, output};
+use crate::interrupt;
+
+const WHEEL_SHA256: &str = "38ece876553286b3a285cf344c2d2038f8a7ca10da5df54d5107250386d64151";
+/// The beginnings of the names that the job needs.
+const MEMBERS: [&str; 3] = ["pyflink/lib/flink-dist", "pyflink/lib/log4j", "pyflink/licenses"];
+
+#[derive(Args)]
+pub struct InstallFlags {
+    /// Unpack this copy of the apache-flink-libraries package, and fetch nothing
+    #[arg(long, value_name = "FILE.whl")]
+    from: Option<PathBuf>,
+}
+
+pub fn install(flags: &InstallFlags) -> Result<()> {
+    let java = Java::find()?;
+    interrupt::catch()?;
+    let home = Installation::cached_home()?;
+    let installation = match Installation::at(&home) {
+        Some(installation) => installation,
+        None => {
+            let folder = tools::staging()?;
+            let wheel = match &flags.from {
+                Some(path) => path.canonicalize().map_err(|it| Failure::io("read", path, it))?,
+                None => fetch(folder.path())?,
+            };
+            unpack(&java, &wheel, folder.path(), &home)?
+        }
+    };
+    installation.job_jar(&java)?;
+    if std::env::var_os("FLINK_HOME").is_some_and(|home| !home.is_empty()) {
+        eprintln!("notice: FLINK_HOME is set, and scenarios use that installation instead");
+    }
+    output::text(&format!("Flink {} is in {}\n", installation.version, home.display()))
+}
+
+fn fetch(folder: &Path) -> Result<PathBuf> {
+    eprintln!("fetching Apache Flink {VERSION} (329 MB)");
+    let wanted = folder.join("requirements.txt");
+    let line = format!("apache-flink-libraries=={VERSION} --hash=sha256:{WHEEL_SHA256}\n");
+    std::fs::write(&wanted, line).map_err(|cause| Failure::io("write", &wanted, cause))?;
+    let mut pip = Command::new("python3");
+    pip.args(["-m", "pip", "download", "--no-deps", "--no-cache-dir", "--only-binary", ":all:"]);
+    pip.arg("--requirement").arg(&wanted).arg("--dest").arg(folder).env("TMPDIR", folder);
+    tools::run("fetch Flink", pip.stdout(std::io::stderr())).map_err(|failure| {
+        failure.with_hint("install pip (Debian's python3-pip), use --from, or set FLINK_HOME")
+    })?;
+    Ok(folder.join(format!("apache_flink_libraries-{VERSION}-py2.py3-none-any.whl")))
+}
+
+fn unpack(java: &Java, wheel: &Path, folder: &Path, home: &Path) -> Result<Installation> {
+    let mut jar = java.command("jar");
+    let unpacked =
+        tools::run("unpack Flink", jar.arg("xf").arg(wheel).args(MEMBERS).current_dir(folder));
+    let staged = folder.join("pyflink");
+    if Installation::at(&staged).is_none_or(|found| found.version != VERSION) {
+        interrupt::check()?;
+        return Err(Failure::new(format!(
+            "cannot unpack Flink {VERSION} from {}",
+            wheel.display()
+        ))
+        .with_hint(format!("`pip download --no-deps apache-flink-libraries=={VERSION}`")));
+    }
+    unpacked?;
+    // Another install may have been quicker, which is as good.
+    let moved = std::fs::rename(&staged, home);
+    Installation::at(home).ok_or_else(|| {
+        let cause = moved.err().unwrap_or(std::io::ErrorKind::NotFound.into());
+        Failure::io("create", home, cause).with_hint("delete that folder")
+    })
+}

@@ -1,0 +1,146 @@
+package resurge;
+
+import java.util.Arrays;
+import java.util.LinkedHashMap;
+import java.util.Locale;
+import java.util.Map;
+import org.apache.flink.api.common.functions.AggregateFunction;
+
+/**
+ * What a job's tasks have seen: a row per task, written only by that task. A cell only ever grows,
+ * so copies from different JVMs merge by taking the larger value, in any order.
+ */
+final class Board {
+    /** Times are {@link Clock} readings; zero means not yet. */
+    enum Column {
+        EMITTED,
+        PROCESSED,
+        RESTORED,
+        /** Processed, and not of the heartbeat. */
+        STREAMED,
+        LONGEST_GAP,
+        STATE_RESTORED_AT,
+        OPENED_AT,
+        /** Of consumers alone: a source opens only when it has sent its restored output. */
+        READY_AT,
+        FIRST_EMITTED_AT,
+        FIRST_RECORD_AT,
+        LAST_RESTORED_AT,
+        FIRST_CHECKPOINT_AT,
+        FIRST_CHECKPOINT_ID,
+        ENDED_AT,
+        CHECKPOINTS,
+        PROCESSED_AT_SNAPSHOT,
+        DISTINCT,
+        MISSING,
+        DUPLICATED,
+        REORDERED,
+        CORRUPTED
+    }
+
+    /** One task's cells. Others read them without ordering, and may see them a moment late. */
+    record Row(long[] cells) {
+        long get(Column column) {
+            return cells[column.ordinal()];
+        }
+
+        void set(Column column, long value) {
+            cells[column.ordinal()] = value;
+        }
+
+        long add(Column column, long amount) {
+            return cells[column.ordinal()] += amount;
+        }
+
+        void stamp(Column column) {
+            set(column, Clock.now());
+        }
+    }
+
+    private final long[][] rows;
+
+    Board(int parallelism) {
+        rows = new long[2 * parallelism][Column.values().length];
+    }
+
+    Row source(int task) {
+        return new Row(rows[2 * task]);
+    }
+
+    Row consumer(int task) {
+        return new Row(rows[2 * task + 1]);
+    }
+
+    long sum(Column column) {
+        return Arrays.stream(rows).mapToLong(row -> row[column.ordinal()]).sum();
+    }
+
+    long max(Column column) {
+        return Arrays.stream(rows).mapToLong(row -> row[column.ordinal()]).max().orElse(0);
+    }
+
+    /** The cells of this column that have been written. */
+    long[] written(Column column) {
+        return Arrays.stream(rows)
+                .mapToLong(row -> row[column.ordinal()])
+                .filter(cell -> cell != 0)
+                .toArray();
+    }
+
+    boolean allOpen() {
+        return written(Column.OPENED_AT).length == rows.length;
+    }
+
+    long[][] copy() {
+        return Arrays.stream(rows).map(long[]::clone).toArray(long[][]::new);
+    }
+
+    void absorb(long[][] other) {
+        raise(rows, other);
+    }
+
+    Map<String, long[]> byColumn() {
+        Map<String, long[]> columns = new LinkedHashMap<>();
+        for (Column column : Column.values()) {
+            columns.put(column.name().toLowerCase(Locale.ROOT), written(column));
+        }
+        return columns;
+    }
+
+    /** Writes only where the other is ahead, which is never in a row that this JVM owns. */
+    private static long[][] raise(long[][] rows, long[][] other) {
+        for (int row = 0; row < other.length; row++) {
+            for (int cell = 0; cell < other[row].length; cell++) {
+                if (other[row][cell] > rows[row][cell]) {
+                    rows[row][cell] = other[row][cell];
+                }
+            }
+        }
+        return rows;
+    }
+
+    /** Runs in the JobManager, which keeps the merged board of a distributed job. */
+    static final class Merge implements AggregateFunction<long[][], long[][], long[][]> {
+        private static final long serialVersionUID = 1;
+
+        @Override
+        public long[][] createAccumulator() {
+            return new long[0][];
+        }
+
+        @Override
+        public long[][] add(long[][] update, long[][] merged) {
+            return raise(update, merged);
+        }
+
+        @Override
+        public long[][] getResult(long[][] merged) {
+            return merged;
+        }
+
+        @Override
+        public long[][] merge(long[][] one, long[][] other) {
+            return one.length == 0 ? other : raise(one, other);
+        }
+    }
+}

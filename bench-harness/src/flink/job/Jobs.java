@@ -1,0 +1,166 @@
+package resurge;
+
+import com.sun.management.OperatingSystemMXBean;
+import java.lang.management.ManagementFactory;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.BooleanSupplier;
+import org.apache.flink.api.common.JobExecutionResult;
+import org.apache.flink.api.common.JobID;
+import org.apache.flink.api.common.eventtime.WatermarkStrategy;
+import org.apache.flink.api.common.typeinfo.PrimitiveArrayTypeInfo;
+import org.apache.flink.api.common.typeinfo.Types;
+import org.apache.flink.configuration.Configuration;
+import org.apache.flink.core.execution.CheckpointType;
+import org.apache.flink.runtime.jobgraph.JobGraph;
+import org.apache.flink.runtime.jobmaster.JobResult;
+import org.apache.flink.runtime.rest.messages.checkpoints.CheckpointStatistics;
+import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
+import resurge.Board.Column;
+
+/** Builds the job (source, key by, audit), runs it, and gathers what its tasks saw. */
+final class Jobs {
+    /** Flink refuses a checkpoint until it is ready for one, and each refusal costs it a little. */
+    private static final long ASK_EVERY_MILLIS = 20;
+
+    private Jobs() {}
+
+    record Filled(String checkpoint, long restoredRecords) {}
+
+    record Taken(long nanos, long writtenBytes, long stateBytes) {}
+
+    record Series(String lastCheckpoint, List<Taken> checkpoints, long longestGapNanos) {}
+
+    record Finished(
+            long submittedAt,
+            Map<String, long[]> board,
+            List<long[]> waits,
+            long cpuNanos,
+            Long firstCheckpointBytes) {}
+
+    /** Builds up a backlog and checkpoints it. The job runs on, for the harness to kill. */
+    static Filled fill(Cluster cluster, Workload workload, Configuration settings) throws Exception {
+        Conductor conductor = Conductor.join(workload);
+        JobID job = cluster.submit(build(workload, settings)).get();
+        CompletableFuture<JobResult> result = cluster.client.requestJobResult(job);
+        await(result, () -> conductor.board.sum(Column.EMITTED) >= workload.savedRecords());
+        conductor.held = false;
+        String path = cluster.completed(job, checkpoint(cluster, job, result)).getExternalPath();
+        long processed = conductor.board.sum(Column.PROCESSED_AT_SNAPSHOT);
+        return new Filled(path, workload.savedRecords() - processed);
+    }
+
+    /** The job runs on, for the driver to cancel. */
+    static Series series(Cluster cluster, Workload workload, Configuration settings) throws Exception {
+        Conductor conductor = Conductor.join(workload);
+        try {
+            JobID job = cluster.submit(build(workload, settings)).get();
+            CompletableFuture<JobResult> result = cluster.client.requestJobResult(job);
+            await(result, conductor.board::allOpen);
+            List<Taken> taken = new ArrayList<>();
+            String path = null;
+            for (int done = 0; done < workload.checkpoints(); done++) {
+                conductor.limit = workload.keys() + done * workload.changedRecords();
+                await(result, () -> conductor.board.sum(Column.STREAMED) >= conductor.limit);
+                conductor.throttled = workload.throttle() > 0;
+                long began = Clock.now();
+                long id = checkpoint(cluster, job, result);
+                long nanos = Clock.now() - began;
+                var it = cluster.completed(job, id);
+                taken.add(new Taken(nanos, it.getCheckpointedSize(), it.getStateSize()));
+                path = it.getExternalPath();
+            }
+            return new Series(path, taken, conductor.board.max(Column.LONGEST_GAP));
+        } finally {
+            conductor.leave();
+        }
+    }
+
+    static Finished run(Cluster cluster, Workload workload, Configuration settings) throws Exception {
+        JobGraph graph = build(workload, settings);
+        boolean restores = workload.kind() == Workload.Kind.RESTORE;
+        long cpuBefore = cpuNanos();
+        long submittedAt = Clock.now();
+        JobID job = cluster.submit(graph).get();
+        CompletableFuture<JobResult> result = cluster.client.requestJobResult(job);
+        if (restores) {
+            insistOnCheckpoint(cluster, job, result);
+        }
+        JobExecutionResult outcome = outcome(result);
+        long cpuNanos = cpuNanos() - cpuBefore;
+
+        Board board = new Board(workload.parallelism());
+        outcome.<List<long[][]>>getAccumulatorResult(Auditor.BOARDS).forEach(board::absorb);
+        CheckpointStatistics first =
+                restores ? cluster.statistics(job, board.max(Column.FIRST_CHECKPOINT_ID)) : null;
+        return new Finished(
+                submittedAt,
+                board.byColumn(),
+                outcome.getAccumulatorResult(Auditor.WAITS),
+                cpuNanos,
+                first == null ? null : first.getCheckpointedSize());
+    }
+
+    private static JobGraph build(Workload workload, Configuration settings) {
+        var environment = new StreamExecutionEnvironment(settings);
+        environment.setParallelism(workload.parallelism());
+        environment
+                .fromSource(
+                        new RecordSource(workload),
+                        WatermarkStrategy.noWatermarks(),
+                        "records",
+                        PrimitiveArrayTypeInfo.BYTE_PRIMITIVE_ARRAY_TYPE_INFO)
+                .uid("records")
+                .keyBy(Records::key, Types.INT)
+                .transform("audit", Types.VOID, new Auditor(workload))
+                .uid("audit");
+        var graph = environment.getStreamGraph();
+        graph.setJobName(workload.name());
+        return graph.getJobGraph();
+    }
+
+    /** The checkpoint's id; null if the job ended first. */
+    private static Long insistOnCheckpoint(Cluster cluster, JobID job, CompletableFuture<JobResult> end)
+            throws Exception {
+        while (!end.isDone()) {
+            CompletableFuture<Long> taken = cluster.client
+                    .triggerCheckpoint(job, CheckpointType.CONFIGURED)
+                    .exceptionally(refusal -> null);
+            CompletableFuture.anyOf(taken, end).get();
+            Long id = taken.getNow(null);
+            if (id != null) {
+                return id;
+            }
+            Thread.sleep(ASK_EVERY_MILLIS);
+        }
+        return null;
+    }
+
+    private static long checkpoint(Cluster cluster, JobID job, CompletableFuture<JobResult> end)
+            throws Exception {
+        Long id = insistOnCheckpoint(cluster, job, end);
+        await(end, () -> id != null);
+        return id;
+    }
+
+    /** Throws the job's own failure if it ends first. */
+    private static void await(CompletableFuture<JobResult> end, BooleanSupplier reached) throws Exception {
+        while (!reached.getAsBoolean()) {
+            if (end.isDone()) {
+                outcome(end);
+                throw new IllegalStateException("the job ended early");
+            }
+            Thread.sleep(ASK_EVERY_MILLIS);
+        }
+    }
+
+    private static JobExecutionResult outcome(CompletableFuture<JobResult> result) throws Exception {
+        return result.get().toJobExecutionResult(Jobs.class.getClassLoader());
+    }
+
+    private static long cpuNanos() {
+        return ManagementFactory.getPlatformMXBean(OperatingSystemMXBean.class).getProcessCpuTime();
+    }
+}

@@ -1,0 +1,64 @@
+package resurge;
+
+import java.io.Serializable;
+
+/**
+ * What one job does, as the harness describes it. A field that does not apply is zero.
+ *
+ * @param name unique to the job
+ * @param distributed the tasks may run in several JVMs
+ * @param records the job ends after the records numbered below this
+ * @param durationNanos the sources stop after this long
+ * @param primedRecords how many records a fill job processes before it holds its consumer
+ * @param savedRecords how many records the fill job emits
+ * @param restoredRecords how many of those were in flight at its checkpoint
+ * @param paddingBytes what each key carries in its state, beside its audit
+ * @param changedRecords how far the stream goes on between two checkpoints of a series
+ * @param heartbeatKeys keys past {@code keys}, whose records flow whenever the stream stands still
+ * @param rate records per second of a latency job, or of the heartbeat; zero is as many as fit
+ * @param throttle the most records per second that the consumers take together
+ */
+record Workload(
+        String name,
+        Kind kind,
+        boolean distributed,
+        int parallelism,
+        long seed,
+        int keys,
+        int splits,
+        int recordSize,
+        long records,
+        long durationNanos,
+        long primedRecords,
+        long savedRecords,
+        long restoredRecords,
+        int paddingBytes,
+        int checkpoints,
+        long changedRecords,
+        int heartbeatKeys,
+        long rate,
+        long throttle)
+        implements Serializable {
+
+    enum Kind {
+        FILL,
+        RESTORE,
+        THROUGHPUT,
+        LATENCY,
+        /** Full load, while letters are posted to the consumers' mailboxes. */
+        MAILBOX,
+        /** Loads the keys, then takes a series of checkpoints. */
+        SERIES,
+        /** Restores the end of a series, only to audit it. */
+        RESUME
+    }
+
+    boolean restores() {
+        return kind == Kind.RESTORE || kind == Kind.RESUME;
+    }
+
+    /** When the record with this number is due, in nanoseconds after the start. */
+    long dueAfter(long number) {
+        return (long) (number * (1e9 / rate));
+    }
+}

@@ -1,0 +1,348 @@
+//! A warm Flink that lasts from run to run, and that leaves nothing behind.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use bytesize::ByteSize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::driver::{Driver, Launcher};
+use super::protocol::{Filled, Opening, Order, Overview, Workload};
+use super::settings::Settings;
+use super::tools::{Installation, Java};
+use super::{Demand, FlinkFlags};
+use crate::cli::{Failure, Result};
+use crate::host;
+use crate::results::Params;
+use crate::scenario::{CommonFlags, params};
+use crate::workload::Draft;
+
+/// The first job in a JVM is two to three times slower than the third.
+const WARM_UP_JOBS: usize = 2;
+const LEAST_HEAP_BYTES: u64 = 2 << 30;
+/// A key's objects on the heap, and their copies while a checkpoint runs.
+const HEAP_BYTES_PER_KEY: u64 = 300;
+const LOCAL_PATIENCE: Duration = Duration::from_secs(3);
+const REMOTE_PATIENCE: Duration = Duration::from_secs(60);
+
+/// What all of a sweep's Flink peers share.
+pub struct Flink {
+    pub setup: Rc<Setup>,
+    /// By heap size.
+    sessions: RefCell<BTreeMap<u64, Session>>,
+}
+
+pub struct Setup {
+    pub launcher: Launcher,
+    pub flags: FlinkFlags,
+    work_dir: PathBuf,
+}
+
+impl Flink {
+    pub fn new(flags: &CommonFlags) -> Result<Self> {
+        let (java, installation) = (Java::find()?, Installation::find()?);
+        let launcher = Launcher { jar: installation.job_jar(&java)?, java, installation };
+        let setup =
+            Setup { launcher, flags: flags.flink.clone(), work_dir: flags.work_dir.clone() };
+        Ok(Self { setup: Rc::new(setup), sessions: RefCell::default() })
+    }
+
+    /// After a failure nothing is known about the JVM, so it ends and the next run starts anew.
+    pub fn in_session<T>(
+        &self,
+        demand: &Demand<'_>,
+        deadline: Instant,
+        work: impl FnOnce(&mut Session) -> Result<T>,
+    ) -> Result<T> {
+        let heap = self.setup.heap_bytes(demand);
+        let warm = self.sessions.borrow_mut().remove(&heap);
+        let mut session = match warm {
+            Some(session) => session,
+            None => Session::open(&self.setup, heap, demand.storage, deadline)?,
+        };
+        let outcome = work(&mut session)?;
+        self.sessions.borrow_mut().insert(heap, session);
+        Ok(outcome)
+    }
+}
+
+impl Setup {
+    /// `--flink-set` has the last word.
+    pub fn with_users(&self, settings: Settings) -> Settings {
+        let pairs = self.flags.settings.iter().filter_map(|pair| pair.split_once('='));
+        pairs.fold(settings, |all, (key, value)| all.with(key, value))
+    }
+
+    pub fn params(&self, demand: &Demand<'_>) -> Params {
+        let java = &self.launcher.java.version;
+        params(match &self.flags.cluster {
+            Some(cluster) => json!({"cluster_url": cluster.url, "storage": self.flags.storage}),
+            None => json!({
+                "cluster": self.with_users(Settings::local_cluster()),
+                "jvm": {"version": java, "options": jvm_options(self.heap_bytes(demand)).join(" ")},
+                "warm_up_jobs": WARM_UP_JOBS,
+            }),
+        })
+    }
+
+    fn heap_bytes(&self, demand: &Demand<'_>) -> u64 {
+        let state =
+            demand.padding_bytes.saturating_mul(3).saturating_add(demand.keys * HEAP_BYTES_PER_KEY);
+        let fitting = state.clamp(LEAST_HEAP_BYTES, 1 << 50).next_power_of_two();
+        self.flags.heap.unwrap_or(fitting)
+    }
+}
+
+/// A fixed heap whose pages are all mapped before the first job.
+fn jvm_options(heap_bytes: u64) -> Vec<String> {
+    let mut options = ["s", "x"].map(|end| format!("-Xm{end}{}m", heap_bytes >> 20)).to_vec();
+    let fixed = ["-XX:+UseG1GC", "-XX:+AlwaysPreTouch", "-XX:+UseTransparentHugePages"];
+    options.extend(fixed.map(String::from));
+    options
+}
+
+pub struct Session {
+    setup: Rc<Setup>,
+    driver: Driver,
+    opening: Opening,
+    heap_bytes: u64,
+    /// Of an existing cluster.
+    remote: Option<Overview>,
+    jobs: u64,
+    warm: Vec<(Workload, Settings)>,
+    fills: Vec<(Workload, Settings, Filled)>,
+    // Last, so that they are removed when the JVM has gone.
+    scratch: TempDir,
+    _storage: Option<TempDir>,
+}
+
+impl Session {
+    fn open(
+        setup: &Rc<Setup>,
+        heap_bytes: u64,
+        storage: Option<&Path>,
+        deadline: Instant,
+    ) -> Result<Self> {
+        let (flags, launcher) = (&setup.flags, &setup.launcher);
+        let scratch = host::scratch_in(&setup.work_dir)?;
+        let job_prefix = format!("resurge-{:016x}", RandomState::new().hash_one(()));
+        let own_storage =
+            storage.filter(|_| flags.storage.is_none()).map(host::scratch_in).transpose()?;
+        let root = match &flags.storage {
+            Some(uri) if uri.contains("://") => uri.trim_end_matches('/').to_owned(),
+            Some(folder) => uri_of(Path::new(folder))?,
+            None => uri_of(own_storage.as_ref().unwrap_or(&scratch).path())?,
+        };
+        let (settings, options) = match &flags.cluster {
+            Some(cluster) => (Settings::client_of(cluster), Vec::new()),
+            None => {
+                check_memory("its heap", heap_bytes, "a smaller state, or --flink-heap")?;
+                (Settings::local_cluster(), jvm_options(heap_bytes))
+            }
+        };
+        let opening = Opening {
+            settings: setup.with_users(settings),
+            jar: flags.cluster.as_ref().map(|_| uri_of(&launcher.jar)).transpose()?,
+            storage: format!("{root}/{job_prefix}"),
+            job_prefix,
+            sample: sample(),
+        };
+        let mut driver = Driver::start(launcher, &options, &opening, scratch.path())?;
+        let overview = driver.reply(deadline);
+        let remote = match &flags.cluster {
+            Some(cluster) => Some(check_cluster(&cluster.url, overview, &launcher.installation)?),
+            None => overview.map(|_| None)?,
+        };
+        Ok(Self {
+            setup: Rc::clone(setup),
+            driver,
+            opening,
+            heap_bytes,
+            remote,
+            jobs: 0,
+            warm: Vec::new(),
+            fills: Vec::new(),
+            scratch,
+            _storage: own_storage,
+        })
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.remote.is_none()
+    }
+
+    /// What is known only once the cluster has answered.
+    pub fn params(&self) -> Params {
+        params(json!({"task_managers": self.remote.as_ref().map(|it| it.task_managers)}))
+    }
+
+    /// Runs a job to its end.
+    pub fn run<T: DeserializeOwned>(
+        &mut self,
+        workload: &Workload,
+        settings: &Settings,
+        deadline: Instant,
+    ) -> Result<T> {
+        if let Some(free) = self.remote.as_ref().map(|it| it.free_slots)
+            && free < workload.parallelism
+        {
+            let needed = workload.parallelism;
+            return Err(Failure::new(format!(
+                "the job needs {needed} slots; the cluster has {free} free"
+            ))
+            .with_hint("a lower parallelism, or more TaskManagers"));
+        }
+        let order =
+            self.order(Workload { distributed: !self.is_local(), ..workload.clone() }, settings);
+        self.driver.send(&order)?;
+        self.driver.reply(deadline)
+    }
+
+    /// Runs an untimed job a few times, unless this JVM has seen it before.
+    pub fn warm_up(
+        &mut self,
+        workload: &Workload,
+        settings: &Settings,
+        deadline: Instant,
+    ) -> Result<()> {
+        for _ in 0..self.warm_ups_due(workload, settings) {
+            self.run::<IgnoredAny>(workload, settings, deadline)?;
+        }
+        Ok(())
+    }
+
+    /// For a caller that runs them itself.
+    pub fn warm_ups_due(&mut self, workload: &Workload, settings: &Settings) -> usize {
+        let job = (workload.clone(), settings.clone());
+        if self.warm.contains(&job) {
+            return 0;
+        }
+        self.warm.push(job);
+        WARM_UP_JOBS
+    }
+
+    /// The checkpoint of a job that ran in a JVM of its own until it was killed.
+    /// Every run restores the same one.
+    pub fn fill(
+        &mut self,
+        workload: &Workload,
+        settings: &Settings,
+        network: Network,
+        deadline: Instant,
+    ) -> Result<Filled> {
+        if let Some((.., filled)) =
+            self.fills.iter().find(|it| (&it.0, &it.1) == (workload, settings))
+        {
+            return Ok(filled.clone());
+        }
+        check_memory("the buffers of its backlog", network.bytes, "a smaller --in-flight")?;
+        let cluster = self.setup.with_users(Settings::local_cluster());
+        let opening =
+            Opening { settings: network.apply(cluster), jar: None, ..self.opening.clone() };
+        // A checkpoint copies a half-read buffer onto the heap.
+        let heap = self.heap_bytes + network.bytes;
+        let options =
+            [format!("-Xmx{}m", heap >> 20), format!("-XX:MaxDirectMemorySize={}m", heap >> 20)];
+        let mut doomed =
+            Driver::start(&self.setup.launcher, &options, &opening, self.scratch.path())?;
+        doomed.reply::<Overview>(deadline)?;
+        doomed.send(&self.order(workload.clone(), settings))?;
+        let filled: Filled = doomed.reply(deadline)?;
+        self.fills.push((workload.clone(), settings.clone(), filled.clone()));
+        Ok(filled)
+    }
+
+    fn order(&mut self, workload: Workload, settings: &Settings) -> Order {
+        self.jobs += 1;
+        let settings = self.setup.with_users(settings.clone());
+        Order {
+            settings: settings.with("execution.checkpointing.dir", &self.opening.storage),
+            workload: Workload {
+                name: format!("{}-{}", self.opening.job_prefix, self.jobs),
+                ..workload
+            },
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if self.is_local() {
+            self.driver.close(LOCAL_PATIENCE);
+            return;
+        }
+        // If the driver has died, its jobs run on, and a new driver must end them.
+        let successor =
+            || Driver::start(&self.setup.launcher, &[], &self.opening, self.scratch.path());
+        if !self.driver.close(REMOTE_PATIENCE)
+            && !successor().is_ok_and(|mut driver| driver.close(REMOTE_PATIENCE))
+        {
+            let Opening { job_prefix, storage, .. } = &self.opening;
+            eprintln!("warning: could not clean up on the Flink cluster");
+            eprintln!("  try: cancel the jobs named {job_prefix}-*, and delete {storage}");
+        }
+    }
+}
+
+/// The buffers of a cluster.
+#[derive(Clone, Copy)]
+pub struct Network {
+    pub segment_bytes: u64,
+    pub bytes: u64,
+}
+
+impl Network {
+    pub fn apply(self, settings: Settings) -> Settings {
+        let settings = settings.with("taskmanager.memory.segment-size", self.segment_bytes);
+        settings.with_network_bytes(self.bytes)
+    }
+}
+
+/// A job travels as serialized Java objects, which only the same version reads.
+fn check_cluster(url: &str, overview: Result<Overview>, own: &Installation) -> Result<Overview> {
+    let overview = overview
+        .map_err(|cause| Failure::new(format!("cannot use the cluster at {url}: {cause}")))?;
+    if overview.version != own.version {
+        let (theirs, ours) = (&overview.version, &own.version);
+        return Err(Failure::new(format!(
+            "{url} runs Flink {theirs}, but {ours} is installed here"
+        ))
+        .with_hint("FLINK_HOME with the cluster's version"));
+    }
+    Ok(overview)
+}
+
+/// Better to refuse than to have the kernel kill some other process.
+fn check_memory(purpose: &str, bytes: u64, hint: &str) -> Result<()> {
+    match host::available_memory_bytes() {
+        Some(free) if free < bytes => {
+            let [bytes, free] = [bytes, free].map(|it| ByteSize(it).display().iec());
+            Err(Failure::new(format!("Flink needs {bytes} for {purpose}, and {free} is free"))
+                .with_hint(hint))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn uri_of(path: &Path) -> Result<String> {
+    let path = path.canonicalize().map_err(|cause| Failure::io("find", path, cause))?;
+    Ok(format!("file:{}", path.display()))
+}
+
+/// The folder behind a URI that Flink gave, if it is on this machine.
+pub fn local_path(uri: &str) -> Option<&Path> {
+    uri.strip_prefix("file:").map(Path::new)
+}
+
+/// A record with whole words and a ragged end, as Java's signed bytes.
+fn sample() -> Vec<i8> {
+    let mut record = [0; 45];
+    Draft { seed: 0, key: 7, sequence: 9, size: record.len(), row: None }.write(&mut record);
+    record.map(u8::cast_signed).to_vec()
+}

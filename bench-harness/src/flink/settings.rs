@@ -1,0 +1,117 @@
+//! Flink's settings: the best that we know of, and no others.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::flags::{Address, Backend};
+use crate::cli::{CheckpointMode, EngineFlags};
+
+/// Flink takes a checkpoint on request only if it takes them by the clock too.
+pub const ON_REQUEST_ONLY: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Mode {
+    pub backend: Backend,
+    pub during_recovery: bool,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize)]
+pub struct Settings(BTreeMap<String, String>);
+
+impl Settings {
+    pub fn with(mut self, key: &str, value: impl ToString) -> Self {
+        self.0.insert(key.into(), value.to_string());
+        self
+    }
+
+    /// A cluster inside the driver's JVM, which listens on loopback alone.
+    pub fn local_cluster() -> Self {
+        let addresses = [
+            "rest.address",
+            "rest.bind-address",
+            "jobmanager.rpc.address",
+            "jobmanager.bind-host",
+            "taskmanager.host",
+            "taskmanager.bind-host",
+        ];
+        (addresses.into_iter().fold(Self::default(), |all, key| all.with(key, "127.0.0.1")))
+            .with("rest.bind-port", 0)
+            .with("web.submit.enable", false)
+            .with("rest.cache.checkpoint-statistics.timeout", "0ms")
+            .with("web.checkpoints.history", 100)
+            .with("taskmanager.numberOfTaskSlots", 1024)
+            .with_network_bytes(256 << 20)
+    }
+
+    pub fn with_network_bytes(self, bytes: u64) -> Self {
+        self.with("taskmanager.memory.network.min", bytes)
+            .with("taskmanager.memory.network.max", bytes)
+    }
+
+    pub fn client_of(cluster: &Address) -> Self {
+        Self::default()
+            .with("rest.address", &cluster.host)
+            .with("rest.port", cluster.port)
+            .with("rest.path", &cluster.path)
+            .with("security.ssl.rest.enabled", cluster.secure)
+            .with("rest.retry.max-attempts", 2)
+            .with("rest.retry.delay", "1s")
+    }
+
+    pub fn job(backend: Backend, engine: &EngineFlags) -> Self {
+        let settings = Self::default()
+            .with("pipeline.object-reuse", true)
+            .with("pipeline.generic-types", false)
+            // A restart would hide a failure inside a figure.
+            .with("restart-strategy.type", "none")
+            // No sink needs a last checkpoint, and a task can wait a whole interval for one.
+            .with("execution.checkpointing.checkpoints-after-tasks-finish.enabled", false)
+            .with("execution.checkpointing.mode", "EXACTLY_ONCE")
+            .with("execution.checkpointing.storage", "filesystem")
+            .with_unaligned(engine.checkpoint_mode == CheckpointMode::Unaligned);
+        let settings = match engine.checkpoint_every.0 {
+            Some(interval) => settings.with_interval(interval),
+            None => settings,
+        };
+        match backend {
+            Backend::Heap => settings.with("state.backend.type", "hashmap"),
+            Backend::Rocksdb => settings
+                .with("state.backend.type", "rocksdb")
+                .with("execution.checkpointing.incremental", true)
+                .with("state.backend.rocksdb.memory.fixed-per-slot", "512mb")
+                .with("state.backend.rocksdb.use-bloom-filter", true)
+                .with("state.backend.rocksdb.use-ingest-db-restore-mode", true),
+        }
+    }
+
+    pub fn with_unaligned(self, unaligned: bool) -> Self {
+        self.with("execution.checkpointing.unaligned.enabled", unaligned)
+    }
+
+    pub fn with_interval(self, interval: Duration) -> Self {
+        self.with("execution.checkpointing.interval", format!("{}ms", interval.as_millis()))
+    }
+
+    /// For jobs that time single records, which would otherwise wait up to 100 ms in a buffer.
+    pub fn with_prompt_flushes(self) -> Self {
+        self.with("execution.buffer-timeout.interval", "1ms")
+    }
+
+    /// The last checkpoint outlives the job.
+    pub fn retaining(self) -> Self {
+        let key = "execution.checkpointing.externalized-checkpoint-retention";
+        self.with(key, "RETAIN_ON_CANCELLATION")
+    }
+
+    /// As after a failover, the next checkpoint may build on the restored files. They are not
+    /// claimed, since the next run restores them again.
+    pub fn as_after_failover(self) -> Self {
+        self.with("execution.state-recovery.claim-mode", "LEGACY")
+    }
+
+    pub fn restoring(self, checkpoint: &str) -> Self {
+        self.with("execution.state-recovery.path", checkpoint)
+    }
+}

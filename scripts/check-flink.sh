@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# Runs one small recovery on real Apache Flink, with checkpoints during recovery off and on, then
+# checks that Ctrl-C and a dead JVM leave nothing behind. Installs what is missing.
+# RESURGE names the binary; without it, a debug build is made.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+# shellcheck source=scripts/flink-common.sh
+source scripts/flink-common.sh
+
+recovery=("$RESURGE" recovery --engine flink --in-flight 8MiB --keys 10k --flink-heap 512MiB
+  --timeout 4m --work-dir "$work/disk" --json)
+
+assert_nothing_is_left() {
+  [ -z "$(ls -A "$work/disk")" ] || fail "$1 left files behind: $(ls -A "$work/disk")"
+  ! pgrep -f "java.io.tmpdir=$work/disk" >/dev/null || fail "$1 left a JVM behind"
+}
+
+# Throttled, so that the first checkpoint is asked for while most of the backlog is unread.
+"${recovery[@]}" --throttle 28k --runs 1 --report "$work/report.html" >"$work/result.json"
+assert_json "$work/result.json" "both modes restore every record" '
+  [.results[].params.during_recovery] == [false, true] and all(.results[];
+    .audit.records > 90000 and .audit.lost + .audit.duplicated + .audit.reordered + .audit.corrupted == 0
+    and (.metrics.in_flight_bytes.median / 8388608 | . > 0.9 and . < 1.1))'
+assert_json "$work/result.json" "without the switch, no checkpoint holds the backlog" '
+  .results[0].metrics.first_checkpoint_written_bytes.median < 4194304'
+grep -q "Recovery timeline" "$work/report.html" || fail "the report has no timeline"
+assert_nothing_is_left "a finished run"
+
+"${recovery[@]}" --flink-during-recovery off --runs 1000 >"$work/result.json" 2>"$work/log" &
+harness=$!
+pids+=("$harness")
+await "the second run" grep -q "run 2 of" "$work/log"
+first_jvm=$(pgrep -P "$harness" java)
+kill -KILL "$first_jvm"
+has_new_jvm() { pgrep -P "$harness" java | grep -vx "$first_jvm"; }
+await "a new JVM" has_new_jvm
+kill -INT "$harness"
+! wait "$harness" || fail "an interrupted run exited with 0"
+pids=()
+assert_json "$work/result.json" "finished runs are kept, and the killed one is marked" '
+  .results[0] | (.metrics.drained_s.runs | length) >= 1 and (.failed[0] | contains("ended early"))'
+assert_nothing_is_left "a dead JVM and Ctrl-C"
+echo "the Flink peer works"
