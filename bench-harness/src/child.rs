@@ -12,11 +12,12 @@ use serde::{Deserialize, Serialize};
 use crate::cli::{Failure, Result, output};
 use crate::process::Supervised;
 use crate::scenario::Measurement;
-use crate::timely;
+use crate::{native, timely};
 
 #[derive(Serialize, Deserialize)]
 pub enum Assignment {
-    TimelyThroughput(timely::Assignment),
+    Resurge(Box<native::Assignment>),
+    TimelyThroughput(Box<timely::Assignment>),
 }
 
 impl Assignment {
@@ -33,6 +34,7 @@ impl Assignment {
 
     fn carry_out(self) -> Result<Measurement> {
         match self {
+            Self::Resurge(assignment) => assignment.carry_out(),
             Self::TimelyThroughput(assignment) => assignment.carry_out(),
         }
     }

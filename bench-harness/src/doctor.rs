@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use bytesize::ByteSize;
 use clap::Args;
+use resurge::IoMode;
+use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
 
 use crate::cli::{Failure, Result, output};
@@ -58,8 +61,7 @@ struct Findings {
 pub fn run(flags: &Flags) -> Result<()> {
     interrupt::catch()?;
     let mut host = host::describe()?;
-    let mut checks = vec![cpu_quota()];
-    checks.extend([java(), flink()]);
+    let mut checks = vec![io_uring(), locked_memory()?, cpu_quota(), java(), flink()];
     match host::limits(&flags.work_dir) {
         Ok(limits) => host.limits = limits,
         Err(failure) => {
@@ -71,6 +73,36 @@ pub fn run(flags: &Flags) -> Result<()> {
     }
     let findings = Findings { schema: SCHEMA, host, checks };
     if flags.json { output::json(&findings) } else { output::text(&findings.render()) }
+}
+
+fn io_uring() -> Check {
+    const NAME: &str = "io_uring";
+    match host::probe_engine(IoMode::Uring) {
+        Ok(_) => Check::works(NAME, "checkpoints and restores go through it"),
+        Err(error) => Check::lacks(
+            NAME,
+            format!("{error}; helper threads do the I/O"),
+            "Linux 6.1 or later, sysctl kernel.io_uring_disabled=0, and in a container a seccomp \
+             profile that allows the io_uring calls",
+        ),
+    }
+}
+
+fn locked_memory() -> Result<Check> {
+    const NAME: &str = "locked memory";
+    let platform = host::probe_engine(IoMode::Auto)?;
+    let limit = getrlimit(Resource::Memlock).current;
+    let limit = limit.map_or("none".into(), |bytes| ByteSize(bytes).to_string());
+    let memory = ByteSize(platform.memory_bytes);
+    let found = |fate| format!("a job's default {memory} {fate} (limit: {limit})");
+    let remedy = "a higher ulimit -l (docker run --ulimit memlock=-1), or a smaller --memory";
+    Ok(if !platform.memory_locked {
+        Check::lacks(NAME, found("cannot be locked, so it may be swapped out"), remedy)
+    } else if platform.io == IoMode::Uring && !platform.buffers_registered {
+        Check::lacks(NAME, found("is locked, but cannot be registered with io_uring"), remedy)
+    } else {
+        Check::works(NAME, found("is locked"))
+    })
 }
 
 fn cpu_quota() -> Check {

@@ -7,6 +7,7 @@ mod doctor;
 mod flink;
 mod host;
 mod interrupt;
+mod native;
 mod process;
 mod results;
 mod scenario;

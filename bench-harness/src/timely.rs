@@ -46,7 +46,7 @@ impl Peer<Throughput> for Timely {
 
     fn measure(&mut self, point: &Throughput, run: &Run<'_>) -> Result<Measurement> {
         let workload = Workload::prepare(&point.workload, point.engine.tasks(), run.scratch)?;
-        let assignment = Assignment { point: point.clone(), workload };
+        let assignment = Box::new(Assignment { point: point.clone(), workload });
         child::Assignment::TimelyThroughput(assignment).run_in_child("timely", run.deadline)
     }
 }

@@ -1,6 +1,7 @@
 //! The machine under the benchmarks, and what a process has used of it.
 
 mod allocator;
+mod engine;
 mod limits;
 pub mod page_cache;
 mod procfs;
@@ -9,6 +10,7 @@ mod usage;
 
 use std::num::NonZero;
 
+pub use engine::{io_name, probe_engine};
 pub use limits::limits;
 pub use storage::{bytes_under, scratch_in};
 pub use usage::{Moment, Usage, peak_rss_bytes};
@@ -17,11 +19,12 @@ use crate::cli::Result;
 use crate::results::Host;
 
 pub fn describe() -> Result<Host> {
+    let platform = probe_engine(resurge::IoMode::Auto)?;
     Ok(Host {
         cpu: procfs::field("/proc/cpuinfo", "model name").unwrap_or(std::env::consts::ARCH.into()),
         cores: cores(),
-        io: "unknown".into(),
-        memory_locked: false,
+        io: io_name(&platform).into(),
+        memory_locked: platform.memory_locked,
         limits: Default::default(),
     })
 }

@@ -11,6 +11,7 @@ use serde_json::json;
 
 use super::{CommonFlags, Engine, Peers, Scenario, params};
 use crate::cli::{EngineFlags, Failure, Result, units};
+use crate::native::Resurge;
 use crate::results::Params;
 
 #[derive(Args, Clone, Debug, Serialize, Deserialize)]
@@ -75,6 +76,7 @@ impl Scenario for Checkpoint {
 
     fn peers(engine: Engine, flags: &CommonFlags) -> Result<Peers<Self>> {
         match engine {
+            Engine::Resurge => Ok(vec![Box::new(Resurge)]),
             Engine::Flink => crate::flink::peers(flags),
             _ => Err(Failure::usage(format!("{} does not run this scenario", engine.name()))),
         }

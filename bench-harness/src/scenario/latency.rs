@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::{CommonFlags, Engine, Measurement, Peers, Scenario, WorkloadFlags};
 use crate::cli::{EngineFlags, Failure, Result, units};
+use crate::native::Resurge;
 use crate::results::Params;
 
 #[derive(Args, Clone, Debug, Serialize, Deserialize)]
@@ -20,6 +21,9 @@ pub struct Latency {
     /// How long records fall due
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = units::positive_duration)]
     pub duration: Duration,
+    /// Halfway through, put one of Resurge's consumers to sleep, to see that the percentiles show it
+    #[arg(long, value_name = "DURATION", value_parser = units::positive_duration)]
+    pub stall: Option<Duration>,
     /// Write every run's histogram to this HdrHistogram interval log
     #[arg(long, value_name = "FILE")]
     pub hlog: Option<PathBuf>,
@@ -68,6 +72,7 @@ impl Scenario for Latency {
 
     fn peers(engine: Engine, flags: &CommonFlags) -> Result<Peers<Self>> {
         match engine {
+            Engine::Resurge => Ok(vec![Box::new(Resurge)]),
             Engine::Flink => crate::flink::peers(flags),
             _ => Err(Failure::usage(format!("{} does not run this scenario", engine.name()))),
         }

@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::{CommonFlags, Engine, Measurement, Peers, Scenario, WorkloadFlags};
 use crate::cli::{EngineFlags, Failure, Result, units};
+use crate::native::Resurge;
 use crate::results::Params;
 
 #[derive(Args, Clone, Debug, Serialize, Deserialize)]
@@ -76,6 +77,9 @@ impl Scenario for Recovery {
             )
             .with_hint(format!("--from {tasks} --to {tasks} in place of --parallelism")));
         }
+        if self.state.as_ref().is_some_and(|state| state.to_string_lossy().contains("://")) {
+            return Err(Failure::usage("--state cannot be a URL").with_hint("a local folder"));
+        }
         let size = self.workload.record_size;
         let nearest = (self.in_flight.saturating_add(size / 2) / size).max(1).saturating_mul(size);
         if self.in_flight == 0 || self.workload.input.is_none() && self.is_missed_by(nearest as f64)
@@ -108,6 +112,7 @@ impl Scenario for Recovery {
 
     fn peers(engine: Engine, flags: &CommonFlags) -> Result<Peers<Self>> {
         match engine {
+            Engine::Resurge => Ok(vec![Box::new(Resurge)]),
             Engine::Flink => crate::flink::peers(flags),
             _ => Err(Failure::usage(format!("{} does not run this scenario", engine.name()))),
         }

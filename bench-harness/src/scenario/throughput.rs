@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{CommonFlags, Engine, Peers, Scenario, WorkloadFlags};
-use crate::cli::{EngineFlags, Failure, Result, units};
+use crate::cli::{EngineFlags, Result, units};
+use crate::native::Resurge;
 use crate::results::Params;
 use crate::timely::Timely;
 
@@ -42,9 +43,9 @@ impl Scenario for Throughput {
 
     fn peers(engine: Engine, flags: &CommonFlags) -> Result<Peers<Self>> {
         match engine {
+            Engine::Resurge => Ok(vec![Box::new(Resurge)]),
             Engine::Flink => crate::flink::peers(flags),
             Engine::Timely => Ok(vec![Box::new(Timely)]),
-            _ => Err(Failure::usage(format!("{} does not run this scenario", engine.name()))),
         }
     }
 }

@@ -27,7 +27,13 @@ struct Faults {
 impl KeyAudit {
     #[inline(always)]
     pub fn observe(&mut self, record: &[u8], seed: u64) {
-        let sequence = record::is_intact(record, seed).then(|| record::sequence_of(record));
+        self.observe_judged(record, record::is_intact(record, seed));
+    }
+
+    /// For a caller that has checked the record's bytes itself.
+    #[inline(always)]
+    pub fn observe_judged(&mut self, record: &[u8], is_intact: bool) {
+        let sequence = is_intact.then(|| record::sequence_of(record));
         if sequence == Some(self.next) {
             self.next += 1;
         } else {

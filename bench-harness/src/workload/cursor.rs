@@ -32,7 +32,7 @@ pub struct Cursor {
 }
 
 enum Origin {
-    Generated { key_step: u64, size: usize },
+    Generated { first_key: u64, key_step: u64, size: usize },
     Replayed(Player),
 }
 
@@ -41,7 +41,11 @@ impl Cursor {
         let (lap_end, origin) = match &workload.content {
             &Content::Generated { keys, record_size: size } => (
                 keys - position.split as u64,
-                Origin::Generated { key_step: workload.splits as u64, size },
+                Origin::Generated {
+                    first_key: workload.first_key + position.split as u64,
+                    key_step: workload.splits as u64,
+                    size,
+                },
             ),
             Content::Replayed(tapes) => {
                 let tape = &tapes[position.split];
@@ -57,11 +61,11 @@ impl Cursor {
 
     #[inline(always)]
     pub fn next(&mut self) -> Result<Draft<'_>> {
-        let Position { split, lap, offset, .. } = self.position;
+        let Position { lap, offset, .. } = self.position;
         let seed = self.seed;
         let (draft, step) = match &mut self.origin {
-            &mut Origin::Generated { key_step, size } => {
-                let key = (split as u64 + offset) as u32;
+            &mut Origin::Generated { first_key, key_step, size } => {
+                let key = (first_key + offset) as u32;
                 (Draft { seed, key, sequence: lap, size, row: None }, key_step)
             }
             Origin::Replayed(player) => player.next(seed, lap)?,

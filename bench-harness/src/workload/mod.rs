@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use audit::{KeyAudit, Tally};
 pub use cursor::{Cursor, Position};
-pub use record::{Draft, key_of, sequence_of};
+pub use record::{Draft, HEADER_BYTES, is_intact, key_of, sequence_of};
 pub use rows::Rows;
 
 use crate::cli::Result;
@@ -27,6 +27,8 @@ use crate::scenario::WorkloadFlags;
 pub struct Workload {
     pub seed: u64,
     pub splits: usize,
+    /// Added to the number of every generated key.
+    first_key: u64,
     content: Content,
 }
 
@@ -45,12 +47,29 @@ impl Workload {
             return Ok(Self::generated(flags.keys, flags.record_size as usize, tasks, flags.seed));
         };
         let tapes = tape::record(input, column, tasks, scratch)?;
-        Ok(Self { seed: flags.seed, splits: tapes.len(), content: Content::Replayed(tapes) })
+        Ok(Self {
+            seed: flags.seed,
+            splits: tapes.len(),
+            first_key: 0,
+            content: Content::Replayed(tapes),
+        })
     }
 
     pub fn generated(keys: u64, record_size: usize, tasks: usize, seed: u64) -> Self {
         let splits = keys.min(tasks as u64) as usize;
-        Self { seed, splits, content: Content::Generated { keys, record_size } }
+        Self { seed, splits, first_key: 0, content: Content::Generated { keys, record_size } }
+    }
+
+    /// Lets two generated workloads flow through one job with no key in common.
+    pub fn with_keys_from(self, first_key: u64) -> Self {
+        Self { first_key, ..self }
+    }
+
+    pub fn keys(&self) -> u64 {
+        match &self.content {
+            Content::Generated { keys, .. } => *keys,
+            Content::Replayed(tapes) => tapes.iter().map(|tape| tape.keys).sum(),
+        }
     }
 
     pub fn records_per_lap(&self) -> u64 {

@@ -17,6 +17,11 @@ pub struct Draft<'a> {
 }
 
 impl Draft<'_> {
+    /// The same record without its payload.
+    pub fn bare(self) -> Self {
+        Self { size: HEADER_BYTES, row: None, ..self }
+    }
+
     /// `record` is `size` bytes long.
     #[inline(always)]
     pub fn write(&self, record: &mut [u8]) {

@@ -22,6 +22,7 @@ const BUFFER_BYTES: usize = 64 << 10;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Tape {
     path: PathBuf,
+    pub keys: u64,
     pub rows: u64,
     /// The size of one lap's records.
     pub record_bytes: u64,
@@ -50,7 +51,7 @@ pub fn record(input: &Path, column: &str, most: usize, folder: &Path) -> Result<
         let path = folder.join(format!("tape-{index}"));
         let file = File::create(&path).map_err(|cause| Failure::io("create", &path, cause))?;
         files.push(BufWriter::new(file));
-        tapes.push(Tape { path, rows: 0, record_bytes: 0 });
+        tapes.push(Tape { path, keys: 0, rows: 0, record_bytes: 0 });
     }
     let changed = || Failure::new(format!("{} changed while it was read", input.display()));
     Rows::open(input, column)?.for_each(|key, row| {
@@ -60,6 +61,7 @@ pub fn record(input: &Path, column: &str, most: usize, folder: &Path) -> Result<
         let written = [header.as_flattened(), row]
             .into_iter()
             .try_for_each(|part| files[key.tape].write_all(part));
+        tape.keys += u64::from(key.recorded == 0);
         key.recorded += 1;
         tape.rows += 1;
         tape.record_bytes += (HEADER_BYTES + row.len()) as u64;
@@ -165,7 +167,8 @@ mod tests {
         let input = folder.path().join("rows.csv");
         std::fs::write(&input, "k,v\r\na,1\r\nb,\"two\nlines\"\r\na,3\r\nc,4").unwrap();
         let tapes = record(&input, "k", 2, folder.path()).unwrap();
-        let workload = Workload { seed: 0, splits: 2, content: Content::Replayed(tapes) };
+        let workload =
+            Workload { seed: 0, splits: 2, first_key: 0, content: Content::Replayed(tapes) };
         let play = |split| -> Vec<_> {
             let mut position = Position::start(split);
             let mut resume = || {

@@ -1,0 +1,97 @@
+//! `recovery` on Resurge: one child builds the backlog and is killed, and others restore it.
+
+mod fill;
+mod restore;
+
+use std::path::PathBuf;
+
+use resurge::{Dataflow, Throttle};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+pub use fill::Fill;
+pub use restore::Restore;
+
+use super::consumer::{Findings, Judge, Lean, Padded, audited_flow};
+use super::source::Lane;
+use super::wire::ANY;
+use super::{Assignment, Resurge, VERSION, interval, settings};
+use crate::cli::Result;
+use crate::host::{self, Moment, page_cache};
+use crate::results::Params;
+use crate::scenario::{Measurement, Peer, Recovery, Run};
+use crate::workload::Workload;
+
+/// What all the children of one run are told.
+#[derive(Clone, Serialize, Deserialize)]
+struct Plan {
+    point: Recovery,
+    workload: Workload,
+    /// For the checkpoints alone.
+    folder: PathBuf,
+}
+
+impl Peer<Recovery> for Resurge {
+    fn version(&self) -> String {
+        VERSION.into()
+    }
+
+    fn params(&self, point: &Recovery) -> Params {
+        let own = json!({
+            "checkpoint_every_s": interval(&point.engine),
+            "recovery_mode": point.engine.recovery_mode,
+            "recovery_checkpoints": point.engine.recovery_checkpoints,
+        });
+        settings(&point.engine, own)
+    }
+
+    fn measure(&mut self, point: &Recovery, run: &Run<'_>) -> Result<Measurement> {
+        let workload = Workload::prepare(&point.workload, point.from.max(point.to), run.scratch)?;
+        let folder = host::scratch_in(point.state.as_deref().unwrap_or(run.scratch))?;
+        let plan = Plan { point: point.clone(), workload, folder: folder.path().into() };
+        Assignment::Fill(Fill(plan.clone())).run_in_child("the first job", run.deadline)?;
+        let restore = |is_last| {
+            let prepare = if point.cold { page_cache::evict } else { page_cache::load };
+            prepare(folder.path())?;
+            let job = Restore { plan: plan.clone(), is_last, spawned: Moment::now() };
+            Assignment::Restore(job).run_in_child("the restoring job", run.deadline)
+        };
+        let mut peaks = Vec::new();
+        for _ in 1..point.crashes {
+            peaks.extend(restore(false)?.metrics);
+        }
+        let mut measurement = restore(true)?;
+        for (name, peak) in peaks {
+            measurement.metrics.entry(name).and_modify(|last| *last = peak.max(*last));
+        }
+        Ok(measurement)
+    }
+}
+
+impl Plan {
+    fn backlog_records(&self) -> u64 {
+        ((self.point.in_flight as f64 / self.workload.mean_size()).round() as u64).max(1)
+    }
+
+    /// One lap, which gives every key its state, and then the backlog.
+    fn saved_records(&self) -> u64 {
+        self.workload.records_per_lap() + self.backlog_records()
+    }
+
+    /// `size` is that of every record, if they are all alike.
+    fn flow(
+        &self,
+        size: Option<usize>,
+        lane: Lane,
+        throttle: &Throttle,
+        judge: impl Judge,
+    ) -> (Dataflow, Findings) {
+        let (lanes, throttle) = (vec![lane], throttle.clone());
+        match (self.point.padding_bytes(self.workload.keys()) as usize, size) {
+            (0, Some(16)) => audited_flow::<16>(lanes, throttle, Lean, judge),
+            (0, Some(100)) => audited_flow::<100>(lanes, throttle, Lean, judge),
+            (0, _) => audited_flow::<ANY>(lanes, throttle, Lean, judge),
+            (padding, _) => audited_flow::<ANY>(lanes, throttle, Padded(padding), judge),
+        }
+    }
+}
