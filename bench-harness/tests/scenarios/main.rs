@@ -1,0 +1,7 @@
+//! The scenarios from end to end, through the binary and at small sizes.
+
+mod checkpoint;
+mod command;
+mod load;
+mod recovery;
+mod usage;
