@@ -25,6 +25,8 @@ pub mod connectors;
 mod dataflow;
 mod error;
 mod ids;
+#[cfg(feature = "internals")]
+pub mod internals;
 mod io;
 mod mailbox;
 mod memory;
@@ -41,14 +43,14 @@ mod sync;
 mod testing;
 
 pub use checkpoint::{CheckpointMode, RecoveryCheckpoints};
-pub use dataflow::{Dataflow, KeyedStream, Stream, inspect, verify};
+pub use dataflow::{Dataflow, KeyedStream, Stream, Window, Windows, inspect, verify};
 pub use error::{Error, ErrorKind, Result};
 pub use ids::{MAX_PARALLELISM, Watermark};
 pub use operator::{
-    Context, KeySelector, Out, Sink, SinkWriter, Source, SourceReader, SourceStatus, State,
-    TaskInfo,
+    Context, KeySelector, Out, Sink, SinkWriter, Source, SourceReader, SourceStatus, SplitClock,
+    State, TaskInfo, Timers,
 };
-pub use record::{Encoder, Key, MAX_RECORD_BYTES, Plain, Record, deserialize};
+pub use record::{Either, Encoder, Key, MAX_RECORD_BYTES, OneOf, Plain, Record, deserialize};
 pub use recovery::RecoveryMode;
 pub use runtime::{Config, IoMode, Job, JobEvent, Platform, Stats, Throttle};
 pub use store::CheckpointInfo;

@@ -1,7 +1,10 @@
 //! A source that computes its records.
 
+use std::sync::Arc;
+
 use crate::{
     Context, Error, ErrorKind, Out, Record, Result, Source, SourceReader, SourceStatus, TaskInfo,
+    Watermark,
 };
 
 /// More than most jobs have tasks, and fixed, so that it does not depend on the first parallelism.
@@ -11,9 +14,11 @@ const SPLITS: u64 = 120;
 ///
 /// The numbers are dealt in turn to 120 splits, and a task takes from its splits in turn. So
 /// records come roughly in order, and up to 120 tasks have work.
+#[derive(Clone)]
 pub struct Generator<F> {
     count: u64,
     make: F,
+    time: Option<Arc<dyn Fn(u64) -> i64 + Send + Sync>>,
 }
 
 impl<F> Generator<F> {
@@ -22,7 +27,13 @@ impl<F> Generator<F> {
     where
         F: Fn(u64) -> T,
     {
-        Self { count, make }
+        Self { count, make, time: None }
+    }
+
+    /// Moves event time on. No record of a number from `n` on may be older than `time(n)`.
+    #[must_use]
+    pub fn timed(self, time: impl Fn(u64) -> i64 + Send + Sync + 'static) -> Self {
+        Self { time: Some(Arc::new(time)), ..self }
     }
 }
 
@@ -60,11 +71,7 @@ where
     fn open(&self, splits: Vec<(u64, u64)>, _: &TaskInfo) -> Result<Reader<F>> {
         let splits =
             splits.into_iter().map(|(next, _)| next).filter(|&next| next < self.count).collect();
-        Ok(Reader {
-            generator: Self { count: self.count, make: self.make.clone() },
-            splits,
-            turn: 0,
-        })
+        Ok(Reader { generator: self.clone(), splits, turn: 0 })
     }
 }
 
@@ -93,6 +100,12 @@ where
             }
         }
         Ok(SourceStatus::Active)
+    }
+
+    fn watermark(&self) -> Watermark {
+        let time =
+            self.generator.time.as_ref().and_then(|time| Some(time(*self.splits.iter().min()?)));
+        time.map_or(Watermark::START, Watermark::At)
     }
 
     fn positions(&self) -> Vec<(u64, u64)> {

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 
 use super::slot::Template;
 use super::stream::Stream;
-use crate::operator::{KeySelector, Keyed, Out, Process, Push, State};
+use crate::operator::{Agenda, KeySelector, Keyed, Out, Process, Push, State, Timed, Timers};
 use crate::record::{Record, hash_key};
 use crate::runtime::{Throttle, Wiring};
 use crate::store::StageKind;
@@ -13,9 +13,9 @@ use crate::store::StageKind;
 /// A stream whose records go to the task that owns their key.
 #[must_use = "a stream must lead to a sink"]
 pub struct KeyedStream<T: Record, K> {
-    stream: Stream<T>,
+    pub(super) stream: Stream<T>,
     pub(super) selector: K,
-    throttle: Option<Throttle>,
+    pub(super) throttle: Option<Throttle>,
 }
 
 pub(super) type OwnedKey<T, K> = <<K as KeySelector<T>>::Key as ToOwned>::Owned;
@@ -57,6 +57,37 @@ impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
         self.keyed(name, on_record, Some(on_end))
     }
 
+    /// Like [`process`](Self::process), with timers. As the watermark reaches one, `on_timer` is
+    /// called with its key and time. Timers fire in order of time, and all fire when the input ends.
+    pub fn process_with_timers<S, U>(
+        self,
+        name: &str,
+        on_record: impl FnMut(&mut State<'_, S>, &mut Timers<'_>, T::View<'_>, &mut Out<'_, U>)
+        + Clone
+        + Send
+        + 'static,
+        on_timer: impl FnMut(&K::Key, &mut State<'_, S>, &mut Timers<'_>, i64, &mut Out<'_, U>)
+        + Clone
+        + Send
+        + 'static,
+    ) -> Stream<U>
+    where
+        S: Serialize + DeserializeOwned + 'static,
+        U: Record,
+    {
+        let functions = Template::new((self.selector.clone(), on_record, on_timer));
+        self.stage(name, move |wiring, next| {
+            let agenda = Agenda::new(wiring.groups, &wiring.watermarks, wiring.counters.clone());
+            Timed::<T, K, S, U, _, _>::new(
+                functions.instance(),
+                wiring.groups,
+                agenda,
+                next,
+                wiring.brake.clone(),
+            )
+        })
+    }
+
     /// Adds each record to its key's state, and emits each key with its state when the input ends.
     pub fn fold<S>(
         self,
@@ -92,7 +123,7 @@ impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
     }
 
     /// Starts a keyed stage, whose first operator `head` builds.
-    pub(super) fn stage<U: Record, P: Process + 'static>(
+    fn stage<U: Record, P: Process + 'static>(
         self,
         name: &str,
         head: impl Fn(&mut Wiring, Box<dyn Push<U>>) -> P + Send + Sync + 'static,

@@ -2,11 +2,14 @@
 
 mod flow;
 mod inspect;
+mod join;
 mod keyed;
 mod slot;
 mod stream;
+mod window;
 
 pub use flow::Dataflow;
 pub use inspect::{inspect, verify};
 pub use keyed::KeyedStream;
 pub use stream::Stream;
+pub use window::{Window, Windows};

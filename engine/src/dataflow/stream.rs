@@ -193,6 +193,11 @@ impl<T: Record> Stream<T> {
         Stream::new(self.draft.clone(), vec![slot])
     }
 
+    /// Notes a mistake in the job, for its start to report.
+    pub(super) fn refuse(&self, message: String, hint: &str) {
+        self.draft.borrow_mut().refuse(message, hint);
+    }
+
     /// A rebalance may hold in-flight records, so it needs a name that other changes leave alone.
     fn rebalance_name(&self) -> String {
         let stages = &self.draft.borrow().graph.stages;

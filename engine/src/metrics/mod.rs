@@ -40,6 +40,7 @@ pub struct JobCounters {
 pub struct TaskCounters {
     pub source_records: Counter,
     pub processed_records: Counter,
+    pub late_records: Counter,
     pub read_bytes: Counter,
     pub spilled_bytes: Counter,
     pub source_segments_peak: Counter,

@@ -39,6 +39,7 @@ rare_states! {
     CompletionLearntFromBarrier,
     CheckpointTimedOut,
     DeleteFailed,
+    CheckpointAmongTimers,
 }
 
 #[cfg(any(test, feature = "internals"))]

@@ -6,7 +6,9 @@ mod keyed;
 mod out;
 mod sink;
 mod source;
+mod split_clock;
 mod stateless;
+mod timed;
 
 pub use context::{Context, TaskInfo};
 pub use head::{Process, Pull, Unkeyed};
@@ -14,4 +16,6 @@ pub use keyed::{KeySelector, Keyed, State};
 pub use out::{Brake, Out, Push, Tail, Visit};
 pub use sink::{Commit, Sink, SinkTail, SinkWriter};
 pub use source::{Deal, Source, SourceHead, SourceReader, SourceStatus};
+pub use split_clock::SplitClock;
 pub use stateless::{FlatMap, Fork, Route};
+pub use timed::{Agenda, Timed, Timers};

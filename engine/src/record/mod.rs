@@ -1,6 +1,7 @@
 //! How records and keys become bytes.
 
 mod codec;
+mod either;
 pub mod frame;
 mod key;
 
@@ -8,6 +9,7 @@ pub use codec::{
     Encoder, Plain, Record, append, check_round_trip, decode_all, deserialize, encoded_bytes,
     measure, take, to_bytes,
 };
+pub use either::{Either, OneOf};
 pub use key::{Key, hash_key};
 
 /// The largest encoded record: 1 GiB. A larger one fails the job.

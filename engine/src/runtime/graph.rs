@@ -8,6 +8,7 @@ use super::throttle::Throttle;
 use crate::channel::Exchange;
 use crate::error::Result;
 use crate::ids::GroupRange;
+use crate::metrics::TaskCounters;
 use crate::operator::{Brake, Commit, Deal, Process, Pull, TaskInfo};
 use crate::store::StageKind;
 
@@ -51,6 +52,7 @@ pub struct Wiring {
     pub task: TaskInfo,
     pub groups: GroupRange,
     pub brake: Rc<Brake>,
+    pub counters: Arc<TaskCounters>,
     pub splits: Vec<Vec<u8>>,
     pub watermarks: Vec<(GroupRange, i64)>,
     /// By edge.

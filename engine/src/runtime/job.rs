@@ -53,6 +53,8 @@ pub struct Stats {
     pub source_records: u64,
     /// Records that tasks have taken from channels, restored ones included.
     pub processed_records: u64,
+    /// Records that came too late for their windows.
+    pub late_records: u64,
     /// Bytes read to restore state and in-flight records.
     pub read_bytes: u64,
     /// Bytes written to spill files.
@@ -185,6 +187,7 @@ impl Job {
         Stats {
             source_records: each(|task| &task.source_records).sum(),
             processed_records: each(|task| &task.processed_records).sum(),
+            late_records: each(|task| &task.late_records).sum(),
             read_bytes: each(|task| &task.read_bytes).sum(),
             spilled_bytes: each(|task| &task.spilled_bytes).sum(),
             source_segments_peak: each(|task| &task.source_segments_peak).max().unwrap_or(0),

@@ -106,6 +106,7 @@ impl CoreSeed {
             task: TaskInfo { index: id.index, parallelism, run: *run, spawner: spawner.clone() },
             groups,
             brake: brake.clone(),
+            counters: counters.clone(),
             splits,
             watermarks: share.watermarks,
             exchanges: outputs.into_iter().map(exchange).collect(),

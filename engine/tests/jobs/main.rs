@@ -1,6 +1,7 @@
 //! Whole jobs on real threads and files, through the public API.
 
 mod bad_jobs;
+mod event_time;
 mod recovery;
 mod stopping;
 mod support;

@@ -1,0 +1,252 @@
+//! Windows of event time, built on keyed state and timers.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::keyed::{KeyedStream, OwnedKey};
+use super::stream::Stream;
+use crate::operator::KeySelector;
+use crate::record::{Either, OneOf, Record};
+
+/// Each record is added to each of its windows, so this bounds its cost.
+const OVERLAP_MAX: i64 = 10_000;
+
+/// A span of event time, in milliseconds since the epoch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Window {
+    /// Its first millisecond.
+    pub start: i64,
+    /// The millisecond after its last.
+    pub end: i64,
+}
+
+/// How to cut event time into windows that each hold an `S`. Lengths are whole milliseconds.
+pub struct Windows<S>(Shape<S>);
+
+enum Shape<S> {
+    Sliding { size: i64, slide: i64 },
+    Session { gap: i64, merge: fn(&mut S, S) },
+}
+
+/// One key's open windows. Both their starts and their ends ascend.
+type Open<S> = VecDeque<(Window, S)>;
+
+impl<S> Windows<S> {
+    /// Windows of one size, end to end from the epoch.
+    pub fn tumbling(size: Duration) -> Self {
+        Self::sliding(size, size)
+    }
+
+    /// Windows of one size that start at each multiple of `slide`. At most 10,000 may overlap.
+    pub fn sliding(size: Duration, slide: Duration) -> Self {
+        Self(Shape::Sliding { size: milliseconds(size), slide: milliseconds(slide) })
+    }
+
+    /// Each window ends once `gap` has passed without a record. When a record bridges two,
+    /// `merge` adds the later to the earlier.
+    pub fn session(gap: Duration, merge: fn(&mut S, S)) -> Self {
+        Self(Shape::Session { gap: milliseconds(gap), merge })
+    }
+}
+
+/// 0, which no window can have, for a length that is not a whole number of them.
+fn milliseconds(length: Duration) -> i64 {
+    let whole = length.subsec_nanos().is_multiple_of(1_000_000);
+    i64::try_from(length.as_millis()).ok().filter(|_| whole).unwrap_or(0)
+}
+
+impl<S> Clone for Shape<S> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<S> Copy for Shape<S> {}
+
+impl<S: Default> Shape<S> {
+    fn is_possible(self) -> bool {
+        match self {
+            Self::Sliding { size, slide } => {
+                (1..=size).contains(&slide) && size / slide <= OVERLAP_MAX
+            }
+            Self::Session { gap, .. } => gap > 0,
+        }
+    }
+
+    #[inline]
+    fn is_late(self, time: i64, watermark: i64) -> bool {
+        match self {
+            Self::Sliding { size, slide } => {
+                time < watermark && last_start(time, slide).saturating_add(size) <= watermark
+            }
+            // It might belong to a session that has already been emitted.
+            Self::Session { .. } => time < watermark,
+        }
+    }
+
+    /// Calls `add` for each window of `time` that is still open.
+    #[inline]
+    fn assign(self, open: &mut Open<S>, time: i64, watermark: i64, mut add: impl FnMut(&mut S)) {
+        match self {
+            Self::Sliding { size, slide } => {
+                let starts = std::iter::successors(Some(last_start(time, slide)), |start| {
+                    start.checked_sub(slide)
+                });
+                let windows = starts.map(|start| Window { start, end: start.saturating_add(size) });
+                for window in
+                    windows.take_while(|window| window.end > time.max(watermark).min(i64::MAX - 1))
+                {
+                    let place = open
+                        .binary_search_by_key(&window, |(window, _)| *window)
+                        .unwrap_or_else(|place| {
+                            open.insert(place, (window, S::default()));
+                            place
+                        });
+                    add(&mut open[place].1);
+                }
+            }
+            Self::Session { gap, merge } => {
+                let own = Window { start: time, end: time.saturating_add(gap) };
+                let place = open.partition_point(|(window, _)| window.end <= own.start);
+                let overlaps = |open: &Open<S>, place| {
+                    open.get(place).is_some_and(|(window, _): &(Window, S)| window.start < own.end)
+                };
+                if !overlaps(open, place) {
+                    open.insert(place, (own, S::default()));
+                }
+                // A session is at least as long as the gap, so a record can bridge only two.
+                let bridged = overlaps(open, place + 1).then(|| open.remove(place + 1)).flatten();
+                let (window, state) = &mut open[place];
+                *window =
+                    Window { start: window.start.min(own.start), end: window.end.max(own.end) };
+                add(state);
+                if let Some((later, later_state)) = bridged {
+                    window.end = later.end;
+                    merge(state, later_state);
+                }
+            }
+        }
+    }
+}
+
+#[inline]
+fn last_start(time: i64, slide: i64) -> i64 {
+    time.saturating_sub(time.rem_euclid(slide))
+}
+
+/// What a window operator gives: its results, and the records that came too late for any window.
+pub(super) type WithLate<U, T> = (Stream<U>, Stream<T>);
+
+impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
+    /// Adds each record to its key's windows, and emits each window once the watermark reaches its
+    /// end. The second stream has the records whose windows had all been emitted.
+    ///
+    /// `time` gives a record's event time. A later window operator should take `end - 1` as a result's.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use resurge::connectors::{Discard, Generator};
+    /// use resurge::{Config, Dataflow, Windows};
+    ///
+    /// let flow = Dataflow::new("clicks per second");
+    /// let clicks = Generator::new(10_000, |n| (n % 7, n as i64)).timed(|n| n as i64);
+    /// let (counts, late) = flow.source("clicks", clicks).key_by(|(user, _)| user).window(
+    ///     "count",
+    ///     Windows::tumbling(Duration::from_secs(1)),
+    ///     |(_, time)| *time,
+    ///     |count: &mut u64, _| *count += 1,
+    /// );
+    /// counts.sink("counts", Discard::new());
+    /// late.sink("late", Discard::new());
+    /// flow.start(Config::default())?.wait()?;
+    /// # Ok::<(), resurge::Error>(())
+    /// ```
+    pub fn window<S>(
+        self,
+        name: &str,
+        windows: Windows<S>,
+        time: impl Fn(&T::View<'_>) -> i64 + Clone + Send + 'static,
+        mut add: impl FnMut(&mut S, &T::View<'_>) + Clone + Send + 'static,
+    ) -> WithLate<(OwnedKey<T, K>, Window, S), T>
+    where
+        S: Default + Serialize + DeserializeOwned + 'static,
+    {
+        let Windows(shape) = windows;
+        if !shape.is_possible() {
+            let hint = "whole milliseconds above 0, and a slide from a 10,000th of the size up to the size";
+            self.stream.refuse(format!("the windows of {name:?} are not possible"), hint);
+        }
+        // One timer, at the end of the key's first window, is enough: each firing sets the next.
+        let both = self.process_with_timers::<Open<S>, OneOf<(OwnedKey<T, K>, Window, S), T>>(
+            name,
+            move |state, timers, view, out| {
+                let (time, watermark) = (time(&view), timers.watermark());
+                if shape.is_late(time, watermark) {
+                    timers.count_late();
+                    return out.emit(Either::Right(view));
+                }
+                let open = state.or_insert_with(|| Open::with_capacity(1));
+                let armed = open.front().map(|(window, _)| window.end);
+                shape.assign(open, time, watermark, |state| add(state, &view));
+                if armed.is_none_or(|armed| open[0].0.end < armed) {
+                    timers.set(open[0].0.end);
+                }
+            },
+            |key, state, timers, time, out| {
+                let Some(open) = state.get_mut() else { return };
+                if let Some((window, result)) =
+                    (open[0].0.end <= time).then(|| open.pop_front()).flatten()
+                {
+                    out.emit(Either::Left((key.to_owned(), window, result)));
+                }
+                match open.front() {
+                    Some((window, _)) => timers.set(window.end),
+                    None => drop(state.take()),
+                }
+            },
+        );
+        both.fork(|either, results, late| match either {
+            Either::Left(result) => results.emit(result),
+            Either::Right(view) => late.emit(view),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn windows_of(
+        shape: Windows<Vec<i64>>,
+        times: &[i64],
+        watermark: i64,
+    ) -> Vec<(i64, i64, Vec<i64>)> {
+        let mut open = Open::new();
+        times
+            .iter()
+            .for_each(|&time| shape.0.assign(&mut open, time, watermark, |seen| seen.push(time)));
+        open.into_iter().map(|(window, seen)| (window.start, window.end, seen)).collect()
+    }
+
+    #[test]
+    fn a_record_goes_into_each_sliding_window_that_is_still_open() {
+        let sliding = || Windows::sliding(Duration::from_millis(10), Duration::from_millis(5));
+        let expected = [(-10, 0, vec![-1]), (-5, 5, vec![0, -1]), (0, 10, vec![0])];
+        assert_eq!(windows_of(sliding(), &[0, -1], i64::MIN), expected);
+        assert_eq!(windows_of(sliding(), &[7], 10), [(5, 15, vec![7])]);
+        assert!(!sliding().0.is_late(7, 14) && sliding().0.is_late(7, 15));
+        assert_eq!(windows_of(sliding(), &[i64::MIN, i64::MAX], i64::MIN).len(), 3);
+    }
+
+    #[test]
+    fn a_record_bridges_two_sessions_and_a_full_gap_parts_them() {
+        let session = Windows::session(Duration::from_millis(10), |seen: &mut Vec<i64>, later| {
+            seen.extend(later)
+        });
+        let expected = [(0, 28, vec![0, 9, 18]), (28, 38, vec![28])];
+        assert_eq!(windows_of(session, &[18, 0, 28, 9], i64::MIN), expected);
+    }
+}
