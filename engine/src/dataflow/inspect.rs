@@ -1,12 +1,10 @@
 //! Looks into a state folder or a savepoint without changing it, even beside a running job.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use crate::error::Result;
-use crate::io::LocalDisk;
 use crate::memory::SEGMENT_BYTES;
-use crate::store::{CheckpointInfo, Folder, Manifest};
+use crate::store::{CheckpointInfo, Folder, Manifest, job_disk};
 
 /// Lists the completed checkpoints in a state folder or a savepoint, oldest first.
 pub fn inspect(dir: &Path) -> Result<Vec<CheckpointInfo>> {
@@ -22,7 +20,7 @@ fn each_checkpoint<T>(
     dir: &Path,
     look: impl Fn(&Folder, &Manifest) -> Result<T>,
 ) -> Result<Vec<T>> {
-    let folder = Folder::new(Arc::new(LocalDisk), dir, SEGMENT_BYTES);
+    let folder = Folder::new(job_disk(), dir, SEGMENT_BYTES);
     loop {
         let (ids, mut found) = (folder.checkpoints()?, Vec::new());
         for &id in &ids {

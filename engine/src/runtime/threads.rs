@@ -16,18 +16,20 @@ use super::messages::Report;
 use super::prepare::{Contacts, Prepared, Surroundings, prepare};
 use super::seed::CoreSeed;
 use crate::error::{Error, ErrorKind, Result};
-use crate::io::{Backend, Blocking, Clock, Disk, Io, LocalDisk, Parker, Spawner, Uring};
+use crate::io::{Backend, Blocking, Clock, Disk, Io, Parker, Spawner, Uring};
 use crate::memory::{Pool, SEGMENT_BYTES};
+use crate::store::job_disk;
 use crate::sync::Doorbell;
 
 pub fn start(graph: Graph, config: Config) -> Result<Job> {
     config.check()?;
     let clock = Clock::start();
-    let mut platform = survey(&graph, &config)?;
+    let disk = job_disk();
+    let mut platform = survey(&graph, &config, &*disk)?;
     let parker = |_| Parker::new().map(Arc::new).map_err(cannot_start);
     let parkers = (0..config.threads()).map(parker).collect::<Result<Vec<_>>>()?;
     let doorbells = parkers.iter().map(|parker| Doorbell::new(parker.clone())).collect();
-    let world = Surroundings { disk: Arc::new(LocalDisk), segment_bytes: SEGMENT_BYTES, doorbells };
+    let world = Surroundings { disk: disk.clone(), segment_bytes: SEGMENT_BYTES, doorbells };
     let cpus = config.pin.then(core_affinity::get_core_ids).flatten().unwrap_or_default();
     let prepared = Error::catch("a connector", || prepare(graph, config, world))?;
     let Some(Prepared { controller, reports, cores, contacts }) = prepared else {
@@ -39,7 +41,8 @@ pub fn start(graph: Graph, config: Config) -> Result<Job> {
     let (found, findings) = mpsc::channel();
     for (index, (seed, parker)) in cores.into_iter().zip(parkers).enumerate() {
         let cpu = cpus.get(index % cpus.len().max(1)).copied();
-        let thread = CoreThread { parker, cpu, io: platform.io, clock, found: found.clone() };
+        let (disk, found) = (disk.clone(), found.clone());
+        let thread = CoreThread { parker, cpu, io: platform.io, disk, clock, found };
         let spawned = spawner.spawn(&format!("resurge-core-{index}"), move || thread.run(seed));
         running.threads.push(spawned.map_err(cannot_start)?);
     }
@@ -56,7 +59,7 @@ pub fn start(graph: Graph, config: Config) -> Result<Job> {
 }
 
 /// Finds out what can be known before any core starts, and refuses what cannot work.
-fn survey(graph: &Graph, config: &Config) -> Result<Platform> {
+fn survey(graph: &Graph, config: &Config, disk: &dyn Disk) -> Result<Platform> {
     let slabs = Budget::new(graph, config, SEGMENT_BYTES).slabs(config.memory_bytes)?;
     let memory_bytes = slabs.iter().map(|&segments| (segments * SEGMENT_BYTES) as u64).sum();
     let system = rustix::system::sysinfo();
@@ -71,7 +74,7 @@ fn survey(graph: &Graph, config: &Config) -> Result<Platform> {
         );
     }
     if let Some(dir) = &config.spill_dir {
-        LocalDisk.create_dir(dir).map_err(|cause| Error::io("create", dir, cause))?;
+        disk.create_dir(dir).map_err(|cause| Error::io("create", dir, cause))?;
     }
     let mut notices = Vec::new();
     let io = match (config.io != IoMode::Blocking).then(Uring::ring) {
@@ -151,6 +154,7 @@ struct CoreThread {
     parker: Arc<Parker>,
     cpu: Option<core_affinity::CoreId>,
     io: IoMode,
+    disk: Arc<dyn Disk>,
     clock: Clock,
     found: mpsc::Sender<Result<Finding>>,
 }
@@ -184,7 +188,7 @@ impl CoreThread {
         let pool = seed.map_slab()?;
         let locked = pool.slab().lock().is_ok();
         let (config, spawner) = (&seed.plan.config, &seed.plan.spawner);
-        let disk: Arc<dyn Disk> = Arc::new(LocalDisk);
+        let disk = self.disk.clone();
         let helpers =
             |lanes| Blocking::start(lanes, &disk, &seed.doorbell, spawner).map_err(cannot_start);
         let ring = match (self.io == IoMode::Uring).then(Uring::ring) {
