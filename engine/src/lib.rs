@@ -17,7 +17,7 @@
 //! flow.start(Config::default().state_dir(state))?.wait()?;
 //! # Ok::<(), resurge::Error>(())
 //! ```
-#![warn(missing_docs)]
+#![cfg_attr(not(feature = "internals"), warn(missing_docs))]
 
 mod channel;
 mod checkpoint;
@@ -35,6 +35,8 @@ mod operator;
 mod record;
 mod recovery;
 mod runtime;
+#[cfg(any(test, feature = "internals"))]
+mod sim;
 mod spill;
 mod state;
 mod store;

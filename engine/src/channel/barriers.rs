@@ -64,8 +64,12 @@ impl Barriers {
         self.round.take_if(|_| all_there).map(|round| round.barrier)
     }
 
+    pub fn is_waiting(&self) -> bool {
+        self.round.is_some()
+    }
+
     pub fn are_all_in(&self, id: CheckpointId) -> bool {
-        self.latest == id && self.round.is_none()
+        self.latest == id && !self.is_waiting()
     }
 }
 

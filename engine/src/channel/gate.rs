@@ -166,6 +166,8 @@ impl Gate {
     /// Feeds `consumer` up to `limit` records from one segment. `None` if there is nothing to show.
     pub fn feed(&mut self, consumer: &mut dyn Consume, limit: usize) -> Result<Option<Fed>> {
         if let Phase::Recovering { queue, gatherer } = &mut self.phase {
+            Rare::ConsumedBetweenBarriers
+                .reached_if(self.barriers.is_waiting() && !queue.ready().is_empty());
             // A restored watermark belongs to a channel that is gone. Sources will send theirs again.
             return feed(queue.ready(), gatherer, consumer, limit);
         }

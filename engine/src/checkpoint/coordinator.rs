@@ -11,6 +11,7 @@ use crate::metrics::Rare;
 
 /// A full disk should stop a job, and one bad write should not.
 const FAILURES_IN_A_ROW_MAX: u32 = 2;
+const ABORT_REPEAT: Duration = Duration::from_millis(100);
 
 /// How a checkpoint treats records that are queued between tasks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -84,14 +85,16 @@ pub struct Coordinator {
     due: Option<Duration>,
     running: Option<Round>,
     failures: u32,
+    /// An aborted checkpoint that tasks may be halted by, and when to say so again.
+    halting: Option<(CheckpointId, Duration)>,
 }
 
 impl Coordinator {
     /// Numbers go on from `latest`. A job that was `restored` is made safe again at once.
     pub fn new(policy: Policy, tasks: usize, latest: CheckpointId, restored: bool) -> Self {
         let due = policy.every.map(|every| if restored { Duration::ZERO } else { every });
-        let (passed, completed, running, failures) = Default::default();
-        Self { policy, tasks, passed, latest, completed, due, running, failures }
+        let (passed, completed, running, failures, halting) = Default::default();
+        Self { policy, tasks, passed, latest, completed, due, running, failures, halting }
     }
 
     /// Counts one task, and says whether it was the last.
@@ -142,7 +145,20 @@ impl Coordinator {
     }
 
     pub fn completed(&mut self, id: CheckpointId) {
-        (self.completed, self.failures) = (id, 0);
+        (self.completed, self.failures, self.halting) = (id, 0, None);
+    }
+
+    /// Notes that a synchronous checkpoint will not stop the job. Tasks wait to hear of that, so the
+    /// abort is repeated until a later checkpoint shows that they all have.
+    pub fn resume_after(&mut self, id: CheckpointId) {
+        self.halting = Some((id, Duration::ZERO));
+    }
+
+    pub fn poll_abort(&mut self, now: Duration) -> Option<CheckpointId> {
+        let (id, due) = self.halting.as_mut().filter(|(_, due)| *due <= now)?;
+        Rare::AbortRepeated.reached();
+        *due = now + ABORT_REPEAT;
+        Some(*id)
     }
 
     /// Counts a failed checkpoint, and says whether the job may go on.
@@ -153,10 +169,11 @@ impl Coordinator {
 
     /// When to poll again if nothing happens before.
     pub fn deadline(&self) -> Option<Duration> {
-        match &self.running {
+        let next = match &self.running {
             Some(round) => Some(round.started.saturating_add(self.policy.timeout)),
             None => self.due.filter(|_| self.may_start(false)),
-        }
+        };
+        next.into_iter().chain(self.halting.map(|(_, due)| due)).min()
     }
 
     fn may_start(&self, stop: bool) -> bool {

@@ -13,7 +13,9 @@ mod park;
 mod reader;
 mod uring;
 
-pub use backend::{Backend, Op, Outcome, Request};
+pub use backend::Backend;
+#[cfg(any(test, feature = "internals"))]
+pub use backend::{Outcome, Request};
 pub use blocking::Blocking;
 pub use disk::{Disk, File, LocalDisk, Mode, Scratch};
 pub use driver::{BlockFile, Io, Ticket};

@@ -59,6 +59,7 @@ impl Pool {
     }
 
     /// How many segments are away from home.
+    #[cfg(any(test, feature = "internals"))]
     pub fn outstanding(&self) -> usize {
         let ledger = self.settled();
         ledger.borrowers.len() - ledger.free.len()

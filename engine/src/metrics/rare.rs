@@ -40,6 +40,8 @@ rare_states! {
     CheckpointTimedOut,
     DeleteFailed,
     CheckpointAmongTimers,
+    ConsumedBetweenBarriers,
+    AbortRepeated,
 }
 
 #[cfg(any(test, feature = "internals"))]

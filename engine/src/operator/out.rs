@@ -33,6 +33,13 @@ impl Brake {
         self.pull();
     }
 
+    pub fn has_failed(&self) -> bool {
+        let error = self.error.take();
+        let failed = error.is_some();
+        self.error.set(error);
+        failed
+    }
+
     /// Readies the brake for the next batch, unless the last one failed.
     pub fn release(&self) -> Result<()> {
         self.pulled.set(false);

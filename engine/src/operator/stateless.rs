@@ -67,6 +67,10 @@ impl<H> Route<H> {
     #[inline(never)]
     fn write_slowly<T: Record>(&mut self, hash: KeyHash, view: &T::View<'_>) -> Result<()> {
         self.brake.pull();
+        if self.brake.has_failed() {
+            // The rest of the call's output is of no use, and it may be the channel that broke.
+            return Ok(());
+        }
         if !std::mem::replace(&mut self.checked, true) {
             check_round_trip::<T>(view)?;
         }

@@ -99,6 +99,7 @@ impl Controller {
             let hint = "unaligned checkpoints, which back-pressure does not delay";
             self.fail(&round, Error::new(ErrorKind::Other, message).with_hint(hint));
         }
+        self.notices.extend(self.coordinator.poll_abort(now).map(Notice::Abort));
         if self.outcome.is_none()
             && let Some(barrier) =
                 self.coordinator.poll_trigger(now, self.requests.front().map(Request::wish))
@@ -188,7 +189,7 @@ impl Controller {
         match (request.stop, &saved) {
             (true, Ok(())) => self.end(Ok(())),
             // The checkpoint stands. This only lets the halted tasks go on.
-            (true, Err(_)) => self.notices.push(Notice::Abort(manifest.id)),
+            (true, Err(_)) => self.coordinator.resume_after(manifest.id),
             (false, _) => {}
         }
         drop(request.reply.send(saved.map(|()| manifest.info())));
@@ -198,6 +199,9 @@ impl Controller {
         let id = round.barrier.id;
         let error = cause.within(format_args!("checkpoint {} failed", id.0));
         self.notices.push(Notice::Abort(id));
+        if round.barrier.synchronous {
+            self.coordinator.resume_after(id);
+        }
         self.counters.failed_checkpoints.add(1);
         self.archive.iter_mut().for_each(|archive| archive.sweep(id));
         if let Some(request) = round.wished.then(|| self.requests.pop_front()).flatten() {

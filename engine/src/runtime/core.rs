@@ -1,10 +1,12 @@
 //! A core's loop: step each task in turn, and sleep when none can move.
 
+use std::cell::Cell;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use super::seed::Planted;
+use super::task::Task;
 use crate::error::{Error, Result};
 use crate::io::{Clock, Io, Parker};
 use crate::operator::Context;
@@ -16,39 +18,44 @@ const SPIN: Duration = Duration::from_micros(50);
 const STEP_TARGET: Duration = Duration::from_micros(250);
 const BATCH_MAX: usize = 4096;
 
+/// A task, with the name by which its errors speak of it.
+pub struct Planted {
+    pub name: String,
+    pub task: Task,
+}
+
 pub struct Core {
     /// Each with the size of its next batch.
     tasks: Vec<(Planted, usize)>,
     io: Io,
-    clock: Clock,
     waker: Waker,
     wake_at: Option<Duration>,
 }
 
 impl Core {
-    pub fn new(tasks: Vec<Planted>, io: Io, clock: Clock, doorbell: Arc<Doorbell>) -> Self {
+    pub fn new(tasks: Vec<Planted>, io: Io, doorbell: Arc<Doorbell>) -> Self {
         let tasks = tasks.into_iter().map(|task| (task, 1)).collect();
-        Self { tasks, io, clock, waker: doorbell.into(), wake_at: None }
+        Self { tasks, io, waker: doorbell.into(), wake_at: None }
     }
 
     /// Runs until a task fails or is cancelled.
     pub fn run(
         &mut self,
+        clock: Clock,
         doorbell: &Doorbell,
         parker: &Parker,
-    ) -> Result<std::convert::Infallible> {
-        let mut busy_at = self.clock.now();
+    ) -> Result<Infallible> {
+        let mut busy_at = clock.now();
         loop {
-            if self.round()? {
-                busy_at = self.clock.now();
-            } else if self.clock.now() < busy_at + SPIN {
+            if self.round(|| clock.now())? {
+                busy_at = clock.now();
+            } else if clock.now() < busy_at + SPIN {
                 std::hint::spin_loop();
             } else {
-                let (io, clock, mut last_look) = (self.io.clone(), self.clock, Ok(false));
-                let wake_at = std::cell::Cell::new(None);
+                let (io, mut last_look, wake_at) = (self.io.clone(), Ok(false), Cell::new(None));
                 let found_work = || {
-                    last_look = self.round();
-                    wake_at.set(self.wake_at);
+                    last_look = self.round(|| clock.now());
+                    wake_at.set(self.wake_at());
                     !matches!(last_look, Ok(false))
                 };
                 let timeout =
@@ -60,13 +67,18 @@ impl Core {
         }
     }
 
+    /// When a task has asked to be stepped again, as of the last round.
+    pub fn wake_at(&self) -> Option<Duration> {
+        self.wake_at
+    }
+
     /// Steps every task once, and says whether anything moved.
-    fn round(&mut self) -> Result<bool> {
-        let mut cx = Context::new(&self.waker, self.clock.now());
+    pub fn round(&mut self, now: impl Fn() -> Duration) -> Result<bool> {
+        let mut cx = Context::new(&self.waker, now());
         let mut any = false;
         for (Planted { name, task }, batch) in &mut self.tasks {
             if Error::catch(name, || task.step(*batch, &mut cx))? {
-                let started = std::mem::replace(&mut cx.now, self.clock.now());
+                let started = std::mem::replace(&mut cx.now, now());
                 *batch = next_batch(*batch, cx.now - started);
                 any = true;
             }

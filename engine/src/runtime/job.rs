@@ -180,22 +180,7 @@ impl Job {
 
     /// The totals so far.
     pub fn stats(&self) -> Stats {
-        let Contacts { task_counters, job_counters, .. } = &self.contacts;
-        let each = |pick: fn(&TaskCounters) -> &Counter| {
-            task_counters.iter().map(move |task| pick(task).get())
-        };
-        Stats {
-            source_records: each(|task| &task.source_records).sum(),
-            processed_records: each(|task| &task.processed_records).sum(),
-            late_records: each(|task| &task.late_records).sum(),
-            read_bytes: each(|task| &task.read_bytes).sum(),
-            spilled_bytes: each(|task| &task.spilled_bytes).sum(),
-            source_segments_peak: each(|task| &task.source_segments_peak).max().unwrap_or(0),
-            backlog_bytes: each(|task| &task.backlog_bytes).sum(),
-            checkpoints: job_counters.checkpoints.get(),
-            ack_bytes: job_counters.ack_bytes.get(),
-            restore_message_bytes: job_counters.restore_message_bytes.get(),
-        }
+        self.contacts.stats()
     }
 
     /// What the job got from the system.
@@ -227,5 +212,26 @@ impl Drop for Job {
     fn drop(&mut self) {
         self.cancel();
         self.control.take().map(JoinHandle::join);
+    }
+}
+
+impl Contacts {
+    pub fn stats(&self) -> Stats {
+        let Contacts { task_counters, job_counters, .. } = self;
+        let each = |pick: fn(&TaskCounters) -> &Counter| {
+            task_counters.iter().map(move |task| pick(task).get())
+        };
+        Stats {
+            source_records: each(|task| &task.source_records).sum(),
+            processed_records: each(|task| &task.processed_records).sum(),
+            late_records: each(|task| &task.late_records).sum(),
+            read_bytes: each(|task| &task.read_bytes).sum(),
+            spilled_bytes: each(|task| &task.spilled_bytes).sum(),
+            source_segments_peak: each(|task| &task.source_segments_peak).max().unwrap_or(0),
+            backlog_bytes: each(|task| &task.backlog_bytes).sum(),
+            checkpoints: job_counters.checkpoints.get(),
+            ack_bytes: job_counters.ack_bytes.get(),
+            restore_message_bytes: job_counters.restore_message_bytes.get(),
+        }
     }
 }

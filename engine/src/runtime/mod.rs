@@ -25,3 +25,11 @@ pub use job::{Job, Platform, Stats};
 pub use messages::JobEvent;
 pub use threads::start;
 pub use throttle::Throttle;
+#[cfg(any(test, feature = "internals"))]
+pub use {
+    self::core::Core,
+    controller::{Controller, Notice},
+    messages::{Report, Request},
+    prepare::{Contacts, Prepared, Surroundings, prepare},
+    seed::CoreSeed,
+};

@@ -10,6 +10,7 @@ use super::budget::{
     STATE_SEGMENTS,
 };
 use super::config::Config;
+use super::core::{Core, Planted};
 use super::graph::{Graph, HeadPlan, Wiring};
 use super::intake::{Gated, Intake};
 use super::messages::{Letter, Reporter};
@@ -61,26 +62,21 @@ pub struct TaskSeed {
     pub pacer: Option<Pacer>,
 }
 
-/// A task, with the name by which its errors speak of it.
-pub struct Planted {
-    pub name: String,
-    pub task: Task,
-}
-
 impl CoreSeed {
     pub fn map_slab(&self) -> Result<Pool> {
         self.map(self.segments)
     }
 
     /// Builds the core's tasks, on the thread that will run them.
-    pub fn plant(mut self, pool: &Pool, io: &Io) -> Result<Vec<Planted>> {
+    pub fn plant(mut self, pool: &Pool, io: Io) -> Result<Core> {
         // Nothing floats until the first step, so every account finds its reserve.
         let seeds = std::mem::take(&mut self.tasks);
         let plant = |seed: TaskSeed| {
             let name = format!("the stage of {:?}", self.plan.graph.stages[seed.id.stage].name);
-            Error::catch(&name, || self.task(seed, pool, io)).map(|task| Planted { name, task })
+            Error::catch(&name, || self.task(seed, pool, &io)).map(|task| Planted { name, task })
         };
-        seeds.into_iter().map(plant).collect()
+        let tasks = seeds.into_iter().map(plant).collect::<Result<_>>()?;
+        Ok(Core::new(tasks, io, self.doorbell))
     }
 
     fn map(&self, segments: usize) -> Result<Pool> {

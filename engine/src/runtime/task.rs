@@ -67,13 +67,14 @@ impl Task {
         self.report_up_to(reached);
         moved |= self.pump()?;
 
-        let took = if self.is_ready(cx)? { self.intake.take(batch, cx)? } else { Took::Nothing };
+        let ready = self.is_ready(cx)?;
+        let took = if ready { self.intake.take(batch, cx)? } else { Took::Nothing };
         self.brake.release()?;
         moved |= took != Took::Nothing;
         if took == Took::End {
             self.each_exchange(Exchange::close)?;
             self.report_up_to(Milestone::Drained);
-        } else if self.is_active() {
+        } else if ready {
             self.announce_progress()?;
         }
         if took != Took::More || cx.now() >= self.flush_at {
@@ -156,13 +157,9 @@ impl Task {
         Ok(moved)
     }
 
-    fn is_active(&self) -> bool {
-        self.halted.is_none() && self.reported < Some(Milestone::Drained)
-    }
-
     /// Whether the operators may run: every output can take a batch.
     fn is_ready(&mut self, cx: &mut Context<'_>) -> Result<bool> {
-        let mut ready = self.is_active();
+        let mut ready = self.halted.is_none() && self.reported < Some(Milestone::Drained);
         self.intake.tails(&mut |tail| {
             ready = ready
                 && match tail {

@@ -9,7 +9,6 @@ use bytesize::ByteSize;
 use super::budget::Budget;
 use super::config::{Config, IoMode};
 use super::controller::Controller;
-use super::core::Core;
 use super::graph::Graph;
 use super::job::{Job, Outcome, Platform};
 use super::messages::Report;
@@ -176,8 +175,7 @@ impl CoreThread {
         drop(self.found.send(Ok(finding)));
         drop(self.found);
         let Err(error) = Error::catch("a core", || {
-            Core::new(seed.plant(&pool, &io)?, io, self.clock, doorbell.clone())
-                .run(&doorbell, &self.parker)
+            seed.plant(&pool, io)?.run(self.clock, &doorbell, &self.parker)
         });
         reporter.send(Report::Failed(error));
     }

@@ -36,11 +36,20 @@ impl Doorbell {
 
     /// Runs `park` unless `found_work`, the core's last look, says otherwise.
     pub fn park_unless(&self, found_work: impl FnOnce() -> bool, park: impl FnOnce()) {
-        self.asleep.swap(true, Relaxed);
-        fence(SeqCst);
+        self.doze();
         if !found_work() {
             park();
         }
+        self.rouse();
+    }
+
+    /// From now on a ring raises the signal.
+    pub fn doze(&self) {
+        self.asleep.swap(true, Relaxed);
+        fence(SeqCst);
+    }
+
+    pub fn rouse(&self) {
         self.asleep.swap(false, Relaxed);
     }
 }

@@ -1,0 +1,173 @@
+//! The simulated job, written against the public API. Its operators check each record as it passes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::script::{DISORDER, Item, Script, Shape, Step};
+use super::sink::{Fact, Ledger, violation};
+use crate::{
+    Context, Dataflow, Out, Result, Source, SourceReader, SourceStatus, Stream, TaskInfo, Throttle,
+    Watermark, Windows,
+};
+
+type Padded = (Item, Vec<u8>);
+/// A split, and the position in it.
+type Cursor = (usize, usize);
+
+pub fn describe(script: &Arc<Script>, ledger: &Ledger, throttle: &Throttle) -> Dataflow {
+    let flow = Dataflow::new("simulation");
+    let sources = 1 + usize::from(script.two_sources);
+    let read = |number: usize| {
+        let splits =
+            (number..script.splits.len()).step_by(sources).map(|split| (split, 0)).collect();
+        let (source, script) = (Bursts { script: script.clone(), splits }, script.clone());
+        flow.source(&format!("source {number}"), source).flat_map::<Padded>(
+            move |(split, position), out| {
+                let burst = script.splits[split][position..].iter().take(script.burst);
+                burst.for_each(|item| out.emit((*item, item.padding())));
+            },
+        )
+    };
+    let mut stream = (0..sources).map(read).reduce(Stream::union).expect("there is a source");
+    for (number, step) in script.steps.iter().enumerate() {
+        if let Some((_, shape)) = script.windows.filter(|(before, _)| *before == number) {
+            stream = with_windows(stream, shape, ledger);
+        }
+        let name = format!("step {number}");
+        let both = match step {
+            Step::Rebalance => {
+                stream = stream.rebalance();
+                continue;
+            }
+            Step::Ordered => ordered(stream, number, throttle),
+            Step::Tally => tally(stream, number, throttle),
+        };
+        let (rest, facts) = both.fork::<Padded, Fact>(|either, rest, facts| match either {
+            Ok(padded) => rest.emit(padded),
+            Err(fact) => facts.emit(fact),
+        });
+        facts.sink(&format!("{name}'s facts"), ledger.sink(&name));
+        stream = rest;
+    }
+    let passed = stream.flat_map::<Fact>(|(item, padding), out| match padding == item.padding() {
+        true => out.emit(Fact::Passed { split: item.split, position: item.position }),
+        false => out.fail(violation(format!("{item:?} is corrupt"))),
+    });
+    passed.sink("passed", ledger.sink("passed"));
+    flow
+}
+
+/// The state says which rank is due next from each split, so a record that is lost, repeated or out
+/// of order shows at once. So does state that is stale, or has come back after its deletion.
+fn ordered(
+    stream: Stream<Padded>,
+    step: usize,
+    throttle: &Throttle,
+) -> Stream<Result<Padded, Fact>> {
+    let keyed = stream.key_by(|(item, _)| &item.key).throttle(throttle.clone());
+    keyed.process_to_end::<BTreeMap<usize, u32>, Result<Padded, Fact>>(
+        &format!("step {step}"),
+        |due, (item, padding), out| {
+            let rank = due.lookup(&item.split).copied().unwrap_or(0);
+            if rank != item.rank {
+                out.fail(violation(format!("{item:?} came where rank {rank} was due")));
+            }
+            let _ = if item.ends_episode {
+                due.remove(&item.split)
+            } else {
+                due.insert(item.split, rank + 1)
+            };
+            out.emit(Ok((item, padding)));
+        },
+        move |key, due, out| {
+            due.into_iter()
+                .for_each(|(split, length)| out.emit(Err(Fact::Open { step, key, split, length })))
+        },
+    )
+}
+
+fn tally(stream: Stream<Padded>, step: usize, throttle: &Throttle) -> Stream<Result<Padded, Fact>> {
+    let keyed = stream.key_by_value(|(item, _)| item.other_key()).throttle(throttle.clone());
+    keyed.process_to_end::<u64, Result<Padded, Fact>>(
+        &format!("step {step}"),
+        |count, padded, out| {
+            *count.or_default() += 1;
+            out.emit(Ok(padded));
+        },
+        move |key, count, out| out.emit(Err(Fact::Tally { step, key, count })),
+    )
+}
+
+fn with_windows(stream: Stream<Padded>, shape: Shape, ledger: &Ledger) -> Stream<Padded> {
+    let (rest, copies) = stream.fork::<Padded, Item>(|padded, rest, copies| {
+        copies.emit(padded.0);
+        rest.emit(padded);
+    });
+    let windows = match shape {
+        Shape::Sliding { size, slide } => {
+            Windows::sliding(Duration::from_millis(size), Duration::from_millis(slide))
+        }
+        Shape::Session { gap } => {
+            Windows::session(Duration::from_millis(gap), |count, later| *count += later)
+        }
+    };
+    let (counts, late) = copies.key_by(|item| &item.key).window(
+        "window",
+        windows,
+        |item| item.time,
+        |count, _| *count += 1,
+    );
+    let fact = |(key, crate::Window { start, end }, count)| Fact::Window { key, start, end, count };
+    counts.map(fact).sink("windows", ledger.sink("windows"));
+    late.map(|_| Fact::Late).sink("late", ledger.sink("late"));
+    rest
+}
+
+/// Emits cursors, each of which the next operator turns into a burst of items.
+struct Bursts {
+    script: Arc<Script>,
+    splits: Vec<Cursor>,
+}
+
+impl Source for Bursts {
+    type Record = Cursor;
+    type Split = Cursor;
+    type Reader = Self;
+
+    fn splits(&self, restored: Option<Vec<Cursor>>) -> Result<Vec<Cursor>> {
+        Ok(restored.unwrap_or_else(|| self.splits.clone()))
+    }
+
+    fn open(&self, splits: Vec<Cursor>, _: &TaskInfo) -> Result<Self> {
+        Ok(Self { script: self.script.clone(), splits })
+    }
+}
+
+impl SourceReader for Bursts {
+    type Record = Cursor;
+    type Split = Cursor;
+
+    fn poll(&mut self, out: &mut Out<'_, Cursor>, _: &mut Context<'_>) -> Result<SourceStatus> {
+        while out.has_room() {
+            self.splits.retain(|&(split, position)| position < self.script.splits[split].len());
+            let Some(cursor) =
+                self.splits.iter_mut().min_by_key(|(split, position)| position + split * 3)
+            else {
+                return Ok(SourceStatus::Finished);
+            };
+            out.emit(*cursor);
+            cursor.1 += self.script.burst;
+        }
+        Ok(SourceStatus::Active)
+    }
+
+    fn positions(&self) -> Vec<Cursor> {
+        self.splits.clone()
+    }
+
+    fn watermark(&self) -> Watermark {
+        let slowest = self.splits.iter().map(|&(_, position)| position as i64 - DISORDER).min();
+        slowest.map_or(Watermark::Idle, Watermark::At)
+    }
+}

@@ -1,0 +1,274 @@
+//! One life of a simulated job: the scheduler, and the checks when it is over.
+
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use super::plan::{End, LifePlan};
+use super::process::{Flag, SimCore};
+use super::script::Step;
+use super::world::{Faults, Shared, World};
+use super::{Checked, Simulation, audit, job};
+use crate::io::Disk;
+use crate::memory::Pool;
+use crate::runtime::{
+    Budget, Contacts, Controller, Notice, Prepared, Report, Request, Surroundings, prepare,
+};
+use crate::store::Folder;
+use crate::sync::Doorbell;
+use crate::{
+    CheckpointInfo, Config, Error, ErrorKind, JobEvent, RecoveryCheckpoints, Result, Stats,
+    Throttle,
+};
+
+/// Far more than any healthy life takes.
+const TURNS_MAX: u64 = 3_000_000;
+
+/// What is known of a life when it is over.
+#[derive(Default)]
+pub struct Obituary {
+    pub checkpoints: Vec<CheckpointInfo>,
+    pub stats: Stats,
+    pub memory_bytes: u64,
+    /// Whether it finished or stopped, and tidied up after itself.
+    pub tidy: bool,
+    saved_to: Option<PathBuf>,
+}
+
+impl Simulation {
+    pub(super) fn live(&mut self, plan: &LifePlan) -> Checked<Obituary> {
+        self.summary.lives += 1;
+        self.world.begin(plan.faults.clone());
+        let (disk, mut pools, mut obituary) =
+            (self.disk.mounted(), Vec::new(), Obituary::default());
+        let failure = self.run(plan, Arc::new(disk.clone()), &mut pools, &mut obituary).err();
+        let excused = |error: &Error| match error.kind() {
+            ErrorKind::Io => self.world.has_injected(),
+            ErrorKind::Cancelled => matches!(plan.end, End::Cancel(_)),
+            ErrorKind::Other => {
+                plan.faults.lost_notices > 0 && error.to_string().contains("took longer")
+            }
+            _ => false,
+        };
+        let life = self.summary.lives;
+        let blame = |violation: String| format!("in life {life}: {violation}");
+        if let Some(error) = failure.filter(|error| !excused(error)) {
+            return Err(blame(error.to_string()));
+        }
+        if pools.iter().any(|pool| pool.outstanding() > 0) || disk.has_open_spill_files() {
+            return Err(blame("a segment or a spill file outlived the job".into()));
+        }
+        self.check_costs(plan, &obituary).map_err(blame)?;
+        self.summary.checkpoints += obituary.checkpoints.len() as u64;
+
+        let tidy = obituary.tidy && !self.world.has_injected();
+        self.world.begin(Faults::default());
+        audit::store(&self.folder(&self.state_dir), tidy && plan.end == End::Never)
+            .map_err(blame)?;
+        if plan.power_cut {
+            self.disk.cut_power();
+            audit::store(&self.folder(&self.state_dir), false).map_err(blame)?;
+        }
+        if self.savepoint.as_ref().is_some_and(|(dir, hash)| self.disk.fingerprint(dir) != *hash) {
+            return Err(blame("the savepoint was changed".into()));
+        }
+        if let Some(dir) = obituary.saved_to.take() {
+            self.state_dir = format!("/state-{life}").into();
+            self.savepoint = Some((dir.clone(), self.disk.fingerprint(&dir)));
+        }
+        Ok(obituary)
+    }
+
+    pub(super) fn folder(&self, dir: &std::path::Path) -> Folder {
+        Folder::new(Arc::new(self.disk.clone()), dir, self.script.segment_bytes)
+    }
+
+    /// I9 and I11.
+    fn check_costs(&self, plan: &LifePlan, obituary: &Obituary) -> Checked {
+        let Obituary { checkpoints, stats, memory_bytes, .. } = obituary;
+        if stats.source_segments_peak > 1 {
+            return Err(format!("a filter held {} source segments", stats.source_segments_peak));
+        }
+        // Where nothing was processed, no state has changed and no record is half gathered.
+        let bounded = plan.config.recovery_checkpoints == RecoveryCheckpoints::Refer
+            && stats.processed_records == 0;
+        let bound = memory_bytes + stats.spilled_bytes * 2;
+        match checkpoints.iter().find(|info| {
+            bounded
+                && plan.rate == Some(0)
+                && !self.script.steps.contains(&Step::Rebalance)
+                && info.written_bytes > bound
+        }) {
+            Some(info) => {
+                Err(format!("{info:?} wrote more than the slab and the spill, {bound} bytes"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn configure(&self, plan: &LifePlan, completed: Shared<Vec<CheckpointInfo>>) -> Config {
+        let config = plan.config.clone().state_dir(&self.state_dir).on_event(move |event| {
+            if let JobEvent::CheckpointCompleted(info) = event {
+                completed.get().push(info.clone());
+            }
+        });
+        self.savepoint.iter().fold(config, |config, (dir, _)| config.from_savepoint(dir))
+    }
+
+    fn run(
+        &self,
+        plan: &LifePlan,
+        disk: Arc<dyn Disk>,
+        pools: &mut Vec<Pool>,
+        obituary: &mut Obituary,
+    ) -> Result<()> {
+        let throttle = plan.rate.map_or_else(Throttle::unlimited, Throttle::per_second);
+        let graph = job::describe(&self.script, &self.ledger, &throttle).into_graph()?;
+        let (completed, segment_bytes) = (Shared::new(Vec::new()), self.script.segment_bytes);
+        let config = self.configure(plan, completed.clone());
+        let least_bytes = Budget::new(&graph, &config, segment_bytes).least_bytes();
+        obituary.memory_bytes = least_bytes + plan.spare_segments * segment_bytes as u64;
+        let flags: Vec<Arc<Flag>> = (0..config.threads()).map(|_| Arc::default()).collect();
+        let doorbells = flags.iter().map(|flag| Doorbell::new(flag.clone())).collect();
+        let surroundings = Surroundings { disk: disk.clone(), segment_bytes, doorbells };
+        let prepared = prepare(graph, config.memory(obituary.memory_bytes), surroundings)?;
+        let Some(Prepared { controller, reports, cores: seeds, contacts }) = prepared else {
+            return Ok(());
+        };
+        let mut cores = Vec::new();
+        for (seed, flag) in seeds.into_iter().zip(flags) {
+            pools.push(seed.map_slab()?);
+            cores.push(Some(SimCore::start(
+                seed,
+                &pools[cores.len()],
+                flag,
+                &self.world,
+                &disk,
+                plan.delay_micros,
+            )?));
+        }
+        let (world, control_at) = (self.world.clone(), Some(Duration::ZERO));
+        let mut life = Life {
+            world,
+            plan,
+            controller,
+            reports,
+            unread: None,
+            control_at,
+            contacts,
+            cores,
+            notices: Vec::new(),
+        };
+
+        let (reply, answer) = mpsc::channel();
+        let savepoint = PathBuf::from(format!("/savepoint-{}", self.summary.lives));
+        let mut turn = 0;
+        while !life.controller.has_ended() && !self.world.is_dead() {
+            match plan.end {
+                End::Crash(last) if turn == last => break,
+                End::AfterCheckpoints(enough) if completed.get().len() as u64 >= enough => break,
+                End::Cancel(last) if turn == last => {
+                    life.contacts.reporter.send(Report::Failed(Error::cancelled()))
+                }
+                End::Stop { turn: last, savepoint: saves } if turn == last => {
+                    let request = Request {
+                        savepoint: saves.then(|| savepoint.clone()),
+                        stop: true,
+                        reply: reply.clone(),
+                    };
+                    life.contacts.reporter.send(Report::Requested(request));
+                }
+                _ => {}
+            }
+            turn += 1;
+            if !life.turn() || turn == TURNS_MAX {
+                return Err(super::sink::violation(format!("the job is stuck after {turn} turns")));
+            }
+        }
+        (obituary.checkpoints, obituary.stats) = (completed.get().clone(), life.contacts.stats());
+        if life.controller.has_ended() {
+            drop(life.cores);
+            life.controller.close()?;
+            obituary.tidy = true;
+            let saved = matches!(
+                (plan.end, answer.try_recv()),
+                (End::Stop { savepoint: true, .. }, Ok(Ok(_)))
+            );
+            obituary.saved_to = saved.then_some(savepoint);
+        }
+        Ok(())
+    }
+}
+
+struct Life<'a> {
+    world: World,
+    plan: &'a LifePlan,
+    controller: Controller,
+    reports: mpsc::Receiver<Report>,
+    unread: Option<Report>,
+    control_at: Option<Duration>,
+    contacts: Contacts,
+    /// `None` once a core has failed.
+    cores: Vec<Option<SimCore>>,
+    /// Each with the time at which it arrives, and its task.
+    notices: Vec<(Duration, usize, Notice)>,
+}
+
+impl Life<'_> {
+    /// Lets one of the threads that can run do so. False if none ever can again.
+    fn turn(&mut self) -> bool {
+        self.unread = self.unread.take().or_else(|| self.reports.try_recv().ok());
+        let control = if self.unread.is_some() { Some(Duration::ZERO) } else { self.control_at };
+        let post = self.notices.iter().map(|notice| notice.0).min();
+        let dues: Vec<_> = [control, post]
+            .into_iter()
+            .chain(self.cores.iter().map(|core| core.as_ref()?.due()))
+            .collect();
+        let Some(&first) = dues.iter().flatten().min() else { return false };
+        self.world.advance_to(first);
+        let now = self.world.now();
+        let runnable: Vec<_> =
+            (0..dues.len()).filter(|&thread| dues[thread].is_some_and(|due| due <= now)).collect();
+        match self.world.choose(&runnable) {
+            0 => self.control(now),
+            1 => {
+                for (_, task, notice) in self.notices.extract_if(.., |notice| notice.0 <= now) {
+                    notice.deliver(&self.contacts.addresses[task], self.controller.is_source(task));
+                }
+            }
+            thread => {
+                if let Some(Err(error)) = self.cores[thread - 2].as_mut().map(SimCore::round) {
+                    self.cores[thread - 2] = None;
+                    self.contacts.reporter.send(Report::Failed(error));
+                }
+            }
+        }
+        true
+    }
+
+    fn control(&mut self, now: Duration) {
+        while !self.controller.has_ended()
+            && let Some(report) = self.unread.take()
+        {
+            self.controller.handle(report, now);
+            self.unread = self.reports.try_recv().ok();
+            if self.world.one_in(8) {
+                break;
+            }
+        }
+        self.control_at = self.controller.poll(now);
+        let odds = self.plan.faults.lost_notices;
+        for notice in self.controller.take_notices() {
+            // A lost trigger costs a timeout, and three of those end the life.
+            let losses = if matches!(notice, Notice::Trigger(_)) { odds * 3 } else { odds };
+            for task in 0..self.contacts.addresses.len() {
+                if !self.world.one_in(losses) {
+                    self.notices.push((self.world.soon(self.plan.delay_micros), task, notice));
+                }
+                if self.world.one_in(odds) {
+                    self.notices.push((self.world.soon(60_000), task, notice));
+                }
+            }
+        }
+    }
+}

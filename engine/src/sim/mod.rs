@@ -1,0 +1,90 @@
+//! A deterministic simulator. One seed chooses a job, its schedule and its faults, and the shipped
+//! engine runs on a simulated disk and clock.
+//!
+//! A simulation is a series of lives on one state folder. Each ends in a crash, a failure or a
+//! stop. The last has no faults, and must finish with every record published exactly once.
+
+mod audit;
+mod disk;
+mod job;
+mod life;
+mod plan;
+mod process;
+#[cfg(test)]
+mod scenarios;
+mod script;
+mod sink;
+mod world;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use self::disk::SimDisk;
+use self::plan::LifePlan;
+use self::script::Script;
+use self::sink::Ledger;
+use self::world::World;
+use crate::error::Error;
+
+/// An invariant that did not hold, in words.
+type Checked<T = ()> = Result<T, String>;
+
+/// What a simulation did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    /// A hash of every random choice and disk operation, in order.
+    pub trace: u64,
+    pub lives: u64,
+    pub checkpoints: u64,
+    pub records: u64,
+}
+
+/// Runs the simulation of this seed. The error says which invariant failed.
+pub fn simulate(seed: u64) -> Checked<Summary> {
+    let run = || {
+        let mut simulation = Simulation::new(seed);
+        for _ in 0..simulation.world.pick(1..8) {
+            simulation.live(&LifePlan::random(&simulation.world))?;
+        }
+        simulation.finish()
+    };
+    Error::catch("the engine", || Ok(run())).map_err(|panic| panic.to_string())?
+}
+
+struct Simulation {
+    world: World,
+    script: Arc<Script>,
+    disk: SimDisk,
+    ledger: Ledger,
+    state_dir: PathBuf,
+    /// The savepoint that every start is told to begin from, with the hash of its files.
+    savepoint: Option<(PathBuf, u64)>,
+    summary: Summary,
+}
+
+impl Simulation {
+    fn new(seed: u64) -> Self {
+        let world = World::new(seed);
+        Self::with_script(Script::random(&world), world)
+    }
+
+    fn with_script(script: Script, world: World) -> Self {
+        Self {
+            script: Arc::new(script),
+            disk: SimDisk::new(world.clone()),
+            ledger: Ledger::new(world.clone()),
+            world,
+            state_dir: "/state".into(),
+            savepoint: None,
+            summary: Summary::default(),
+        }
+    }
+
+    /// Turns the faults off, and demands that the job finish with the right output.
+    fn finish(mut self) -> Checked<Summary> {
+        let last = LifePlan::healthy(&self.world);
+        self.live(&last)?;
+        self.summary.records = audit::output(&self.script, &self.ledger)?;
+        Ok(Summary { trace: self.world.trace(), ..self.summary })
+    }
+}

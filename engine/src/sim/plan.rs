@@ -1,0 +1,110 @@
+//! The choices for one life: its settings, its faults, and how it ends.
+
+use std::time::Duration;
+
+use super::world::{Faults, World};
+use crate::{CheckpointMode, Config, RecoveryCheckpoints, RecoveryMode};
+
+#[derive(Clone)]
+pub struct LifePlan {
+    /// All but the memory and the folders.
+    pub config: Config,
+    pub spare_segments: u64,
+    /// Records per second for the keyed stages, if limited.
+    pub rate: Option<u64>,
+    /// The longest that an operation on the disk, or a notice, takes.
+    pub delay_micros: u64,
+    pub faults: Faults,
+    pub end: End,
+    pub power_cut: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    /// It must finish.
+    Never,
+    /// It must complete this many checkpoints, or finish.
+    AfterCheckpoints(u64),
+    /// After so many turns of the scheduler.
+    Crash(u64),
+    Cancel(u64),
+    Stop {
+        turn: u64,
+        savepoint: bool,
+    },
+}
+
+impl LifePlan {
+    pub fn healthy(world: &World) -> Self {
+        let parallelism = world.choose(&[1, 1, 2, 2, 2, 3, 3, 4, 7]);
+        // Without regular checkpoints, nothing would wake a core whose wake-up had been lost.
+        let every = (!world.one_in(3)).then(|| Duration::from_millis(world.choose(&[5, 30, 100])));
+        let config = Config::default()
+            .parallelism(parallelism)
+            .cores(world.index(parallelism) + 1)
+            .checkpoint_every(every)
+            .checkpoint_mode(if world.one_in(4) {
+                CheckpointMode::Aligned
+            } else {
+                CheckpointMode::Unaligned
+            })
+            .recovery_mode(if world.one_in(3) { RecoveryMode::Spill } else { RecoveryMode::Stream })
+            .recovery_checkpoints(world.choose(&[
+                RecoveryCheckpoints::Refer,
+                RecoveryCheckpoints::Refer,
+                RecoveryCheckpoints::Refer,
+                RecoveryCheckpoints::Copy,
+                RecoveryCheckpoints::Wait,
+            ]))
+            .retain(world.index(3) + 1)
+            .send_handles(world.one_in(8));
+        Self {
+            config,
+            spare_segments: world.choose(&[0, 0, 4, 30, 300]),
+            rate: None,
+            delay_micros: world.choose(&[0, 300, 4_000]),
+            faults: Faults { short_io: world.choose(&[0, 0, 6]), ..Faults::default() },
+            end: End::Never,
+            power_cut: world.one_in(2),
+        }
+    }
+
+    /// The consumers take nothing, and a checkpoint must complete all the same (I11).
+    pub fn stalled(world: &World, checkpoints: u64) -> Self {
+        let plan = Self::healthy(world);
+        let config = plan.config.checkpoint_mode(CheckpointMode::Unaligned);
+        let config = config
+            .recovery_checkpoints(RecoveryCheckpoints::Refer)
+            .checkpoint_every(Some(Duration::from_millis(40)));
+        Self { config, rate: Some(0), end: End::AfterCheckpoints(checkpoints), ..plan }
+    }
+
+    pub fn random(world: &World) -> Self {
+        if world.one_in(5) {
+            return Self::stalled(world, world.pick(1..3));
+        }
+        let mut plan = Self::healthy(world);
+        plan.rate = world.choose(&[None, Some(300), Some(1_000), Some(5_000)]);
+        plan.config =
+            plan.config.checkpoint_every(Some(Duration::from_millis(world.choose(&[1, 10, 30]))));
+        let turn = world.pick(0..world.choose(&[30, 200, 800]));
+        plan.end = match world.pick(0..8) {
+            0 => End::Cancel(turn),
+            1 => End::Stop { turn, savepoint: world.one_in(2) },
+            _ => End::Crash(turn),
+        };
+        let (faults, operation) = (&mut plan.faults, world.pick(0..world.choose(&[40, 400])));
+        match world.pick(0..6) {
+            0 | 1 => faults.fatal_operation = Some(operation),
+            2 => faults.failed_io = world.choose(&[30, 200]),
+            3 => faults.full_disk = operation..operation + world.pick(1..60),
+            _ => {}
+        }
+        if world.one_in(3) {
+            faults.lost_notices = world.choose(&[2, 10]);
+            plan.config =
+                plan.config.checkpoint_timeout(Duration::from_millis(world.choose(&[15, 60])));
+        }
+        plan
+    }
+}

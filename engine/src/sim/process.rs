@@ -1,0 +1,118 @@
+//! A simulated core: the shipped loop's rounds, a back end that takes its time, and parking.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use super::world::World;
+use crate::error::Result;
+use crate::io::{Backend, Disk, Io, Outcome, Request};
+use crate::memory::Pool;
+use crate::runtime::{Core, CoreSeed};
+use crate::sync::{Doorbell, Signal};
+
+#[derive(Default)]
+pub struct Flag(AtomicBool);
+
+impl Signal for Flag {
+    fn raise(&self) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+/// Each with its id and the time at which it happens.
+type Requests = Rc<RefCell<Vec<(Duration, usize, Request)>>>;
+
+/// Carries requests out in any order, so that a sync covers no write that was still under way.
+struct SlowBackend {
+    world: World,
+    disk: Arc<dyn Disk>,
+    delay_micros: u64,
+    requests: Requests,
+}
+
+impl Backend for SlowBackend {
+    fn submit(&mut self, id: usize, request: Request) {
+        self.requests.borrow_mut().push((self.world.soon(self.delay_micros), id, request));
+    }
+
+    fn reap(&mut self, wait: bool, finished: &mut Vec<(usize, Outcome)>) {
+        let mut requests = self.requests.borrow_mut();
+        if wait {
+            requests
+                .iter()
+                .map(|request| request.0)
+                .min()
+                .into_iter()
+                .for_each(|time| self.world.advance_to(time));
+        }
+        let now = self.world.now();
+        let mut due: Vec<_> = requests.extract_if(.., |request| request.0 <= now).collect();
+        while !due.is_empty() {
+            let (_, id, request) = due.swap_remove(self.world.index(due.len()));
+            finished.push((id, request.perform(&*self.disk)));
+        }
+    }
+}
+
+pub struct SimCore {
+    world: World,
+    core: Core,
+    doorbell: Arc<Doorbell>,
+    rung: Arc<Flag>,
+    requests: Requests,
+    /// After one round in which nothing moved it dozes, and after two it is parked.
+    quiet_rounds: u32,
+}
+
+impl SimCore {
+    pub fn start(
+        seed: CoreSeed,
+        pool: &Pool,
+        rung: Arc<Flag>,
+        world: &World,
+        disk: &Arc<dyn Disk>,
+        delay_micros: u64,
+    ) -> Result<Self> {
+        let (doorbell, requests) = (seed.doorbell.clone(), Requests::default());
+        let backend = SlowBackend {
+            world: world.clone(),
+            disk: disk.clone(),
+            delay_micros,
+            requests: requests.clone(),
+        };
+        let io = Io::new(Box::new(backend), disk.clone(), "/spill".into(), seed.plan.segment_bytes);
+        let core = seed.plant(pool, io)?;
+        Ok(Self { world: world.clone(), core, doorbell, rung, requests, quiet_rounds: 0 })
+    }
+
+    /// When it could next run. `None` if only another's ring can wake it.
+    pub fn due(&self) -> Option<Duration> {
+        if self.quiet_rounds < 2 || self.rung.0.load(Relaxed) {
+            return Some(Duration::ZERO);
+        }
+        self.requests.borrow().iter().map(|request| request.0).chain(self.core.wake_at()).min()
+    }
+
+    pub fn round(&mut self) -> Result<()> {
+        if self.quiet_rounds == 2 {
+            self.doorbell.rouse();
+            self.rung.0.store(false, Relaxed);
+            self.quiet_rounds = 0;
+        }
+        // Steps that seem slow or quick make the core try batches of many sizes.
+        let clock = || {
+            self.world.advance_to(self.world.soon(self.world.choose(&[30, 30, 30, 900])));
+            self.world.now()
+        };
+        self.quiet_rounds = if self.core.round(clock)? { 0 } else { self.quiet_rounds + 1 };
+        match self.quiet_rounds {
+            0 => self.doorbell.rouse(),
+            1 => self.doorbell.doze(),
+            _ => {}
+        }
+        Ok(())
+    }
+}

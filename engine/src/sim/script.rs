@@ -1,0 +1,133 @@
+//! The input of a simulated job, and its shape. Both are fixed for all lives.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::world::World;
+
+pub struct Script {
+    pub segment_bytes: usize,
+    pub splits: Vec<Vec<Item>>,
+    /// The most items that one call emits. Many make output outrun the pool.
+    pub burst: usize,
+    /// Whether the odd splits come through a source of their own.
+    pub two_sources: bool,
+    pub steps: Vec<Step>,
+    /// The step before which a copy of the stream leaves for a window operator, and its windows.
+    pub windows: Option<(usize, Shape)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Checks each key's order against its state. Only while the path has been keyed by that key.
+    Ordered,
+    Rebalance,
+    /// Counts by another key, and emits the counts at the end.
+    Tally,
+}
+
+#[derive(Clone, Copy)]
+pub enum Shape {
+    Sliding { size: u64, slide: u64 },
+    Session { gap: u64 },
+}
+
+/// A record that knows where it belongs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Item {
+    pub split: usize,
+    pub position: usize,
+    pub key: u64,
+    /// Its place in an episode: a run of items of one key and split, whose last clears the state.
+    pub rank: u32,
+    pub ends_episode: bool,
+    pub time: i64,
+    pub padding_bytes: usize,
+}
+
+/// No item is further behind its position than this.
+pub const DISORDER: i64 = 8;
+
+impl Item {
+    pub fn padding(&self) -> Vec<u8> {
+        (self.position..).take(self.padding_bytes).map(|byte| byte as u8).collect()
+    }
+
+    pub fn other_key(&self) -> u64 {
+        self.position as u64 % 37
+    }
+}
+
+impl Script {
+    pub fn random(world: &World) -> Self {
+        let segment_bytes = world.choose(&[128, 256, 256, 1024]);
+        let mut steps = vec![Step::Ordered; world.choose(&[0, 1, 1, 1, 2])];
+        let extra = world.index(3).max(usize::from(steps.is_empty()));
+        steps.extend((0..extra).map(|_| world.choose(&[Step::Rebalance, Step::Tally])));
+        let shape = match world.pick(0..3) {
+            0 => Shape::Session { gap: world.pick(1..30) },
+            overlap => Shape::Sliding { size: overlap * 40, slide: 40 },
+        };
+        let (keys, items, large) = (
+            world.choose(&[1, 5, 40, 300]),
+            world.choose(&[20, 200, 600]),
+            world.choose(&[0, 0, 15, 60]),
+        );
+        Self {
+            segment_bytes,
+            splits: Self::splits(
+                world,
+                world.index(5) + 1,
+                items,
+                keys,
+                large * segment_bytes / 128,
+                segment_bytes,
+            ),
+            burst: world.choose(&[1, 1, 3, 60]),
+            two_sources: world.one_in(4),
+            windows: world.one_in(3).then(|| (world.index(steps.len()), shape)),
+            steps,
+        }
+    }
+
+    /// About `items` in all, one in `large` of them longer than a segment.
+    pub fn splits(
+        world: &World,
+        count: usize,
+        items: usize,
+        keys: u64,
+        large: usize,
+        segment_bytes: usize,
+    ) -> Vec<Vec<Item>> {
+        let padding_bytes = || match world.one_in(large as u64) {
+            true if world.one_in(40) => segment_bytes * 161,
+            true => segment_bytes / 2 + world.index(segment_bytes * 5),
+            false => world.index(24),
+        };
+        let split = |split| {
+            let mut ranks = BTreeMap::new();
+            let item = |position| {
+                let (key, ends_episode) = (world.pick(0..keys), world.one_in(5));
+                let rank = ranks.remove(&key).unwrap_or(0);
+                ranks.extend((!ends_episode).then_some((key, rank + 1)));
+                let time = position as i64 - world.pick(0..DISORDER as u64) as i64;
+                Item {
+                    split,
+                    position,
+                    key,
+                    rank,
+                    ends_episode,
+                    time,
+                    padding_bytes: padding_bytes(),
+                }
+            };
+            (0..items / count / 2 + world.index(items / count + 1)).map(item).collect()
+        };
+        (0..count).map(split).collect()
+    }
+
+    pub fn items(&self) -> impl Iterator<Item = &Item> {
+        self.splits.iter().flatten()
+    }
+}

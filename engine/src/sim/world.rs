@@ -1,0 +1,168 @@
+//! What all simulated parts share: the dice, the clock, and the faults that are switched on.
+
+use std::hash::{Hash, Hasher};
+use std::io;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+/// The engine wants `Sync` parts. There is only one thread, so the lock is never waited for.
+pub struct Shared<T>(Arc<Mutex<T>>);
+
+impl<T> Shared<T> {
+    pub fn new(value: T) -> Self {
+        Self(Arc::new(Mutex::new(value)))
+    }
+
+    pub fn get(&self) -> MutexGuard<'_, T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<T> Clone for Shared<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+/// Each rate is "one in so many", and 0 is never.
+#[derive(Clone, Debug, Default)]
+pub struct Faults {
+    pub failed_io: u64,
+    pub short_io: u64,
+    pub lost_notices: u64,
+    /// The disk is full during these operations, counted from the start of the life.
+    pub full_disk: Range<u64>,
+    pub failing_operation: Option<u64>,
+    /// From this operation on, the process is dead: nothing it does has any effect.
+    pub fatal_operation: Option<u64>,
+}
+
+#[derive(Clone)]
+pub struct World(Shared<State>);
+
+struct State {
+    dice: fastrand::Rng,
+    trace: Trace,
+    now: Duration,
+    faults: Faults,
+    operations: u64,
+    injected: bool,
+}
+
+#[derive(Default)]
+pub struct Trace(u64);
+
+impl Hasher for Trace {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 = xxh3_64_with_seed(bytes, self.0);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
+
+impl World {
+    pub fn new(seed: u64) -> Self {
+        let (trace, now, faults, operations, injected) = Default::default();
+        Self(Shared::new(State {
+            dice: fastrand::Rng::with_seed(seed),
+            trace,
+            now,
+            faults,
+            operations,
+            injected,
+        }))
+    }
+
+    pub fn pick(&self, range: Range<u64>) -> u64 {
+        let state = &mut *self.0.get();
+        let picked = state.dice.u64(range);
+        picked.hash(&mut state.trace);
+        picked
+    }
+
+    pub fn index(&self, length: usize) -> usize {
+        self.pick(0..length as u64) as usize
+    }
+
+    pub fn choose<T: Copy>(&self, options: &[T]) -> T {
+        options[self.index(options.len())]
+    }
+
+    pub fn one_in(&self, odds: u64) -> bool {
+        odds > 0 && self.pick(0..odds) == 0
+    }
+
+    pub fn now(&self) -> Duration {
+        self.0.get().now
+    }
+
+    /// A time up to so many microseconds from now.
+    pub fn soon(&self, micros: u64) -> Duration {
+        self.now() + Duration::from_micros(self.pick(0..micros + 1))
+    }
+
+    pub fn advance_to(&self, time: Duration) {
+        let state = &mut *self.0.get();
+        state.now = state.now.max(time);
+    }
+
+    pub fn trace(&self) -> u64 {
+        self.0.get().trace.finish()
+    }
+
+    /// Starts a life, whose clock starts at zero like a real job's.
+    pub fn begin(&self, faults: Faults) {
+        let state = &mut *self.0.get();
+        (state.faults, state.now, state.operations, state.injected) =
+            (faults, Duration::ZERO, 0, false);
+    }
+
+    pub fn faults(&self) -> Faults {
+        self.0.get().faults.clone()
+    }
+
+    /// Whether this life has met a fault that may excuse a failure.
+    pub fn has_injected(&self) -> bool {
+        self.0.get().injected
+    }
+
+    pub fn is_dead(&self) -> bool {
+        let state = self.0.get();
+        state.faults.fatal_operation.is_some_and(|fatal| state.operations > fatal)
+    }
+
+    /// Counts an operation on storage, and decides whether it fails.
+    pub fn operate(&self, what: impl Hash, takes_space: bool) -> io::Result<()> {
+        let (number, faults) = {
+            let state = &mut *self.0.get();
+            what.hash(&mut state.trace);
+            state.operations += 1;
+            (state.operations - 1, state.faults.clone())
+        };
+        let error = if self.is_dead()
+            || faults.failing_operation == Some(number)
+            || self.one_in(faults.failed_io)
+        {
+            io::Error::other("an injected fault")
+        } else if takes_space && faults.full_disk.contains(&number) {
+            io::ErrorKind::StorageFull.into()
+        } else {
+            return Ok(());
+        };
+        self.0.get().injected = true;
+        Err(error)
+    }
+
+    /// How much of a transfer of `bytes` happens.
+    pub fn shorten(&self, bytes: usize) -> io::Result<usize> {
+        if bytes == 0 || !self.one_in(self.faults().short_io) {
+            return Ok(bytes);
+        }
+        Some(self.index(bytes)).filter(|&bytes| bytes > 0).ok_or(io::ErrorKind::Interrupted.into())
+    }
+}
