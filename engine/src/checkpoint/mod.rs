@@ -4,6 +4,7 @@ mod ack;
 mod archive;
 mod coordinator;
 mod flight;
+mod halt;
 mod opening;
 mod registry;
 
@@ -13,4 +14,5 @@ pub use coordinator::{
     CheckpointMode, Coordinator, Milestone, Policy, RecoveryCheckpoints, Round, Wish,
 };
 pub use flight::{FlightSaver, FlightStaging};
+pub use halt::Halt;
 pub use opening::{Opening, Origin};

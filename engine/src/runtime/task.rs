@@ -7,7 +7,7 @@ use super::intake::{Gated, Intake, Took};
 use super::messages::{Letter, Report, Reporter};
 use super::snapshot::Snapshots;
 use crate::channel::Exchange;
-use crate::checkpoint::Milestone;
+use crate::checkpoint::{Halt, Milestone};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{Barrier, CheckpointId, Watermark};
 use crate::mailbox::{Mail, Mailbox};
@@ -25,8 +25,7 @@ pub struct Task {
     brake: Rc<Brake>,
     reported: Option<Milestone>,
     completed: CheckpointId,
-    /// The synchronous checkpoint whose outcome the operators are waiting for.
-    halted: Option<CheckpointId>,
+    halt: Halt,
     /// The latest watermark sent, and whether the output has been called idle since.
     announced: (i64, bool),
     flush_at: Duration,
@@ -40,7 +39,7 @@ impl Task {
         snapshots: Snapshots,
         brake: Rc<Brake>,
     ) -> Self {
-        let (reported, completed, halted, flush_at) = Default::default();
+        let (reported, completed, halt, flush_at) = Default::default();
         let announced = (i64::MIN, false);
         Self {
             mailbox,
@@ -50,7 +49,7 @@ impl Task {
             brake,
             reported,
             completed,
-            halted,
+            halt,
             announced,
             flush_at,
         }
@@ -114,7 +113,7 @@ impl Task {
 
     fn snapshot(&mut self, barrier: Barrier) -> Result<()> {
         self.complete(barrier.completed)?;
-        self.halted = barrier.synchronous.then_some(barrier.id);
+        self.halt.snapshot(barrier);
         self.snapshots.begin(barrier, &mut self.intake)
     }
 
@@ -132,7 +131,7 @@ impl Task {
     }
 
     fn abort(&mut self, id: CheckpointId) {
-        self.halted.take_if(|halted| *halted <= id);
+        self.halt.abort(id);
         if self.snapshots.running_id().is_some_and(|running| running <= id) {
             self.snapshots.abandon(&mut self.intake);
         }
@@ -159,7 +158,7 @@ impl Task {
 
     /// Whether the operators may run: every output can take a batch.
     fn is_ready(&mut self, cx: &mut Context<'_>) -> Result<bool> {
-        let mut ready = self.halted.is_none() && self.reported < Some(Milestone::Drained);
+        let mut ready = !self.halt.is_waiting() && self.reported < Some(Milestone::Drained);
         self.intake.tails(&mut |tail| {
             ready = ready
                 && match tail {
