@@ -2,6 +2,19 @@
 //!
 //! **Unstable.** Nothing here is covered by the promise that programs keep working.
 
-pub use crate::memory::Pool;
+pub use crate::channel::{Barriers, Curtain, Message, Receiver, link};
+pub use crate::checkpoint::Halt;
+pub use crate::ids::{Barrier, CheckpointId, GroupRange, KeyHash};
+pub use crate::mailbox::{Address, Mail, Mailbox, mailbox};
+pub use crate::memory::{Account, Pool, SEGMENT_BYTES, Segment};
 pub use crate::metrics::Rare;
+pub use crate::record::{frame, hash_key};
 pub use crate::sim::{Summary, simulate};
+pub use crate::state::{Stored, Table};
+pub use crate::sync::{Doorbell, Signal, ring::ring};
+
+/// Encodes a record into `room` as a channel does, and gives its length.
+#[inline]
+pub fn encode<T: crate::Record>(room: &mut [u8], view: &T::View<'_>) -> crate::Result<usize> {
+    crate::Encoder::fill::<T>(room, view)
+}

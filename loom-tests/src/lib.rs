@@ -1,1 +1,10 @@
 //! Loom models of the engine's own code. `scripts/loom.sh` runs them.
+#![cfg(all(test, resurge_loom))]
+
+mod doorbell;
+mod letters;
+mod notices;
+mod ring;
+mod segments;
+mod stop;
+mod support;

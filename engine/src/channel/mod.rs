@@ -20,3 +20,5 @@ pub use gather::Gatherer;
 pub use held::{Held, Lane, Part, Side};
 pub use link::{Curtain, Receiver, Sender, link};
 pub use output::Output;
+#[cfg(feature = "internals")]
+pub use {barriers::Barriers, link::Message};

@@ -1,0 +1,72 @@
+//! Every segment goes home exactly once, and nobody writes it while another core may read it.
+
+use loom::thread::{JoinHandle, spawn};
+use resurge::internals::{Account, Pool, Segment};
+
+use crate::support::{Core, explore, explore_bounded};
+
+fn home(segments: usize) -> (Core, Pool, Account) {
+    let core = Core::new();
+    let pool = Pool::map(segments, 64, core.doorbell()).unwrap();
+    let account = pool.account(segments);
+    (core, pool, account)
+}
+
+fn written(account: &Account, byte: u8) -> Segment {
+    let mut segment = account.take().unwrap();
+    segment.room()[0] = byte;
+    segment.advance(1);
+    segment.seal()
+}
+
+fn read_elsewhere(segment: Segment) -> JoinHandle<u8> {
+    spawn(move || segment.bytes()[0])
+}
+
+#[test]
+fn a_shared_segment_goes_home_once_with_whichever_holder_is_last() {
+    let parked = explore(|| {
+        let (mut core, pool, account) = home(1);
+        let segment = written(&account, 7);
+        let reader = read_elsewhere(segment.clone());
+        assert_eq!(segment.bytes(), [7]);
+        drop(segment);
+        let mut again = core.wait_for(|| account.take());
+        again.room()[0] = 8;
+        assert_eq!(reader.join().unwrap(), 7);
+        assert!(account.take().is_none(), "one segment is out twice");
+        drop(again);
+        assert_eq!(pool.outstanding(), 0);
+        core.parks > 0
+    });
+    assert_eq!(parked, [false, true]);
+}
+
+#[test]
+fn segments_from_two_cores_all_come_home_while_the_home_core_takes_them() {
+    let orders = explore_bounded(|| {
+        let (mut core, pool, account) = home(2);
+        let readers = [1, 2].map(|byte| written(&account, byte)).map(read_elsewhere);
+        let mut again = [(); 2].map(|()| core.wait_for(|| account.take()));
+        let order = again.each_mut().map(|segment| std::mem::take(&mut segment.room()[0]));
+        assert_eq!(readers.map(|reader| reader.join().unwrap()), [1, 2]);
+        drop(again);
+        assert_eq!(pool.outstanding(), 0);
+        order
+    });
+    assert_eq!(orders, [[1, 2], [2, 1]]);
+}
+
+#[test]
+fn a_segment_is_reused_in_place_only_after_the_other_holder_has_read_it() {
+    let reused = explore(|| {
+        let (_, pool, account) = home(1);
+        let segment = written(&account, 7);
+        let reader = read_elsewhere(segment.clone());
+        let reused = segment.reuse().map(|mut again| again.room()[0] = 8).is_some();
+        assert_eq!(reader.join().unwrap(), 7);
+        assert_eq!(pool.outstanding(), 0);
+        reused
+    });
+    assert_eq!(reused, [false, true]);
+}

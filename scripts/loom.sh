@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# Runs the loom models. Arguments go to `cargo test`: `scripts/loom.sh segments::` runs one file's.
+# `scripts/loom.sh clippy` lints the engine and the models as loom sees them.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+export RUSTFLAGS="${RUSTFLAGS:-} --cfg resurge_loom"
+# A folder of its own, or each change of the flag would rebuild everything.
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-target}/loom
+
+if [ "${1:-}" = clippy ]; then
+  exec cargo clippy --locked --package loom-tests --all-targets -- --deny warnings
+fi
+exec cargo test --locked --package loom-tests --lib "$@"
