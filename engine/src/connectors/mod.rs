@@ -1,7 +1,13 @@
 //! Sources and sinks, written against the public API alone.
 
+mod blocking;
 mod discard;
+mod file_sink;
 mod generator;
+mod rows;
 
+pub use blocking::{BlockingSink, BlockingSource, Feed, Part, PartId, SourceBatch};
 pub use discard::Discard;
+pub use file_sink::FileSink;
 pub use generator::Generator;
+pub use rows::{DecimalMark, Row, RowSource, Rows, TimeFormat};

@@ -1,0 +1,48 @@
+//! What a checkpoint holds of a row source, in pieces that can move between tasks.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::listing::FileId;
+use super::position::Position;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Split {
+    File(Position),
+    /// Of a source that follows its inputs.
+    Share(Share),
+}
+
+/// The files, present and to come, whose ids leave `index` when divided by `of`. So tasks agree on
+/// who reads a new file without talking to each other.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Share {
+    pub index: u16,
+    pub of: u16,
+    /// Those that have been begun and still exist.
+    pub files: BTreeMap<FileId, Position>,
+}
+
+impl Split {
+    pub fn files(&self) -> impl Iterator<Item = &Position> {
+        let (one, many) = match self {
+            Self::File(file) => (Some(file), None),
+            Self::Share(share) => (None, Some(share.files.values())),
+        };
+        one.into_iter().chain(many.into_iter().flatten())
+    }
+
+    pub fn update(&mut self, position: Position) {
+        match self {
+            Self::File(file) => *file = position,
+            Self::Share(share) => drop(share.files.insert(position.id, position)),
+        }
+    }
+
+    pub fn forget(&mut self, gone: &[FileId]) {
+        if let Self::Share(share) = self {
+            gone.iter().for_each(|id| drop(share.files.remove(id)));
+        }
+    }
+}

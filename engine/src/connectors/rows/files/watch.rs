@@ -1,0 +1,208 @@
+//! Follows a task's shares of the inputs: lists them again and again, and reads what has settled.
+
+use std::cell::OnceCell;
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, Metadata};
+use std::io::{self, Read};
+use std::path::Path;
+use std::time::{Duration, Instant, SystemTime};
+
+use super::holds;
+use super::listing::{FileId, Listed, list};
+use super::position::{Position, Stamp, age, is_line_end};
+use super::split::Split;
+use super::writers::Writers;
+use crate::connectors::Feed;
+use crate::connectors::rows::RowSource;
+use crate::connectors::rows::batch::RowBatch;
+use crate::connectors::rows::input::{Input, IsWanted};
+use crate::connectors::rows::notices::Topic;
+use crate::connectors::rows::text::Text;
+use crate::{Error, Result};
+
+const LEAST_PAUSE: Duration = Duration::from_millis(250);
+/// Keeps the looking to a twentieth of the thread's time, however many files there are.
+const PAUSE_PER_LOOK: u32 = 19;
+/// How many times longer a file must be left alone if it ends in the middle of a line.
+const UNENDED_FACTOR: u32 = 10;
+
+struct Watcher<'a> {
+    source: &'a RowSource,
+    settle: Duration,
+    is_wanted: IsWanted<'a>,
+    /// How many shares there are in all tasks.
+    of: u16,
+    /// The task's shares, and the number of each among its splits.
+    splits: HashMap<u16, usize>,
+    known: HashMap<FileId, Position>,
+    /// As of the last time that everything known had been read.
+    watermark_ms: i64,
+}
+
+/// A file with something to read, as it was when that was decided.
+struct Ready {
+    start: Position,
+    length: u64,
+}
+
+pub fn watch(
+    source: &RowSource,
+    settle: Duration,
+    splits: Vec<Split>,
+    feed: &mut Feed<RowBatch>,
+) -> Result<()> {
+    let is_wanted = &feed.is_wanted();
+    let mut watcher = Watcher {
+        source,
+        settle,
+        is_wanted,
+        of: 1,
+        splits: HashMap::new(),
+        known: HashMap::new(),
+        watermark_ms: i64::MIN,
+    };
+    for (number, split) in splits.into_iter().enumerate() {
+        if let Split::Share(share) = split {
+            watcher.of = share.of;
+            watcher.splits.insert(share.index, number);
+            watcher.known.extend(share.files);
+        }
+    }
+    while !watcher.splits.is_empty() {
+        let start = Instant::now();
+        let listed = list(source, |id| watcher.splits.contains_key(&id.share(watcher.of)))?;
+        watcher.forget_all_but(&listed, feed)?;
+        let ready = watcher.choose(listed)?;
+        let next_look = (start.elapsed() * PAUSE_PER_LOOK).max(LEAST_PAUSE);
+        let watermark_of = |file: &Ready| {
+            watcher.known.get(&file.start.id).unwrap_or(&file.start).watermark_ms(source)
+        };
+        let holds = holds(ready.iter().map(watermark_of));
+        for (file, hold_ms) in ready.into_iter().zip(holds) {
+            watcher.read(file, hold_ms, feed)?;
+        }
+        watcher.catch_up(feed)?;
+        feed.pause(next_look.saturating_sub(start.elapsed()))?;
+    }
+    Ok(())
+}
+
+impl Watcher<'_> {
+    fn split_of(&self, id: FileId) -> usize {
+        self.splits[&id.share(self.of)]
+    }
+
+    fn forget_all_but(&mut self, listed: &[Listed], feed: &mut Feed<RowBatch>) -> Result<()> {
+        let present: HashSet<FileId> = listed.iter().map(|file| file.id).collect();
+        let gone: Vec<_> = self.known.extract_if(|id, _| !present.contains(id)).collect();
+        let mut by_split: HashMap<usize, Vec<FileId>> = HashMap::new();
+        for (id, file) in gone {
+            if !file.finished {
+                return Err(file.changed("is gone, and was only partly read"));
+            }
+            by_split.entry(self.split_of(id)).or_default().push(id);
+        }
+        by_split.into_iter().try_for_each(|(split, gone)| {
+            feed.fill(split, |batch| {
+                batch.forget(gone, self.watermark_ms);
+                Ok(())
+            })
+        })
+    }
+
+    /// With nothing left to read, time moves on to the file that is furthest ahead. So it does not
+    /// depend on the order in which files were read, or on a restart.
+    fn catch_up(&mut self, feed: &mut Feed<RowBatch>) -> Result<()> {
+        let furthest = self.known.values().map(|file| file.watermark_ms(self.source)).max();
+        let furthest = furthest.filter(|_| self.known.values().all(|file| file.finished));
+        let Some(furthest) = furthest.filter(|&time| time > self.watermark_ms) else {
+            return Ok(());
+        };
+        self.watermark_ms = furthest;
+        feed.fill(0, |batch| {
+            batch.forget(Vec::new(), furthest);
+            Ok(())
+        })
+    }
+
+    fn choose(&self, listed: Vec<Listed>) -> Result<Vec<Ready>> {
+        let (now, writers) = (SystemTime::now(), OnceCell::new());
+        let (mut ready, mut chosen) = (Vec::new(), HashSet::new());
+        for file in listed {
+            (self.is_wanted)()?;
+            let Some(metadata) = metadata_if_there(&file.path)? else { continue };
+            let stamp = Some(Stamp::of(&metadata, self.source));
+            let is_read =
+                self.known.get(&file.id).is_some_and(|it| it.finished && it.stamp == stamp);
+            let age = age(&metadata, now);
+            // Inputs may overlap, and list a file twice.
+            if is_read || age < self.settle || !chosen.insert(file.id) {
+                continue;
+            }
+            let reason = if writers.get_or_init(Writers::now).include(&file.path) {
+                "a process has it open for writing"
+            } else if age / UNENDED_FACTOR < self.settle
+                && !self.ends_a_line(&file.path, &metadata)?
+            {
+                "it ends in the middle of a line, so it may be unfinished"
+            } else {
+                ready
+                    .push(Ready { start: Position::start_of(file, stamp), length: metadata.len() });
+                continue;
+            };
+            let text = format!("waiting for {}: {reason}", file.path.display());
+            self.source.notices.tell(Topic::Unfinished, text);
+        }
+        Ok(ready)
+    }
+
+    /// False too for text that cannot be read to its end, such as half of a gzip file.
+    fn ends_a_line(&self, path: &Path, metadata: &Metadata) -> Result<bool> {
+        let Ok(mut text) = Text::open(path, self.source.encoding, Some(metadata.len())) else {
+            return Ok(false);
+        };
+        let mut before_last = if text.is_plain() { metadata.len().saturating_sub(1) } else { 0 };
+        while before_last > 0
+            && let Ok(skipped @ 1..) = text.skip_some(before_last)
+        {
+            before_last -= skipped;
+        }
+        let (mut buffer, mut last_byte) = ([0; 8 << 10], b'\n');
+        loop {
+            (self.is_wanted)()?;
+            match text.read(&mut buffer) {
+                Ok(0) => return Ok(is_line_end(last_byte)),
+                Ok(length) => last_byte = buffer[length - 1],
+                Err(_) => return Ok(false),
+            }
+        }
+    }
+
+    fn read(
+        &mut self,
+        Ready { mut start, length }: Ready,
+        hold_ms: i64,
+        feed: &mut Feed<RowBatch>,
+    ) -> Result<()> {
+        // Reading the files before it took time. One that has changed meanwhile must settle again.
+        if metadata_if_there(start.path())?.map(|it| Stamp::of(&it, self.source)) != start.stamp {
+            return Ok(());
+        }
+        if let Some(known) = self.known.get(&start.id) {
+            start.continue_from(known, self.source, true)?;
+        }
+        let split = self.split_of(start.id);
+        let mut input = Input::open(start, self.source, Some(length), self.is_wanted)?;
+        input.hold_ms = hold_ms;
+        while feed.fill(split, |batch| input.fill(batch))? {}
+        self.known.insert(input.position.id, input.position);
+        Ok(())
+    }
+}
+
+fn metadata_if_there(path: &Path) -> Result<Option<Metadata>> {
+    match fs::metadata(path) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+        outcome => outcome.map(Some).map_err(|cause| Error::io("open", path, cause)),
+    }
+}

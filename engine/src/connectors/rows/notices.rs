@@ -1,0 +1,39 @@
+//! Tells the user what the source assumed, without a line for each of a million files.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+const MOST_PER_TOPIC: usize = 3;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Topic {
+    Western,
+    NoOffset,
+    Empty,
+    Totals,
+    AbsentMember,
+    Unfinished,
+}
+
+type Listener = dyn Fn(&str) + Send + Sync;
+
+#[derive(Clone, Default)]
+pub struct Notices {
+    listener: Option<Arc<Listener>>,
+    told: Arc<Mutex<Vec<(Topic, String)>>>,
+}
+
+impl Notices {
+    pub fn to(listener: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self { listener: Some(Arc::new(listener)), told: Arc::default() }
+    }
+
+    pub fn tell(&self, topic: Topic, text: String) {
+        let Some(listener) = &self.listener else { return };
+        let mut told = self.told.lock().unwrap_or_else(PoisonError::into_inner);
+        let earlier = || told.iter().filter(|(about, _)| *about == topic);
+        if earlier().count() < MOST_PER_TOPIC && earlier().all(|(_, said)| *said != text) {
+            listener(&text);
+            told.push((topic, text));
+        }
+    }
+}

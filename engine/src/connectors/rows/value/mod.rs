@@ -1,0 +1,286 @@
+//! Reads the chosen fields of one file as text, numbers and times.
+//!
+//! `1,234` and `03/04/2024` can each be read in two ways. The first value in a file that can be
+//! read only one way decides for the whole file. If there is none, such a value is a bad row.
+
+mod number;
+mod time;
+pub mod western;
+
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
+
+use super::RowSource;
+use super::batch::PackedRows;
+use super::notices::Topic;
+use super::row::NO_TIME;
+use super::syntax::HEAD_BYTES;
+pub use number::DecimalMark;
+pub use time::TimeFormat;
+use time::{DateOrder, Reading, Written};
+
+#[derive(Clone)]
+pub struct Column {
+    pub name: String,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Text,
+    Number,
+    Time,
+}
+
+/// Why a row gave no values.
+pub enum Flaw {
+    Bad(String),
+    /// It can be read once the file has been surveyed.
+    Depends(Question),
+}
+
+impl<T: Into<String>> From<T> for Flaw {
+    fn from(cause: T) -> Self {
+        Self::Bad(cause.into())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Question {
+    DecimalMark,
+    DateOrder,
+}
+
+/// What is known of one of a file's conventions.
+#[derive(Clone, Copy, PartialEq)]
+enum Habit<T> {
+    Unasked,
+    /// This reader is a survey, which has not found the answer yet.
+    Sought,
+    Known(T),
+    /// The file does not tell.
+    Untold,
+}
+
+enum Doubt {
+    Unasked,
+    Ambiguous,
+    /// The value can be read only in the way that the file does not use.
+    Contrary,
+}
+
+impl<T: Copy> Habit<T> {
+    /// Chooses between a value's two readings, which differ.
+    fn choose<V>(&mut self, readings: [(T, Option<V>); 2]) -> Result<V, Doubt>
+    where
+        T: PartialEq,
+    {
+        match (*self, readings) {
+            (Self::Unasked, _) => Err(Doubt::Unasked),
+            (Self::Known(known), [(way, first), (_, second)]) => {
+                if way == known { first } else { second }.ok_or(Doubt::Contrary)
+            }
+            (_, [(way, Some(value)), (_, None)] | [(_, None), (way, Some(value))]) => {
+                if *self == Self::Sought {
+                    *self = Self::Known(way);
+                }
+                Ok(value)
+            }
+            _ => Err(Doubt::Ambiguous),
+        }
+    }
+
+    fn concluded(self) -> Self {
+        if let Self::Known(_) = self { self } else { Self::Untold }
+    }
+}
+
+pub struct Cells<'a> {
+    source: &'a RowSource,
+    path: PathBuf,
+    may_be_western: bool,
+    /// Whether `1.234` has a decimal point unless the file shows otherwise.
+    presumes_point: bool,
+    mark: Habit<DecimalMark>,
+    order: Habit<DateOrder>,
+    plain: [String; 2],
+    told: Vec<Topic>,
+    /// Of the last row.
+    pub time_ms: i64,
+    /// The text that gave `time_ms`. Neighbouring rows often have the same.
+    time_text: String,
+}
+
+impl<'a> Cells<'a> {
+    pub fn new(source: &'a RowSource, path: &Path, is_encoding_known: bool, head: &[u8]) -> Self {
+        let has_utf8 = || head.utf8_chunks().next().is_some_and(|it| !it.valid().is_ascii());
+        Self {
+            source,
+            path: path.to_owned(),
+            may_be_western: !is_encoding_known && !has_utf8(),
+            presumes_point: true,
+            mark: source.decimal_mark.map_or(Habit::Unasked, Habit::Known),
+            order: match source.time_format {
+                TimeFormat::DayFirst => Habit::Known(DateOrder::DayFirst),
+                TimeFormat::MonthFirst => Habit::Known(DateOrder::MonthFirst),
+                _ => Habit::Unasked,
+            },
+            plain: Default::default(),
+            told: Vec::new(),
+            time_ms: NO_TIME,
+            time_text: String::new(),
+        }
+    }
+
+    /// For a file with semicolons, which is how spreadsheets save where the comma is decimal.
+    pub fn doubt_decimal_points(&mut self) {
+        self.presumes_point = false;
+    }
+
+    /// Makes this the reader of a survey.
+    pub fn seek(&mut self, question: Question) {
+        (self.mark, self.order) = (self.mark.concluded(), self.order.concluded());
+        match question {
+            Question::DecimalMark => self.mark = Habit::Sought,
+            Question::DateOrder => self.order = Habit::Sought,
+        }
+    }
+
+    /// Whether a survey that has read so many bytes should go on. A file whose numbers all have
+    /// three decimals is not worth reading twice.
+    pub fn is_seeking(&self, bytes: u64) -> bool {
+        let has_given_up = self.presumes_point && bytes >= HEAD_BYTES as u64;
+        self.order == Habit::Sought || (self.mark == Habit::Sought && !has_given_up)
+    }
+
+    pub fn learn(&mut self, question: Question, survey: &Self) {
+        match question {
+            Question::DecimalMark => self.mark = survey.mark.concluded(),
+            Question::DateOrder => self.order = survey.order.concluded(),
+        }
+    }
+
+    #[inline]
+    pub fn decode<'b>(&mut self, bytes: &'b [u8]) -> Result<Cow<'b, str>, Flaw> {
+        str::from_utf8(bytes).map(Cow::from).or_else(|_| self.decode_western(bytes).map(Cow::from))
+    }
+
+    #[cold]
+    fn decode_western(&mut self, bytes: &[u8]) -> Result<String, Flaw> {
+        let Some(text) = self.may_be_western.then(|| western::decode(bytes)).flatten() else {
+            let shown = format!("{:.60}", String::from_utf8_lossy(bytes));
+            return Err(format!(
+                "{shown:?} is damaged, or in an encoding that cannot be told; name that with \
+                 --encoding, as in --encoding windows-1252"
+            )
+            .into());
+        };
+        self.tell(
+            Topic::Western,
+            "is not UTF-8, and is read as Windows-1252; --encoding names another",
+        );
+        Ok(text)
+    }
+
+    fn tell(&mut self, topic: Topic, what: &str) {
+        if !self.told.contains(&topic) {
+            self.told.push(topic);
+            self.source.notices.tell(topic, format!("{} {what}", self.path.display()));
+        }
+    }
+
+    /// Adds the field of the source's column number `column` to the row that is being built.
+    #[inline]
+    pub fn push(&mut self, column: usize, text: &str, rows: &mut PackedRows) -> Result<(), Flaw> {
+        let Column { name, kind } = &self.source.columns[column];
+        let outcome = match kind {
+            Kind::Text => Ok(text),
+            Kind::Number if number::is_integer(text) => Ok(text),
+            Kind::Number => self.number(text.trim()),
+            Kind::Time => self.time(text.trim()).map(|()| text),
+        };
+        outcome.map(|text| rows.push_field(text)).map_err(|flaw| match flaw {
+            Flaw::Bad(cause) => {
+                format!("{:?} in column {name:?} {cause}", format!("{text:.60}")).into()
+            }
+            depends => depends,
+        })
+    }
+
+    /// As `push`, for a value that has a decimal point whatever the file's strings have.
+    pub fn push_json_number(
+        &mut self,
+        column: usize,
+        text: &str,
+        rows: &mut PackedRows,
+    ) -> Result<(), Flaw> {
+        if self.source.columns[column].kind == Kind::Number {
+            rows.push_field(text);
+            return Ok(());
+        }
+        self.push(column, text, rows)
+    }
+
+    fn number(&mut self, text: &str) -> Result<&str, Flaw> {
+        let [first, second] = &mut self.plain;
+        if number::is_missing(text) {
+            return Ok("");
+        }
+        if let Habit::Known(mark) = self.mark
+            && number::respell(text, mark, first).is_some()
+        {
+            return Ok(first);
+        }
+        let point = number::respell(text, DecimalMark::Point, first);
+        let comma = number::respell(text, DecimalMark::Comma, second);
+        let is_presumed = self.mark == Habit::Untold && self.presumes_point && !text.contains(',');
+        if point == comma || (is_presumed && point.is_some()) {
+            return point.ok_or_else(|| "is not a number such as 12, -0.5 or 1e6".into());
+        }
+        let readings = [(DecimalMark::Point, point), (DecimalMark::Comma, comma)];
+        self.mark.choose(readings).map_err(|doubt| match doubt {
+            Doubt::Unasked => Flaw::Depends(Question::DecimalMark),
+            Doubt::Ambiguous => {
+                let [point, comma] = [point, comma].map(Option::unwrap_or_default);
+                format!("is ambiguous: it is {point} with --decimal point, and {comma} with --decimal comma").into()
+            }
+            Doubt::Contrary => {
+                let (own, other) = if point.is_some() { ("point", "comma") } else { ("comma", "point") };
+                format!("has a decimal {own}, but the file's numbers have a decimal {other} (see --decimal)").into()
+            }
+        })
+    }
+
+    fn time(&mut self, text: &str) -> Result<(), Flaw> {
+        if number::is_missing(text) {
+            return Err("is not a time, and every row needs one".into());
+        } else if text == self.time_text {
+            return Ok(());
+        }
+        let written = match time::read(text, &self.source.time_format)? {
+            Reading::Sure(written) => written,
+            Reading::ByOrder { day_first, month_first } => {
+                let readings =
+                    [(DateOrder::DayFirst, day_first), (DateOrder::MonthFirst, month_first)];
+                self.order.choose(readings).map_err(|doubt| match doubt {
+                    Doubt::Unasked => Flaw::Depends(Question::DateOrder),
+                    Doubt::Ambiguous => {
+                        "is ambiguous: the day or the month may come first; settle \
+                        it with --time-format day-first or --time-format month-first"
+                            .into()
+                    }
+                    Doubt::Contrary => "has day and month in another order than the file's other \
+                        dates (see --time-format)"
+                        .into(),
+                })?
+            }
+        };
+        let zone = self.source.time_zone.as_ref();
+        self.time_ms = written.to_ms(zone)?;
+        self.time_text.replace_range(.., text);
+        if matches!(written, Written::Local(_)) && zone.is_none() {
+            self.tell(Topic::NoOffset, "has times without an offset, which are read as UTC; --time-zone names another zone");
+        }
+        Ok(())
+    }
+}
