@@ -6,10 +6,12 @@ mod compare;
 mod doctor;
 mod flink;
 mod host;
+mod inspect;
 mod interrupt;
 mod native;
 mod process;
 mod results;
+mod run;
 mod scenario;
 mod timely;
 mod workload;
@@ -34,6 +36,8 @@ fn dispatch(line: CommandLine) -> Result<()> {
         Command::Doctor(flags) => doctor::run(&flags),
         Command::Compare(flags) => compare::run(&flags),
         Command::InstallFlink(flags) => flink::install(&flags),
+        Command::Run(flags) => run::run(&flags),
+        Command::Inspect(flags) => inspect::run(&flags),
         Command::Child => child::serve(),
     }
 }

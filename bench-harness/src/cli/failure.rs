@@ -56,7 +56,12 @@ impl fmt::Display for Failure {
 
 impl From<resurge::Error> for Failure {
     fn from(error: resurge::Error) -> Self {
-        Self { hint: error.hint().map(str::to_owned), ..Self::new(error.to_string()) }
+        // The library knows no flags.
+        let in_flags = |hint: &str| match hint.strip_suffix(" of memory, or a lower parallelism") {
+            Some(size) => format!("--memory {size}, or a lower --parallelism"),
+            None => hint.to_owned(),
+        };
+        Self { hint: error.hint().map(in_flags), ..Self::new(error.to_string()) }
     }
 }
 

@@ -13,6 +13,8 @@ pub use failure::{Failure, Result};
 
 use crate::compare::CompareFlags;
 use crate::flink::InstallFlags;
+use crate::inspect::InspectFlags;
+use crate::run::RunFlags;
 use crate::scenario::{Checkpoint, Latency, Recovery, ScenarioFlags, Throughput};
 
 /// A stream engine that recovers at once, and the harness that measures it.
@@ -39,6 +41,10 @@ pub enum Command {
     Compare(CompareFlags),
     /// Fetch Apache Flink into your cache folder, for --engine flink
     InstallFlink(InstallFlags),
+    /// Aggregate CSV and JSON Lines files by key and window, exactly once
+    Run(RunFlags),
+    /// List the checkpoints in a state folder, and check them for damage
+    Inspect(InspectFlags),
     /// One job of a scenario, started by the harness
     #[command(hide = true)]
     Child,

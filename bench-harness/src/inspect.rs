@@ -1,0 +1,65 @@
+//! `resurge inspect`: lists a state folder's checkpoints, and checks them for damage.
+
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use clap::Args;
+use comfy_table::{CellAlignment, Table, presets};
+use resurge::CheckpointInfo;
+use serde_json::json;
+
+use crate::cli::{Result, output};
+
+#[derive(Args)]
+pub struct InspectFlags {
+    /// A state folder, such as OUT/.state. A job may be running on it
+    #[arg(value_name = "STATE")]
+    state: PathBuf,
+    /// Print JSON in place of a table
+    #[arg(long)]
+    json: bool,
+    /// Read every checksum, and exit with status 1 on damage
+    #[arg(long)]
+    verify: bool,
+}
+
+pub fn run(flags: &InspectFlags) -> Result<()> {
+    let checkpoints = resurge::inspect(&flags.state)?;
+    if flags.json {
+        output::json(&json!({ "checkpoints": checkpoints }))?;
+    } else if checkpoints.is_empty() {
+        eprintln!("{} holds no checkpoint", flags.state.display());
+        let nested = flags.state.join(".state");
+        if nested.is_dir() {
+            eprintln!("  try: resurge inspect {}", nested.display());
+        }
+    } else {
+        output::text(&table(&checkpoints))?;
+    }
+    if flags.verify && !checkpoints.is_empty() {
+        resurge::verify(&flags.state)?;
+        eprintln!("every checksum is right");
+    }
+    Ok(())
+}
+
+fn table(checkpoints: &[CheckpointInfo]) -> String {
+    let header = ["checkpoint", "parallelism", "in flight", "state", "written", "taken"];
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header);
+    for checkpoint in checkpoints {
+        let sizes = [checkpoint.in_flight_bytes, checkpoint.state_bytes, checkpoint.written_bytes];
+        let mut row = vec![checkpoint.id.to_string(), checkpoint.parallelism.to_string()];
+        row.extend(sizes.map(|bytes| ByteSize(bytes).to_string()));
+        row.push(String::from(match (checkpoint.finished, checkpoint.during_recovery) {
+            (true, _) => "at the end",
+            (false, true) => "during recovery",
+            (false, false) => "while running",
+        }));
+        table.add_row(row);
+    }
+    for column in table.column_iter_mut().take(header.len() - 1) {
+        column.set_cell_alignment(CellAlignment::Right);
+    }
+    table.trim_fmt() + "\n"
+}

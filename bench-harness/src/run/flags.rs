@@ -1,0 +1,141 @@
+//! The flags of `resurge run`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use resurge::connectors::TimeFormat;
+
+use crate::cli::{EngineFlags, units};
+
+#[derive(Args)]
+pub struct RunFlags {
+    /// CSV, TSV or JSON Lines files, gzipped or not, or folders of them
+    #[arg(value_name = "INPUT", required = true)]
+    pub inputs: Vec<PathBuf>,
+    /// The columns to group by
+    #[arg(long, value_name = "COL", value_delimiter = ',', required = true)]
+    pub key: Vec<String>,
+    /// A list of count, sum:COL, min:COL, max:COL and mean:COL
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "count")]
+    pub agg: Vec<String>,
+    /// When a key's values are written
+    #[arg(long, value_name = "WHEN", default_value = "final")]
+    pub emit: Emit,
+    /// Write DIR/part-*, and resume after a crash [default: print a table, store nothing]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// The format of the parts
+    #[arg(long, value_name = "FORMAT", default_value = "jsonl", requires = "out")]
+    pub format: Format,
+    /// Slow the keyed stage, all tasks together, to cause back-pressure
+    #[arg(long, value_name = "RECORDS_PER_S", value_parser = units::positive_count)]
+    pub throttle: Option<u64>,
+    #[command(flatten)]
+    pub input: InputFlags,
+    #[command(flatten)]
+    pub time: TimeFlags,
+    #[command(flatten)]
+    pub state: StateFlags,
+    #[command(flatten)]
+    pub engine: EngineFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Input")]
+pub struct InputFlags {
+    /// What to do about a row that cannot be read
+    #[arg(long, value_name = "ACTION", default_value = "stop")]
+    pub on_bad_row: OnBadRow,
+    /// What stands before a number's fraction [default: told from each file's numbers]
+    #[arg(long, value_name = "MARK")]
+    pub decimal: Option<Decimal>,
+    /// The encoding of the files, such as shift_jis [default: UTF-8, UTF-16 or Windows-1252]
+    #[arg(long, value_name = "NAME")]
+    pub encoding: Option<String>,
+    /// Keep watching the inputs for new files and rows, until SIGINT or SIGTERM
+    #[arg(long, requires = "out")]
+    pub follow: bool,
+    /// How long a followed file must be left alone before it is read
+    #[arg(long, value_name = "DURATION", default_value = "1s", requires = "follow")]
+    #[arg(value_parser = units::duration)]
+    pub settle: Duration,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Windows")]
+pub struct TimeFlags {
+    /// The column that holds each row's time
+    #[arg(long, value_name = "COL", requires = "window")]
+    pub time: Option<String>,
+    /// Group by tumbling windows of this size too, counted from 1970 in UTC
+    #[arg(long, value_name = "SIZE", requires = "time", value_parser = window)]
+    pub window: Option<Duration>,
+    /// Put a row in OUT/late/ if its file has had one newer by more than this [default: never]
+    #[arg(long, value_name = "DURATION", requires = "time", value_parser = units::duration)]
+    pub lateness: Option<Duration>,
+    /// day-first, month-first, seconds, milliseconds, or a pattern such as %Y%m%d
+    #[arg(long, value_name = "FORMAT", default_value = "auto", requires = "time")]
+    pub time_format: TimeFormat,
+    /// The zone of times without an offset, such as Europe/Paris [default: UTC]
+    #[arg(long, value_name = "ZONE", requires = "time")]
+    pub time_zone: Option<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "State")]
+pub struct StateFlags {
+    /// Where checkpoints are kept [default: OUT/.state]
+    #[arg(long, value_name = "DIR", requires = "out")]
+    pub state: Option<PathBuf>,
+    /// On SIGINT or SIGTERM, finish the rows in flight and write a savepoint to this new folder
+    #[arg(long, value_name = "DIR", requires = "out")]
+    pub savepoint_on_stop: Option<PathBuf>,
+    /// Start from a savepoint. Repeating the command resumes, and does not go back again
+    #[arg(long, value_name = "DIR", requires = "out")]
+    pub from_savepoint: Option<PathBuf>,
+    /// Go back to a retained checkpoint, and publish again what came after it
+    #[arg(long, value_name = "ID", requires = "out", conflicts_with = "from_savepoint")]
+    pub from_checkpoint: Option<u64>,
+    /// How many checkpoints to keep
+    #[arg(long, value_name = "N", requires = "out", value_parser = units::count_up_to::<100_000>)]
+    pub retain: Option<u64>,
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq)]
+pub enum Emit {
+    /// One row per key and window, at its end
+    Final,
+    /// One row per input row, with its key's running values
+    Updates,
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq)]
+pub enum Format {
+    Jsonl,
+    Csv,
+}
+
+#[derive(ValueEnum, Clone, Copy, PartialEq)]
+pub enum OnBadRow {
+    /// Stop with its file, line and cause
+    Stop,
+    /// Put those in OUT/rejected/ and go on
+    SetAside,
+}
+
+#[derive(ValueEnum, Clone, Copy)]
+pub enum Decimal {
+    /// As in 1,234.5
+    Point,
+    /// As in 1.234,5
+    Comma,
+}
+
+fn window(text: &str) -> Result<Duration, String> {
+    let size = units::positive_duration(text)?;
+    match size.subsec_nanos() % 1_000_000 {
+        0 => Ok(size),
+        _ => Err("it must be a whole number of milliseconds".to_owned()),
+    }
+}

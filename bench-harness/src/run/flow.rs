@@ -1,0 +1,109 @@
+//! The dataflow of `run`: read, pack, exchange by key, aggregate, write.
+
+use std::sync::Arc;
+
+use resurge::connectors::RowSource;
+use resurge::{Dataflow, Out, Sink, State, Throttle};
+use serde_bytes::Bytes;
+
+use super::entry::{Aside, CELL_END, Entries, Entry};
+use super::flags::{Emit, OnBadRow};
+use super::packer::Packer;
+use super::query::Query;
+use super::totals::Totals;
+use super::window::push_time;
+
+pub fn build(
+    query: &Arc<Query>,
+    source: RowSource,
+    on_bad_row: OnBadRow,
+    throttle: Throttle,
+    sink: impl Sink<Record = Entries>,
+) -> Dataflow {
+    let mut packer = Packer::new(query, on_bad_row);
+    let mut each_row = Aggregator { query: query.clone(), body: Vec::new() };
+    let mut at_end = each_row.clone();
+
+    let flow = Dataflow::new(&query.identity());
+    let keyed = flow
+        .source("rows", source.keep_bad_rows(true))
+        .flat_map::<Entries>(move |row, out| packer.pack(row, out))
+        .key_by(|entry| Bytes::new(entry.key))
+        .throttle(throttle);
+    let results = match query.window.as_ref().map(|window| window.size_ms) {
+        None => keyed.process_to_end::<Totals, Entries>(
+            "totals",
+            move |state, entry, out| each_row.add(state, entry, out),
+            move |key, totals, out| at_end.emit_if(Emit::Final, &key, &totals, out),
+        ),
+        // The window is part of the key, so a checkpoint writes only the windows that changed.
+        Some(size_ms) => keyed.process_with_timers::<Totals, Entries>(
+            "windows",
+            move |state, timers, entry, out| {
+                if entry.aside().is_none() {
+                    let end_ms = split_window(entry.key).1 + size_ms;
+                    // Timely in its own file, which turned up after the window had closed.
+                    if end_ms <= timers.watermark() {
+                        let row = entry.after_values(each_row.query.values.len());
+                        return out.emit(Entry::set_aside(Aside::Late, row));
+                    }
+                    if state.get().is_none() {
+                        timers.set(end_ms);
+                    }
+                }
+                each_row.add(state, entry, out);
+            },
+            move |key, state, _, _, out| {
+                if let Some(totals) = state.take() {
+                    at_end.emit_if(Emit::Final, key, &totals, out);
+                }
+            },
+        ),
+    };
+    results.sink("output", sink);
+    flow
+}
+
+/// The cells of a key, and the start of its window.
+#[inline]
+fn split_window(key: &[u8]) -> (&[u8], i64) {
+    let (cells, start) = key.split_last_chunk().expect("the packer has added it");
+    (cells, i64::from_le_bytes(*start))
+}
+
+#[derive(Clone)]
+struct Aggregator {
+    query: Arc<Query>,
+    body: Vec<u8>,
+}
+
+impl Aggregator {
+    #[inline]
+    fn add(&mut self, state: &mut State<'_, Totals>, entry: Entry<'_>, out: &mut Out<'_, Entries>) {
+        if entry.aside().is_some() {
+            return out.emit(entry);
+        }
+        let totals = state.or_insert_with(|| Totals::new(&self.query));
+        totals.add(entry.values());
+        self.emit_if(Emit::Updates, entry.key, totals, out);
+    }
+
+    #[inline]
+    fn emit_if(&mut self, when: Emit, mut key: &[u8], totals: &Totals, out: &mut Out<'_, Entries>) {
+        if self.query.emit != when {
+            return;
+        }
+        self.body.clear();
+        if let Some(window) = &self.query.window {
+            let start_ms;
+            (key, start_ms) = split_window(key);
+            push_time(start_ms, &mut self.body);
+            push_time(start_ms + window.size_ms, &mut self.body);
+        }
+        for &aggregate in &self.query.aggregates {
+            totals.write(aggregate, &mut self.body);
+            self.body.push(CELL_END);
+        }
+        out.emit(Entry { key, body: &self.body });
+    }
+}

@@ -1,0 +1,146 @@
+//! `resurge run`: aggregates CSV and JSON Lines files by key, exactly once.
+
+mod entry;
+mod flags;
+mod flow;
+mod number;
+mod packer;
+mod parts;
+mod progress;
+mod query;
+mod stop;
+mod sum;
+mod table;
+mod totals;
+mod window;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use resurge::connectors::{DecimalMark, RowSource};
+use resurge::{Config, Dataflow, Sink, Throttle};
+
+use crate::cli::{Failure, Result, output};
+use entry::{Aside, Entries};
+pub use flags::RunFlags;
+use flags::{Decimal, Emit, StateFlags};
+use progress::Progress;
+use query::Query;
+use stop::{Ending, Signals};
+use table::Table;
+
+pub fn run(flags: &RunFlags) -> Result<()> {
+    let query = Arc::new(Query::new(flags)?);
+    let progress = Progress::new();
+    let source = progress.hear(source(flags, &query).map_err(as_usage)?);
+    match &flags.out {
+        Some(out) => run_to_folder(flags, &query, source, &progress, out),
+        None => run_to_table(flags, &query, source, &progress),
+    }
+}
+
+fn as_usage(error: resurge::Error) -> Failure {
+    error.hint().into_iter().fold(Failure::usage(error.to_string()), Failure::with_hint)
+}
+
+fn source(flags: &RunFlags, query: &Query) -> resurge::Result<RowSource> {
+    let (input, time) = (&flags.input, &flags.time);
+    let mut source = RowSource::new(&flags.inputs, &query.keys).numbers(&query.values);
+    if let Some(column) = &time.time {
+        source = source.time(column).time_format(time.time_format.clone());
+    }
+    source = time.lateness.into_iter().fold(source, RowSource::lateness);
+    source = time.time_zone.as_deref().into_iter().try_fold(source, RowSource::time_zone)?;
+    source = input.encoding.as_deref().into_iter().try_fold(source, RowSource::encoding)?;
+    source = match input.decimal {
+        Some(Decimal::Point) => source.decimal_mark(DecimalMark::Point),
+        Some(Decimal::Comma) => source.decimal_mark(DecimalMark::Comma),
+        None => source,
+    };
+    let StateFlags { state, savepoint_on_stop, from_savepoint, .. } = &flags.state;
+    let own_folders = [&flags.out, state, savepoint_on_stop, from_savepoint];
+    source = own_folders.into_iter().flatten().fold(source, RowSource::exclude);
+    Ok(if input.follow { source.follow(input.settle) } else { source })
+}
+
+fn dataflow(
+    flags: &RunFlags,
+    query: &Arc<Query>,
+    source: RowSource,
+    sink: impl Sink<Record = Entries>,
+) -> Dataflow {
+    let throttle = flags.throttle.map_or_else(Throttle::unlimited, Throttle::per_second);
+    flow::build(query, source, flags.input.on_bad_row, throttle, sink)
+}
+
+fn stored_config(flags: &RunFlags, out: &Path) -> Config {
+    let StateFlags { state, from_savepoint, from_checkpoint, retain, .. } = &flags.state;
+    let mut config = flags.engine.config().state_dir(state.clone().unwrap_or(out.join(".state")));
+    config = from_savepoint.iter().fold(config, Config::from_savepoint);
+    config = from_checkpoint.iter().copied().fold(config, Config::from_checkpoint);
+    retain.iter().fold(config, |config, &count| config.retain(count as usize))
+}
+
+fn run_to_folder(
+    flags: &RunFlags,
+    query: &Arc<Query>,
+    source: RowSource,
+    progress: &Progress,
+    out: &Path,
+) -> Result<()> {
+    let signals = Signals::catch()?;
+    if flags.input.follow && query.emit == Emit::Final && query.window.is_none() {
+        progress.say(
+            "note: a followed input has no end, so --emit final writes nothing until the job is \
+             resumed without --follow; --emit updates and --window write as they go",
+        );
+    }
+    let savepoint = flags.state.savepoint_on_stop.as_deref();
+    if let Some(folder) = savepoint.filter(|it| resurge::inspect(it).is_ok_and(|it| !it.is_empty()))
+    {
+        let folder = folder.display();
+        progress
+            .say(&format!("warning: {folder} holds a savepoint already; move it before the stop"));
+    }
+    let sink = parts::sink(out, query);
+    let job =
+        dataflow(flags, query, source, sink).start(progress.listen(stored_config(flags, out)))?;
+    let ending = stop::wait(&job, &signals, savepoint, progress)?;
+
+    let parts = out.join(format!("part-*.{}", parts::extension(query.format)));
+    eprintln!("{}; the results are in {}", progress.summary(&job), parts.display());
+    for (aside, what) in [(Aside::Rejected, "bad"), (Aside::Late, "late")] {
+        let folder = out.join(aside.folder());
+        if folder.exists() {
+            eprintln!(
+                "warning: {what} rows were left out; they are listed in {}",
+                folder.display()
+            );
+        }
+    }
+    match (ending, savepoint) {
+        (Ending::Finished, None) => {}
+        (Ending::Finished, Some(_)) => eprintln!("the input has ended, so there is no savepoint"),
+        (Ending::Stopped, None) => eprintln!("stopped; the same command resumes"),
+        (Ending::Stopped, Some(folder)) => {
+            eprintln!("stopped with a savepoint in {}", folder.display())
+        }
+    }
+    Ok(())
+}
+
+fn run_to_table(
+    flags: &RunFlags,
+    query: &Arc<Query>,
+    source: RowSource,
+    progress: &Progress,
+) -> Result<()> {
+    let table = Table::default();
+    let config = progress.listen(flags.engine.config().checkpoint_every(None));
+    let job = dataflow(flags, query, source, table.clone()).start(config)?;
+    progress.follow(&job, || false).transpose()?;
+    for warning in table.warnings() {
+        eprintln!("warning: {warning}");
+    }
+    output::text(&table.render(query))
+}

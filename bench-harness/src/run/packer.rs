@@ -1,0 +1,81 @@
+//! Turns a row into an entry while it is still in the source's task. A bad row so never reaches a
+//! checkpoint, and can be mended in the file.
+
+use std::sync::Arc;
+
+use resurge::Out;
+use resurge::connectors::Row;
+
+use super::entry::{Aside, Entries, Entry, push_cell, push_value};
+use super::flags::OnBadRow;
+use super::number::Number;
+use super::query::Query;
+
+#[derive(Clone)]
+pub struct Packer {
+    query: Arc<Query>,
+    on_bad_row: OnBadRow,
+    key: Vec<u8>,
+    body: Vec<u8>,
+}
+
+impl Packer {
+    pub fn new(query: &Arc<Query>, on_bad_row: OnBadRow) -> Self {
+        Self { query: query.clone(), on_bad_row, key: Vec::new(), body: Vec::new() }
+    }
+
+    #[inline]
+    pub fn pack(&mut self, row: Row<'_>, out: &mut Out<'_, Entries>) {
+        match self.fill(row) {
+            Ok(()) => {
+                let values_end = self.body.len();
+                if self.query.window.as_ref().is_some_and(|window| window.lateness.is_some()) {
+                    let columns = self.query.late_columns.iter().map(|&column| row.get(column));
+                    push_with_place(row, columns, &mut self.body);
+                }
+                out.emit(match row.is_late() {
+                    true => Entry::set_aside(Aside::Late, &self.body[values_end..]),
+                    false => Entry { key: &self.key, body: &self.body },
+                });
+            }
+            Err(cause) if self.on_bad_row == OnBadRow::Stop => {
+                let hint = "mend that line and run the same command, or add --on-bad-row set-aside";
+                out.fail(row.error(&cause).with_hint(hint));
+            }
+            Err(cause) => {
+                self.body.clear();
+                push_with_place(row, [&*cause], &mut self.body);
+                out.emit(Entry::set_aside(Aside::Rejected, &self.body));
+            }
+        }
+    }
+
+    #[inline]
+    fn fill(&mut self, row: Row<'_>) -> Result<(), String> {
+        if let Some(problem) = row.problem() {
+            return Err(problem.to_owned());
+        }
+        let keys = self.query.keys.len();
+        self.key.clear();
+        (0..keys).for_each(|column| push_cell(row.get(column), &mut self.key));
+        if let Some(window) = &self.query.window {
+            let start = row.time_ms().and_then(|time| window.start_of(time));
+            let start = start.ok_or("the row's window lies outside the years 0 to 9999")?;
+            self.key.extend_from_slice(&start.to_le_bytes());
+        }
+        self.body.clear();
+        for (index, name) in self.query.values.iter().enumerate() {
+            let text = row.get(keys + index);
+            let value = Number::parse(text)
+                .map_err(|flaw| format!("{:?} in column {name:?} {flaw}", format!("{text:.60}")))?;
+            push_value(value, &mut self.body);
+        }
+        Ok(())
+    }
+}
+
+fn push_with_place<'a>(row: Row<'_>, cells: impl IntoIterator<Item = &'a str>, to: &mut Vec<u8>) {
+    push_cell(row.file(), to);
+    push_cell(itoa::Buffer::new().format(row.line()), to);
+    cells.into_iter().for_each(|cell| push_cell(cell, to));
+}

@@ -1,0 +1,80 @@
+//! SIGINT and SIGTERM: a last checkpoint or a savepoint, and a clean exit.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use resurge::Job;
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use super::progress::Progress;
+use crate::cli::{Failure, Result};
+
+/// Launchers such as `timeout` signal both the process and its group. That is one request, not two.
+const ECHO: Duration = Duration::from_secs(1);
+
+pub enum Ending {
+    Finished,
+    Stopped,
+}
+
+/// SIGHUP is left alone, so that `nohup` works.
+pub struct Signals(Arc<AtomicBool>);
+
+impl Signals {
+    pub fn catch() -> Result<Self> {
+        let has_come = Arc::<AtomicBool>::default();
+        for signal in [SIGINT, SIGTERM] {
+            signal_hook::flag::register(signal, Arc::clone(&has_come))
+                .map_err(|cause| Failure::new(format!("cannot catch signal {signal}: {cause}")))?;
+        }
+        Ok(Self(has_come))
+    }
+
+    /// Whether one has come since the last call.
+    fn take(&self) -> bool {
+        self.0.swap(false, Ordering::Relaxed)
+    }
+}
+
+/// Waits for the job to finish, or stops it at a signal. A later signal gives up the stop.
+pub fn wait(
+    job: &Job,
+    signals: &Signals,
+    savepoint: Option<&Path>,
+    progress: &Progress,
+) -> Result<Ending> {
+    if let Some(outcome) = progress.follow(job, || signals.take()) {
+        return outcome.map(|()| Ending::Finished);
+    }
+    progress.say("stopping; signal again to quit without waiting");
+    let start = Instant::now();
+    thread::scope(|scope| {
+        let stopper = scope.spawn(|| stop(job, savepoint));
+        let mut is_given_up = false;
+        progress.follow(job, || {
+            is_given_up = signals.take() && start.elapsed() > ECHO;
+            is_given_up || stopper.is_finished()
+        });
+        if is_given_up {
+            job.cancel();
+            return Err(Failure::new("quit before the stop was complete")
+                .with_hint("the same command, which resumes from the last checkpoint"));
+        }
+        stopper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+fn stop(job: &Job, savepoint: Option<&Path>) -> Result<Ending> {
+    let Some(folder) = savepoint else { return Ok(job.stop().map(|()| Ending::Stopped)?) };
+    let Err(error) = job.stop_with_savepoint(folder) else { return Ok(Ending::Stopped) };
+    if let Some(outcome) = job.wait_timeout(Duration::ZERO) {
+        return Ok(outcome.map(|()| Ending::Finished)?);
+    }
+    job.stop()?;
+    Err(Failure::new(format!("no savepoint was written: {error}")).with_hint(
+        "the job has stopped at a checkpoint; resume it with another --savepoint-on-stop",
+    ))
+}

@@ -1,0 +1,124 @@
+//! An exact sum. What it writes depends on its value alone, never on the order of the terms.
+
+use bigdecimal::{BigDecimal, ToPrimitive};
+use serde::{Deserialize, Serialize};
+
+use super::number::Number;
+
+/// The significant digits that tell any two doubles apart.
+const DOUBLE_DIGITS: u64 = 17;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Sum {
+    recent: Number,
+    /// What `recent` held each time that it would have overflowed. Ordinary data never needs it.
+    carried: Option<Box<Carried>>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+struct Carried(BigDecimal);
+
+impl From<Carried> for String {
+    fn from(carried: Carried) -> Self {
+        carried.0.to_string()
+    }
+}
+
+impl TryFrom<String> for Carried {
+    type Error = bigdecimal::ParseBigDecimalError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse().map(Self)
+    }
+}
+
+fn widen(number: Number) -> BigDecimal {
+    BigDecimal::new(number.digits.into(), (-number.exponent).into())
+}
+
+impl Sum {
+    #[inline]
+    pub fn add(&mut self, term: Number) {
+        self.recent = self.recent.checked_add(term).unwrap_or_else(|| {
+            self.carried.get_or_insert_default().0 += widen(self.recent);
+            term
+        });
+    }
+
+    /// The value, in the small form whenever that can hold it.
+    fn total(&self) -> Result<Number, BigDecimal> {
+        let Some(carried) = &self.carried else { return Ok(self.recent) };
+        let total = (&carried.0 + widen(self.recent)).normalized();
+        let (digits, scale) = total.as_bigint_and_exponent();
+        digits.to_i128().map(|digits| Number { digits, exponent: -scale as i32 }).ok_or(total)
+    }
+
+    pub fn write(&self, to: &mut Vec<u8>) {
+        match self.total() {
+            Ok(number) => number.write(to),
+            Err(large) => to.extend_from_slice(large.to_plain_string().as_bytes()),
+        }
+    }
+
+    /// Writes the sum divided by `count`, with a double's precision.
+    pub fn write_mean(&self, count: u64, to: &mut Vec<u8>) {
+        let total = self.total();
+        if let Some(mean) = total.as_ref().ok().and_then(|&total| quotient(total, count)) {
+            return to.extend_from_slice(zmij::Buffer::new().format_finite(mean).as_bytes());
+        }
+        let mean = total.map_or_else(|large| large, widen).normalized() / BigDecimal::from(count);
+        let text = mean.with_prec(DOUBLE_DIGITS).normalized().to_scientific_notation();
+        to.extend_from_slice(text.as_bytes());
+    }
+}
+
+/// Divides one integer by another, so that the mean of 0.1, 0.1 and 0.1 is 0.1.
+fn quotient(total: Number, count: u64) -> Option<f64> {
+    let total = total.trimmed();
+    let exponent = total.exponent.min(0);
+    let divisor = Number { digits: count.into(), exponent: 0 }.digits_at(exponent)?;
+    Some(total.digits_at(exponent)? as f64 / divisor as f64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The sum and the mean, checked to be the same from every starting term and through a save.
+    fn sum_and_mean(terms: &[&str]) -> String {
+        let from = |first: usize| {
+            let mut sum = Sum::default();
+            for term in terms[first..].iter().chain(&terms[..first]) {
+                sum.add(Number::parse(term).unwrap().unwrap());
+                sum = postcard::from_bytes(&postcard::to_stdvec(&sum).unwrap()).unwrap();
+            }
+            let mut text = Vec::new();
+            sum.write(&mut text);
+            text.push(b' ');
+            sum.write_mean(terms.len() as u64, &mut text);
+            String::from_utf8(text).unwrap()
+        };
+        (1..terms.len()).for_each(|first| assert_eq!(from(first), from(0)));
+        from(0)
+    }
+
+    #[test]
+    fn decimal_fractions_add_up_exactly() {
+        assert_eq!(sum_and_mean(&["0.1", "0.1", "0.1"]), "0.3 0.1");
+        assert_eq!(sum_and_mean(&["0.25", "0.75", "-4"]), "-3 -1.0");
+    }
+
+    #[test]
+    fn a_small_term_survives_large_ones_that_cancel() {
+        assert_eq!(sum_and_mean(&["1e300", "1.5", "-1e300"]), "1.5 0.5");
+    }
+
+    #[test]
+    fn integers_stay_exact_past_every_machine_size() {
+        assert!(sum_and_mean(&["9223372036854775807", "2"]).starts_with("9223372036854775809 "));
+        let largest = "9".repeat(38);
+        let sum = format!("2{}7", "9".repeat(37));
+        assert_eq!(sum_and_mean(&[&largest, &largest, &largest]), format!("{sum} 1e38"));
+    }
+}

@@ -1,0 +1,9 @@
+//! `resurge run` and `resurge inspect`, driven as a user drives them.
+
+mod bad_input;
+mod crashes;
+mod follow;
+mod results;
+mod stops;
+mod windows;
+mod workspace;

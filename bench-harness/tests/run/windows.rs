@@ -1,0 +1,139 @@
+//! `--time`, `--window` and `--lateness`.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use jiff::Timestamp;
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::workspace::{Workspace, assert_failed, wait_until};
+
+const LATENESS_S: i64 = 100;
+const JOB: &str = "run in --key k --agg count --time t --time-format seconds --window 1m \
+                   --lateness 100s --out out --checkpoint-every 20ms";
+
+/// Three files that are out of order in time, with the results and late rows that they must give.
+fn disordered() -> (Workspace, Vec<String>, Vec<String>) {
+    let (workspace, mut dice) = (Workspace::with_files(&[]), fastrand::Rng::with_seed(3));
+    let (mut counts, mut late) = (BTreeMap::new(), Vec::new());
+    for (file, first_s) in [("in/a.csv", 5000), ("in/b.csv", -600), ("in/c.csv", 2000)] {
+        let (mut text, mut newest) = (String::from("k,t\n"), i64::MIN + LATENESS_S);
+        for row in 0..8000 {
+            let (key, time) = (format!("{:0>300}", dice.u8(..5)), first_s + row - dice.i64(0..130));
+            writeln!(text, "{key},{time}").unwrap();
+            if time < newest - LATENESS_S {
+                late.push(
+                    json!({"file": file, "line": row + 2, "k": key, "t": time.to_string()})
+                        .to_string(),
+                );
+            } else {
+                *counts.entry((key, time.div_euclid(60) * 60)).or_insert(0) += 1;
+            }
+            newest = newest.max(time);
+        }
+        workspace.write(file, &text);
+    }
+    let at = |second| Timestamp::from_second(second).unwrap().to_string();
+    let results = counts.into_iter().map(|((key, start), count)| {
+        json!({"k": key, "window_start": at(start), "window_end": at(start + 60), "count": count}).to_string()
+    });
+    let mut results: Vec<_> = results.collect();
+    results.sort();
+    late.sort();
+    assert!(late.len() > 100);
+    (workspace, results, late)
+}
+
+#[test]
+fn results_and_late_rows_are_the_same_at_any_parallelism() {
+    let (workspace, results, late) = disordered();
+    for tasks in [1, 2, 5] {
+        let job = JOB.replace("out out", &format!("out {tasks}"));
+        workspace.succeed(&format!("{job} --parallelism {tasks}"));
+        assert!(workspace.published(&tasks.to_string()) == results);
+        assert!(workspace.published(&format!("{tasks}/late")) == late);
+    }
+}
+
+#[test]
+fn results_and_late_rows_are_the_same_through_crashes_stops_and_rescales() {
+    let (workspace, results, late) = disordered();
+    for (life, tasks) in [3, 1, 5, 2, 3].into_iter().enumerate() {
+        let before = workspace.published("out/late").len();
+        let line = format!("{JOB} --parallelism {tasks} --throttle 4000 --memory 4MiB");
+        let running =
+            workspace.spawn_until(&line, |_| workspace.published("out/late").len() > before + 100);
+        if life % 2 == 1 {
+            running.stop(Signal::TERM);
+        }
+    }
+    assert_eq!(workspace.newest_checkpoint()["finished"], false);
+    workspace.succeed(JOB);
+    assert!(workspace.published("out") == results);
+    assert!(workspace.published("out/late") == late);
+}
+
+#[test]
+fn a_followed_window_is_published_once_and_a_later_row_for_it_is_late() {
+    let workspace = Workspace::with_files(&[
+        ("in/1.csv", "k,t\na,70\na,300\n"),
+        ("in/2.csv", "k,t\na,10\na,65\n"),
+    ]);
+    let follow =
+        |tasks| workspace.spawn(&format!("{JOB} --follow --settle 0 --parallelism {tasks}"));
+    let counts = || -> Vec<String> {
+        let row = |line: &String| serde_json::from_str::<serde_json::Value>(line).unwrap();
+        let rows: Vec<_> = workspace.published("out").iter().map(row).collect();
+        rows.iter()
+            .map(|it| format!("{} {}", &it["window_start"].as_str().unwrap()[14..16], it["count"]))
+            .collect()
+    };
+    let running = follow(2);
+    wait_until("two windows close", || counts().len() == 2);
+    running.stop(Signal::TERM);
+    assert_eq!(counts(), ["00 1", "01 2"], "a stop must leave the last window open");
+
+    // Time moves with another key alone.
+    workspace.write("in/3.csv", "k,t\na,20\na,310\nb,500\n");
+    let running = follow(3);
+    wait_until("the third window closes", || counts().len() >= 3);
+    running.stop(Signal::TERM);
+    assert_eq!(counts(), ["00 1", "01 2", "05 2"]);
+    assert_eq!(
+        workspace.published("out/late"),
+        [r#"{"file":"in/3.csv","line":2,"k":"a","t":"20"}"#]
+    );
+}
+
+#[test]
+fn without_lateness_no_row_is_late_and_updates_run_within_each_window() {
+    let input = "k,t\na,2024-03-05 01:00+02:00\na,2024-03-05T00:00:00Z\na,1709510400000\n";
+    let workspace = Workspace::with_files(&[("in.csv", input)]);
+    assert_eq!(
+        workspace.succeed("run in.csv --key k --time t --window 1d --emit updates"),
+        "k  window_start          window_end            count\n\
+         a  2024-03-04T00:00:00Z  2024-03-05T00:00:00Z      1\n\
+         a  2024-03-04T00:00:00Z  2024-03-05T00:00:00Z      2\n\
+         a  2024-03-05T00:00:00Z  2024-03-06T00:00:00Z      1\n"
+    );
+}
+
+#[test]
+fn an_ambiguous_date_stops_the_job_until_a_flag_settles_it() {
+    let workspace = Workspace::with_files(&[("in.csv", "k,t\na,03/04/2024\n")]);
+    let job = "run in.csv --key k --time t --window 1d --out out";
+    assert_failed(&workspace.run(job), 1, &["line 2", "03/04/2024", "--time-format day-first"]);
+    workspace.succeed(&format!("{job} --time-format day-first"));
+    assert!(workspace.published("out")[0].contains(r#""window_start":"2024-04-03T00:00:00Z""#));
+}
+
+#[test]
+fn a_window_that_cannot_be_written_is_a_bad_row() {
+    let workspace = Workspace::with_files(&[("in.csv", "k,t\na,9999-12-30T12:00:00Z\n")]);
+    assert_failed(
+        &workspace.run("run in.csv --key k --time t --window 7d"),
+        1,
+        &["line 2", "9999"],
+    );
+}
