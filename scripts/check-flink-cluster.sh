@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Checks --flink-cluster against a standalone JobManager and two TaskManagers on loopback: the
 # scenarios pass their audits, and the harness ends its own jobs and no others, however it ends.
-# Takes about three minutes on two cores. RESURGE names the binary; without it, a debug build is made.
+# Takes some minutes. RESURGE names the binary; without it, a debug build is made.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=scripts/flink-common.sh
