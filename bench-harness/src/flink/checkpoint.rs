@@ -5,9 +5,10 @@ use super::session::local_path;
 use super::settings::{Mode, ON_REQUEST_ONLY, Settings};
 use super::{Demand, FlinkFlags, FlinkScenario, Trial, unsupported};
 use crate::cli::{Failure, Result};
-use crate::host::{self, Moment, page_cache};
+use crate::host::{Moment, page_cache};
 use crate::results::Spread;
 use crate::scenario::{Checkpoint, Measurement};
+use crate::workload;
 
 const WARM_UP_KEYS: u64 = 500_000;
 const WARM_UP_CHECKPOINTS: u64 = 5;
@@ -42,20 +43,16 @@ impl FlinkScenario for Checkpoint {
 }
 
 fn workload(point: &Checkpoint) -> Workload {
-    let parallelism = point.engine.tasks();
+    let tasks = point.engine.tasks();
+    let stream =
+        workload::Workload::generated(point.keys, Checkpoint::RECORD_BYTES, tasks, point.seed);
     Workload {
-        kind: Kind::Series,
-        parallelism,
-        seed: point.seed.cast_signed(),
-        keys: point.keys,
-        splits: point.keys.min(parallelism as u64),
-        record_size: Checkpoint::RECORD_BYTES as u64,
         checkpoints: point.checkpoints,
         changed_records: point.changed_keys(),
         heartbeat_keys: point.heartbeat_keys(),
         rate: if point.throttle.is_some() { 0 } else { Checkpoint::HEARTBEAT_RATE },
         throttle: point.throttle.unwrap_or_default(),
-        ..Workload::default()
+        ..Workload::of(Kind::Series, &stream, tasks)
     }
 }
 
@@ -69,7 +66,6 @@ fn checkpoint_and_restore(
     let series: Series = trial.session.run(workload, settings, trial.deadline)?;
     let folder = local_path(&series.last_checkpoint).and_then(|it| it.parent());
     let folder = folder.expect("a local cluster stores checkpoints in its job's folder");
-    let store_bytes = host::bytes_under(folder);
     page_cache::load(folder)?;
     let resume = Workload { kind: Kind::Resume, ..workload.clone() };
     let settings = settings.clone().restoring(&series.last_checkpoint);
@@ -78,6 +74,7 @@ fn checkpoint_and_restore(
     std::fs::remove_dir_all(folder).map_err(|cause| Failure::io("remove", folder, cause))?;
 
     // The first checkpoint holds every key, so it counts only if it is alone.
+    let full = &series.checkpoints[0];
     let later = &series.checkpoints[usize::from(series.checkpoints.len() > 1)..];
     let written: u64 = later.iter().map(|it| it.written_bytes).sum();
     let durations = Spread::of(later.iter().map(|it| seconds(it.nanos)).collect());
@@ -85,9 +82,10 @@ fn checkpoint_and_restore(
     measurement.set_known([
         ("duration_s", durations.map(|spread| spread.median)),
         ("pause_max_s", Some(seconds(series.longest_gap_nanos))),
-        ("state_bytes", later.last().map(|it| it.state_bytes as f64)),
+        ("state_bytes", Some(full.state_bytes as f64)),
+        ("full_duration_s", Some(seconds(full.nanos))),
         ("written_bytes", Some(written as f64 / later.len() as f64)),
-        ("store_bytes", Some(store_bytes as f64)),
+        ("store_bytes", series.checkpoints.iter().map(|it| it.store_bytes as f64).reduce(f64::max)),
         ("restore_s", finished.last("state_restored_at")),
     ]);
     Ok(measurement)

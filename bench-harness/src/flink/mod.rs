@@ -26,7 +26,7 @@ pub use tools::{Installation, Java};
 use crate::cli::{EngineFlags, Failure, Result};
 use crate::host::Moment;
 use crate::results::Params;
-use crate::scenario::{CommonFlags, Measurement, Peer, Peers, Run, params};
+use crate::scenario::{CommonFlags, Measurement, Peer, Peers, Run, WorkloadFlags, params};
 use flags::Backend;
 use protocol::{Finished, Workload};
 use session::{Flink, Session};
@@ -160,4 +160,9 @@ fn unsupported<const N: usize>(cases: [(bool, &str); N]) -> Result<()> {
         Err(Failure::usage(format!("the Flink peer does not run with {what}"))
             .with_hint("leaving that out, or --engine resurge"))
     })
+}
+
+/// The tapes are files on this machine.
+fn replay_on_cluster(workload: &WorkloadFlags, flags: &FlinkFlags) -> (bool, &'static str) {
+    (workload.input.is_some() && flags.cluster.is_some(), "--input on an existing cluster")
 }

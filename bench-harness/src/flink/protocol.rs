@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::settings::Settings;
 use crate::results::Audit;
-use crate::scenario::{WorkloadFlags, latency_histogram};
-use crate::workload::Tally;
+use crate::scenario::latency_histogram;
+use crate::workload::{self, Tally};
 
 #[derive(Clone, Serialize)]
 pub struct Opening {
@@ -56,10 +56,11 @@ pub struct Workload {
     pub seed: i64,
     pub keys: u64,
     pub splits: u64,
-    pub record_size: u64,
+    pub record_size: usize,
+    pub tapes: Vec<Tape>,
+    pub lap_records: u64,
     pub records: u64,
     pub duration_nanos: u128,
-    pub primed_records: u64,
     pub saved_records: u64,
     pub restored_records: u64,
     pub padding_bytes: u64,
@@ -70,16 +71,27 @@ pub struct Workload {
     pub throttle: u64,
 }
 
+#[derive(Clone, PartialEq, Serialize)]
+pub struct Tape {
+    path: String,
+    rows: u64,
+}
+
 impl Workload {
-    /// With a split for each task, if there are as many keys.
-    pub fn of(kind: Kind, flags: &WorkloadFlags, parallelism: usize) -> Self {
+    pub fn of(kind: Kind, stream: &workload::Workload, parallelism: usize) -> Self {
+        let tapes = stream
+            .tapes()
+            .iter()
+            .map(|tape| Tape { path: tape.path.to_string_lossy().into(), rows: tape.rows });
         Self {
             kind,
             parallelism,
-            seed: flags.seed.cast_signed(),
-            keys: flags.keys,
-            splits: flags.keys.min(parallelism as u64),
-            record_size: flags.record_size,
+            seed: stream.seed.cast_signed(),
+            keys: stream.keys(),
+            splits: stream.splits as u64,
+            record_size: stream.fixed_size().unwrap_or_default(),
+            tapes: tapes.collect(),
+            lap_records: stream.records_per_lap(),
             ..Self::default()
         }
     }
@@ -103,6 +115,7 @@ pub struct Taken {
     pub nanos: u64,
     pub written_bytes: u64,
     pub state_bytes: u64,
+    pub store_bytes: u64,
 }
 
 #[derive(Deserialize)]
@@ -128,6 +141,10 @@ impl Finished {
     /// Seconds from the submission until the last task got there.
     pub fn last(&self, column: &str) -> Option<f64> {
         self.cells(column).max().map(|at| seconds(at.saturating_sub(self.submitted_at)))
+    }
+
+    pub fn checkpoints(&self) -> f64 {
+        self.cells("checkpoints").max().unwrap_or_default() as f64
     }
 
     pub fn waits(&self) -> Histogram<u64> {

@@ -5,14 +5,15 @@ use serde_json::json;
 use super::protocol::{Finished, Kind, Workload};
 use super::session::{Network, local_path};
 use super::settings::{Mode, ON_REQUEST_ONLY, Settings};
-use super::{Demand, FlinkFlags, FlinkScenario, Trial, unsupported};
+use super::{Demand, FlinkFlags, FlinkScenario, Trial, replay_on_cluster, unsupported};
 use crate::cli::{CheckpointMode, Result};
 use crate::host::page_cache;
 use crate::scenario::{Measurement, Recovery};
+use crate::workload;
 
 const STOCK_SEGMENT_BYTES: u64 = 32 << 10;
 /// Flink puts two lengths before a byte array, and a tag.
-const FRAMING_BYTES: u64 = 9;
+const FRAMING_BYTES: f64 = 9.0;
 
 impl FlinkScenario for Recovery {
     const RECOVERS: bool = true;
@@ -28,9 +29,8 @@ impl FlinkScenario for Recovery {
 
     fn refuse(&self, flags: &FlinkFlags) -> Result<()> {
         unsupported([
-            (self.workload.input.is_some(), "--input"),
+            replay_on_cluster(&self.workload, flags),
             (self.crashes > 1, "--crashes"),
-            (self.engine.checkpoint_every.0.is_none(), "--checkpoint-every off in recovery"),
             (self.cold && flags.cluster.is_some(), "--cold on an existing cluster"),
             (
                 self.engine.checkpoint_mode == CheckpointMode::Aligned,
@@ -44,21 +44,21 @@ impl FlinkScenario for Recovery {
             "execution.checkpointing.unaligned.recover-output-on-downstream.enabled",
             "execution.checkpointing.during-recovery.enabled",
         ];
-        let settings = Settings::job(mode.backend, &self.engine).as_after_failover();
+        let interval = self.engine.checkpoint_every.0.unwrap_or(ON_REQUEST_ONLY);
+        let settings =
+            Settings::job(mode.backend, &self.engine).with_interval(interval).as_after_failover();
         switches.into_iter().fold(settings, |all, key| all.with(key, mode.during_recovery))
     }
 
     fn measure(&self, trial: &mut Trial<'_>) -> Result<Measurement> {
-        let (keys, size) = (self.workload.keys, self.workload.record_size);
-        let backlog = (self.in_flight.saturating_add(size / 2) / size).max(1);
+        let stream = trial.session.stream(&self.workload, self.from.max(self.to))?;
+        let backlog = ((self.in_flight as f64 / stream.mean_size()).round() as u64).max(1);
         let fill = Workload {
-            parallelism: self.from,
-            primed_records: keys,
-            saved_records: keys + backlog,
-            padding_bytes: self.padding_bytes(keys),
-            ..Workload::of(Kind::Fill, &self.workload, self.from.max(self.to))
+            saved_records: stream.records_per_lap() + backlog,
+            padding_bytes: self.padding_bytes(stream.keys()),
+            ..Workload::of(Kind::Fill, &stream, self.from)
         };
-        let network = network_holding(backlog.saturating_mul(size + FRAMING_BYTES), &fill);
+        let network = network_holding(backlog, &stream, self.from);
         let settings = Settings::job(trial.mode.backend, &self.engine);
         let settings = settings.with_interval(ON_REQUEST_ONLY).retaining();
         let filled = trial.session.fill(&fill, &settings, network, trial.deadline)?;
@@ -74,15 +74,15 @@ impl FlinkScenario for Recovery {
         }
         let restore = Workload { throttle: self.throttle.unwrap_or_default(), ..restore };
         let (finished, mut measurement) = trial.time(&restore, &settings)?;
-        set_metrics(&finished, size, &mut measurement);
+        set_metrics(&finished, &mut measurement);
         let untimed = network.apply(Settings::default());
         measurement.params.insert("cluster_before_the_crash".into(), json!(untimed));
         Ok(measurement)
     }
 }
 
-fn set_metrics(finished: &Finished, record_size: u64, measurement: &mut Measurement) {
-    let restored_bytes = finished.cells("restored").sum::<u64>() * record_size;
+fn set_metrics(finished: &Finished, measurement: &mut Measurement) {
+    let restored_bytes = finished.cells("restored_bytes").sum::<u64>();
     measurement.set_known([
         ("in_flight_bytes", Some(restored_bytes as f64)),
         ("ready_s", finished.last("ready_at")),
@@ -98,15 +98,15 @@ fn set_metrics(finished: &Finished, record_size: u64, measurement: &mut Measurem
 ///
 /// A source has two buffers per consumer and eight more, and stops when it has taken them all or
 /// has ten in one channel. One per consumer may be nearly empty.
-fn network_holding(backlog_bytes: u64, fill: &Workload) -> Network {
-    let tasks = fill.parallelism as u64;
-    let is_even = fill.keys >= 100 * tasks * tasks;
+fn network_holding(backlog: u64, stream: &workload::Workload, tasks: usize) -> Network {
+    let shares =
+        |task| (task..stream.splits).step_by(tasks).map(|it| stream.share(it, backlog) + 1);
+    let busiest: u64 = (0..tasks).map(|task| shares(task).sum()).max().unwrap_or_default();
+    let tasks = tasks as u64;
+    let is_even = stream.fixed_size().is_some() && stream.keys() >= 100 * tasks * tasks;
     let full_buffers = if is_even { tasks + 5 } else { 6 };
-    // The busiest source reads this many splits, each with at most this many of the keys.
-    let keys = fill.splits.div_ceil(tasks) * fill.keys.div_ceil(fill.splits);
-    let busiest = backlog_bytes as f64 * (keys as f64 / fill.keys as f64).min(1.0);
-    let least = (busiest as u64 + fill.record_size).div_ceil(full_buffers);
-    let segment_bytes = least.max(STOCK_SEGMENT_BYTES).next_power_of_two();
+    let least = busiest as f64 * (stream.mean_size() + FRAMING_BYTES) / full_buffers as f64;
+    let segment_bytes = (least as u64).clamp(STOCK_SEGMENT_BYTES, 1 << 50).next_power_of_two();
     // An input gate reserves as many, though local channels leave them empty.
     Network { segment_bytes, bytes: segment_bytes.saturating_mul(2 * tasks * (2 * tasks + 8)) }
 }

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -20,8 +21,8 @@ use super::{Demand, FlinkFlags};
 use crate::cli::{Failure, Result};
 use crate::host;
 use crate::results::Params;
-use crate::scenario::{CommonFlags, params};
-use crate::workload::Draft;
+use crate::scenario::{CommonFlags, WorkloadFlags, params};
+use crate::workload::{self, Draft};
 
 /// The first job in a JVM is two to three times slower than the third.
 const WARM_UP_JOBS: usize = 2;
@@ -117,6 +118,8 @@ pub struct Session {
     jobs: u64,
     warm: Vec<(Workload, Settings)>,
     fills: Vec<(Workload, Settings, Filled)>,
+    /// By the number of sources.
+    replays: BTreeMap<usize, (workload::Workload, TempDir)>,
     // Last, so that they are removed when the JVM has gone.
     scratch: TempDir,
     _storage: Option<TempDir>,
@@ -168,6 +171,7 @@ impl Session {
             jobs: 0,
             warm: Vec::new(),
             fills: Vec::new(),
+            replays: BTreeMap::new(),
             scratch,
             _storage: own_storage,
         })
@@ -180,6 +184,22 @@ impl Session {
     /// What is known only once the cluster has answered.
     pub fn params(&self) -> Params {
         params(json!({"task_managers": self.remote.as_ref().map(|it| it.task_managers)}))
+    }
+
+    /// The records for `tasks` sources. Tapes last as long as the checkpoints that point into them.
+    pub fn stream(&mut self, flags: &WorkloadFlags, tasks: usize) -> Result<workload::Workload> {
+        if flags.input.is_none() {
+            return workload::Workload::prepare(flags, tasks, self.scratch.path());
+        }
+        let (stream, _) = match self.replays.entry(tasks) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => {
+                let folder = host::scratch_in(self.scratch.path())?;
+                place.insert((workload::Workload::prepare(flags, tasks, folder.path())?, folder))
+            }
+        };
+        stream.seed = flags.seed;
+        Ok(stream.clone())
     }
 
     /// Runs a job to its end.

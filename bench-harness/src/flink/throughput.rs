@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::protocol::{Kind, Workload, seconds};
 use super::settings::{Mode, Settings};
-use super::{Demand, FlinkFlags, FlinkScenario, Trial, unsupported};
+use super::{Demand, FlinkFlags, FlinkScenario, Trial, replay_on_cluster, unsupported};
 use crate::cli::Result;
 use crate::scenario::{Measurement, Throughput};
 
@@ -16,8 +16,8 @@ impl FlinkScenario for Throughput {
         Demand::new(self.workload.keys, &self.engine)
     }
 
-    fn refuse(&self, _flags: &FlinkFlags) -> Result<()> {
-        unsupported([(self.workload.input.is_some(), "--input")])
+    fn refuse(&self, flags: &FlinkFlags) -> Result<()> {
+        unsupported([replay_on_cluster(&self.workload, flags)])
     }
 
     fn settings(&self, mode: Mode) -> Settings {
@@ -26,7 +26,8 @@ impl FlinkScenario for Throughput {
 
     fn measure(&self, trial: &mut Trial<'_>) -> Result<Measurement> {
         let settings = self.settings(trial.mode);
-        let endless = Workload::of(Kind::Throughput, &self.workload, self.engine.tasks());
+        let stream = trial.session.stream(&self.workload, self.engine.tasks())?;
+        let endless = Workload::of(Kind::Throughput, &stream, self.engine.tasks());
         let lasting =
             |time: Duration| Workload { duration_nanos: time.as_nanos(), ..endless.clone() };
         trial.session.warm_up(&lasting(WARM_UP), &settings, trial.deadline)?;
@@ -40,7 +41,7 @@ impl FlinkScenario for Throughput {
         {
             measurement.set("records_per_s", measurement.audit.records as f64 / (ended - began));
         }
-        measurement.set("checkpoints", finished.cells("checkpoints").max().unwrap_or(0) as f64);
+        measurement.set("checkpoints", finished.checkpoints());
         if trial.session.is_local() {
             measurement.set("cpu_s", seconds(finished.cpu_nanos));
         }

@@ -25,8 +25,8 @@ macro_rules! sources {
 }
 
 const SOURCES: &[(&str, &str)] = &sources![
-    Auditor Board Clock Cluster Conductor Driver Jobs KeyAudit RecordReader RecordSource Records
-    Split Waits Workload
+    Auditor Board Clock Cluster Conductor Cursor Driver Jobs KeyAudit RecordReader RecordSource Records
+    Split Tape Waits Workload
 ];
 
 /// A JDK: the one in `JAVA_HOME`, or else the one on the path.

@@ -65,6 +65,14 @@ impl Workload {
         Self { first_key, ..self }
     }
 
+    /// None if the records are generated.
+    pub fn tapes(&self) -> &[tape::Tape] {
+        match &self.content {
+            Content::Generated { .. } => &[],
+            Content::Replayed(tapes) => tapes,
+        }
+    }
+
     pub fn keys(&self) -> u64 {
         match &self.content {
             Content::Generated { keys, .. } => *keys,

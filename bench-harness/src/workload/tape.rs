@@ -21,7 +21,7 @@ const BUFFER_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Tape {
-    path: PathBuf,
+    pub path: PathBuf,
     pub keys: u64,
     pub rows: u64,
     /// The size of one lap's records.

@@ -48,6 +48,7 @@ final class Auditor extends AbstractStreamOperator<Void>
     private transient ScheduledExecutorService postman;
     private transient long nextRecordAt;
     private transient long lastRecordAt;
+    private transient long seed;
 
     Auditor(Workload workload) {
         this.workload = workload;
@@ -67,6 +68,7 @@ final class Auditor extends AbstractStreamOperator<Void>
         if (workload.paddingBytes() > 0) {
             paddings = getPartitionedState(PADDINGS);
         }
+        seed = workload.seed();
         onHeap = getKeyedStateBackend() instanceof HeapKeyedStateBackend;
         if (workload.kind() == Workload.Kind.LATENCY || workload.kind() == Workload.Kind.MAILBOX) {
             waits = new Waits();
@@ -93,9 +95,7 @@ final class Auditor extends AbstractStreamOperator<Void>
         long sequence = Records.sequence(record);
         long[] before = audits.value();
         long[] after = before == null ? KeyAudit.empty() : before;
-        after = Records.isIntact(record, workload.seed())
-                ? KeyAudit.observe(after, sequence)
-                : KeyAudit.observeCorrupted(after);
+        after = isIntact(record) ? KeyAudit.observe(after, sequence) : KeyAudit.observeCorrupted(after);
         // The heap back end hands out its own array, so a change in place needs no second look-up.
         if (after != before || !onHeap) {
             audits.update(after);
@@ -108,11 +108,10 @@ final class Auditor extends AbstractStreamOperator<Void>
         if (row.add(Column.PROCESSED, 1) == 1) {
             row.stamp(Column.FIRST_RECORD_AT);
         }
-        long number = sequence * workload.keys() + Records.key(record);
         switch (workload.kind()) {
-            case FILL -> holdBack(number);
-            case RESTORE -> followRestore(number);
-            case LATENCY -> timeFromDue(number);
+            case FILL -> holdBack();
+            case RESTORE -> followRestore(record);
+            case LATENCY -> timeFromDue(sequence * workload.keys() + Records.key(record));
             case SERIES -> timeGap(Records.key(record));
             default -> {}
         }
@@ -121,17 +120,31 @@ final class Auditor extends AbstractStreamOperator<Void>
         }
     }
 
+    /** Tries the last record's seed first, so only a change of generation costs a second check. */
+    private boolean isIntact(byte[] record) {
+        if (Records.isIntact(record, seed)) {
+            return true;
+        }
+        long other = seed == workload.seed() ? workload.liveSeed() : workload.seed();
+        if (workload.kind() != Workload.Kind.RESTORE || !Records.isIntact(record, other)) {
+            return false;
+        }
+        seed = other;
+        return true;
+    }
+
     /** A blocked task cannot take a checkpoint, so once the backlog stands it crawls instead. */
-    private void holdBack(long number) throws InterruptedException {
-        if (number >= workload.primedRecords()) {
+    private void holdBack() throws InterruptedException {
+        if (conductor.limit > workload.lapRecords()) {
             do {
                 Thread.sleep(100);
             } while (conductor.held);
         }
     }
 
-    private void followRestore(long number) {
-        if (number < workload.savedRecords()) {
+    private void followRestore(byte[] record) {
+        if (seed == workload.seed()) {
+            row.add(Column.RESTORED_BYTES, record.length);
             long restored = row.add(Column.RESTORED, 1);
             if (restored <= RESTORED_PER_CLOCK_READING || restored % RESTORED_PER_CLOCK_READING == 0) {
                 row.stamp(Column.LAST_RESTORED_AT);

@@ -13,9 +13,14 @@ import org.apache.flink.api.common.functions.AggregateFunction;
 final class Board {
     /** Times are {@link Clock} readings; zero means not yet. */
     enum Column {
+        /** By every job so far; written at the end. */
         EMITTED,
+        /** Emitted by this job, and not of the heartbeat. */
+        FED,
+        FED_AT_SNAPSHOT,
         PROCESSED,
         RESTORED,
+        RESTORED_BYTES,
         /** Processed, and not of the heartbeat. */
         STREAMED,
         LONGEST_GAP,
@@ -60,7 +65,8 @@ final class Board {
     private final long[][] rows;
 
     Board(int parallelism) {
-        rows = new long[2 * parallelism][Column.values().length];
+        // The spare cells keep two tasks' counters out of one cache line.
+        rows = new long[2 * parallelism][Column.values().length + 16];
     }
 
     Row source(int task) {

@@ -41,7 +41,7 @@ final class Conductor {
         board = new Board(workload.parallelism());
         switch (workload.kind()) {
             case FILL -> {
-                limit = workload.primedRecords();
+                limit = workload.lapRecords();
                 held = true;
             }
             case RESTORE -> {
@@ -104,7 +104,7 @@ final class Conductor {
     private void decide() {
         switch (workload.kind()) {
             case FILL -> {
-                if (board.sum(Column.PROCESSED) >= workload.primedRecords()) {
+                if (board.sum(Column.PROCESSED) >= workload.lapRecords()) {
                     limit = workload.savedRecords();
                 }
             }
@@ -125,13 +125,10 @@ final class Conductor {
         if (board.max(Column.FIRST_CHECKPOINT_AT) == 0) {
             return;
         }
-        if (board.written(Column.FIRST_RECORD_AT).length == workload.parallelism()) {
-            throttled = false;
-        }
+        throttled = false;
         boolean onlyLiveRecords = board.sum(Column.PROCESSED) > restored;
         if (restored >= workload.restoredRecords()
                 || (onlyLiveRecords && now - restoredSeenAt > PATIENCE)) {
-            throttled = false;
             stopped = true;
         }
     }

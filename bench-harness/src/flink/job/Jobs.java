@@ -1,8 +1,10 @@
 package resurge;
 
 import com.sun.management.OperatingSystemMXBean;
+import java.io.File;
 import java.lang.management.ManagementFactory;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
@@ -14,6 +16,7 @@ import org.apache.flink.api.common.typeinfo.PrimitiveArrayTypeInfo;
 import org.apache.flink.api.common.typeinfo.Types;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.core.execution.CheckpointType;
+import org.apache.flink.core.fs.Path;
 import org.apache.flink.runtime.jobgraph.JobGraph;
 import org.apache.flink.runtime.jobmaster.JobResult;
 import org.apache.flink.runtime.rest.messages.checkpoints.CheckpointStatistics;
@@ -29,7 +32,7 @@ final class Jobs {
 
     record Filled(String checkpoint, long restoredRecords) {}
 
-    record Taken(long nanos, long writtenBytes, long stateBytes) {}
+    record Taken(long nanos, long writtenBytes, long stateBytes, long storeBytes) {}
 
     record Series(String lastCheckpoint, List<Taken> checkpoints, long longestGapNanos) {}
 
@@ -45,11 +48,11 @@ final class Jobs {
         Conductor conductor = Conductor.join(workload);
         JobID job = cluster.submit(build(workload, settings)).get();
         CompletableFuture<JobResult> result = cluster.client.requestJobResult(job);
-        await(result, () -> conductor.board.sum(Column.EMITTED) >= workload.savedRecords());
+        await(result, () -> conductor.board.sum(Column.FED) >= workload.savedRecords());
         conductor.held = false;
         String path = cluster.completed(job, checkpoint(cluster, job, result)).getExternalPath();
         long processed = conductor.board.sum(Column.PROCESSED_AT_SNAPSHOT);
-        return new Filled(path, workload.savedRecords() - processed);
+        return new Filled(path, conductor.board.sum(Column.FED_AT_SNAPSHOT) - processed);
     }
 
     /** The job runs on, for the driver to cancel. */
@@ -63,14 +66,17 @@ final class Jobs {
             String path = null;
             for (int done = 0; done < workload.checkpoints(); done++) {
                 conductor.limit = workload.keys() + done * workload.changedRecords();
-                await(result, () -> conductor.board.sum(Column.STREAMED) >= conductor.limit);
+                // A throttled consumer is meant to have a queue, so it is not waited for.
+                Column progress = conductor.throttled ? Column.FED : Column.STREAMED;
+                await(result, () -> conductor.board.sum(progress) >= conductor.limit);
                 conductor.throttled = workload.throttle() > 0;
                 long began = Clock.now();
                 long id = checkpoint(cluster, job, result);
                 long nanos = Clock.now() - began;
                 var it = cluster.completed(job, id);
-                taken.add(new Taken(nanos, it.getCheckpointedSize(), it.getStateSize()));
                 path = it.getExternalPath();
+                long stored = bytesUnder(new File(new Path(path).getParent().getPath()));
+                taken.add(new Taken(nanos, it.getCheckpointedSize(), it.getStateSize(), stored));
             }
             return new Series(path, taken, conductor.board.max(Column.LONGEST_GAP));
         } finally {
@@ -158,6 +164,12 @@ final class Jobs {
 
     private static JobExecutionResult outcome(CompletableFuture<JobResult> result) throws Exception {
         return result.get().toJobExecutionResult(Jobs.class.getClassLoader());
+    }
+
+    /** Files that vanish meanwhile count as empty. */
+    private static long bytesUnder(File file) {
+        File[] entries = file.listFiles();
+        return entries == null ? file.length() : Arrays.stream(entries).mapToLong(Jobs::bytesUnder).sum();
     }
 
     private static long cpuNanos() {

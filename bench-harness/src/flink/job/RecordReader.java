@@ -18,19 +18,15 @@ final class RecordReader implements SourceReader<byte[], Split> {
 
     private final Workload workload;
     private final int task;
-    private final List<Split> splits = new ArrayList<>();
-    /** Flink serializes a record before {@code collect} returns, so one array serves for all. */
-    private final byte[] record;
+    private final List<Cursor> cursors = new ArrayList<>();
     private final Conductor conductor;
     private final Board.Row row;
-    private boolean hasEmitted;
-    private Split heartbeat;
+    private Cursor heartbeat;
     private long nextBeatAt;
 
     RecordReader(Workload workload, int task) {
         this.workload = workload;
         this.task = task;
-        record = new byte[workload.recordSize()];
         conductor = Conductor.join(workload);
         row = conductor.board.source(task);
     }
@@ -39,10 +35,10 @@ final class RecordReader implements SourceReader<byte[], Split> {
     public void start() {
         if (!workload.restores()) {
             for (int index = task; index < workload.splits(); index += workload.parallelism()) {
-                splits.add(new Split(index, false, index, 0));
+                cursors.add(new Cursor(new Split(index, false, 0, 0, 0), workload));
             }
             if (workload.heartbeatKeys() > 0 && task < workload.splits()) {
-                heartbeat = new Split(task, true, task, 0);
+                heartbeat = new Cursor(new Split(task, true, 0, 0, 0), workload);
             }
         }
         row.stamp(Column.OPENED_AT);
@@ -50,74 +46,61 @@ final class RecordReader implements SourceReader<byte[], Split> {
 
     @Override
     public InputStatus pollNext(ReaderOutput<byte[]> output) throws IOException {
-        Split split = null;
+        Cursor cursor = null;
         long number = Long.MAX_VALUE;
-        for (int at = 0; at < splits.size(); at++) {
-            long candidate = splits.get(at).number(workload);
-            if (candidate < number) {
-                number = candidate;
-                split = splits.get(at);
+        for (int at = 0; at < cursors.size(); at++) {
+            if (cursors.get(at).number < number) {
+                cursor = cursors.get(at);
+                number = cursor.number;
             }
         }
         if (conductor.stopped || (workload.records() > 0 && number >= workload.records())) {
-            postPosition();
+            row.set(Column.EMITTED, splits().mapToLong(split -> split.emitted).sum());
             conductor.exchange();
             return InputStatus.END_OF_INPUT;
         }
         if (number >= conductor.limit) {
-            if (workload.kind() == Workload.Kind.SERIES && heartbeat != null) {
-                return beat(output);
-            }
-            postPosition();
-            return nap(LONGEST_NAP_NANOS);
+            return heartbeat == null ? nap(LONGEST_NAP_NANOS) : beat(output);
         }
         if (workload.kind() == Workload.Kind.LATENCY) {
             long early = conductor.startAt + workload.dueAfter(number) - Clock.now();
             if (early > 0) {
-                return nap(Math.min(early, LONGEST_NAP_NANOS));
+                return nap(early);
             }
         }
-        if (!hasEmitted) {
-            hasEmitted = true;
+        if (row.get(Column.FED) == 0) {
             row.stamp(Column.FIRST_EMITTED_AT);
         }
-        return emit(split, split.key, output);
+        output.collect(cursor.next());
+        row.add(Column.FED, 1);
+        return InputStatus.MORE_AVAILABLE;
     }
 
     private InputStatus beat(ReaderOutput<byte[]> output) {
         if (workload.rate() > 0) {
             long now = Clock.now();
             if (now < nextBeatAt) {
-                return nap(Math.min(nextBeatAt - now, LONGEST_NAP_NANOS));
+                return nap(nextBeatAt - now);
             }
             nextBeatAt = Math.max(nextBeatAt, now - LONGEST_NAP_NANOS) + workload.dueAfter(workload.splits());
         }
-        return emit(heartbeat, workload.keys() + heartbeat.key, output);
-    }
-
-    private InputStatus emit(Split split, int key, ReaderOutput<byte[]> output) {
-        Records.write(record, workload.seed(), key, split.sequence);
-        split.advance(workload);
-        output.collect(record);
+        output.collect(heartbeat.next());
         return InputStatus.MORE_AVAILABLE;
     }
 
     private static InputStatus nap(long nanos) {
-        LockSupport.parkNanos(nanos);
+        LockSupport.parkNanos(Math.min(nanos, LONGEST_NAP_NANOS));
         return InputStatus.MORE_AVAILABLE;
     }
 
-    private void postPosition() {
-        row.set(Column.EMITTED, allSplits().mapToLong(split -> split.emitted(workload)).sum());
-    }
-
-    private Stream<Split> allSplits() {
-        return Stream.concat(splits.stream(), Stream.ofNullable(heartbeat));
+    private Stream<Split> splits() {
+        return Stream.concat(cursors.stream(), Stream.ofNullable(heartbeat)).map(cursor -> cursor.split);
     }
 
     @Override
     public List<Split> snapshotState(long checkpoint) {
-        return allSplits().map(Split::copy).toList();
+        row.set(Column.FED_AT_SNAPSHOT, row.get(Column.FED));
+        return splits().map(Split::copy).toList();
     }
 
     @Override
@@ -127,7 +110,7 @@ final class RecordReader implements SourceReader<byte[], Split> {
 
     @Override
     public void addSplits(List<Split> restored) {
-        splits.addAll(restored);
+        restored.forEach(split -> cursors.add(new Cursor(split, workload)));
     }
 
     @Override

@@ -11,7 +11,7 @@ final class Records {
     private static final int CHECK_AT = 0;
     private static final int KEY_AT = 4;
     private static final int SEQUENCE_AT = 8;
-    private static final int PAYLOAD_AT = 16;
+    static final int PAYLOAD_AT = 16;
     private static final VarHandle INTS =
             MethodHandles.byteArrayViewVarHandle(int[].class, ByteOrder.LITTLE_ENDIAN);
     private static final VarHandle LONGS =
@@ -28,6 +28,11 @@ final class Records {
         for (; at < record.length; at++, word >>>= Byte.SIZE) {
             record[at] = (byte) word;
         }
+        seal(record, seed, key, sequence);
+    }
+
+    /** Writes the header, for a payload that is in place. */
+    static void seal(byte[] record, long seed, int key, long sequence) {
         INTS.set(record, KEY_AT, key);
         LONGS.set(record, SEQUENCE_AT, sequence);
         INTS.set(record, CHECK_AT, check(record, seed));

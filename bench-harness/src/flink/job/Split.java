@@ -4,46 +4,36 @@ import java.nio.ByteBuffer;
 import org.apache.flink.api.connector.source.SourceSplit;
 import org.apache.flink.core.io.SimpleVersionedSerializer;
 
-/** The keys that leave one remainder, and the next record among them. Both ranges of keys have splits. */
+/** The keys that leave one remainder, or one tape, and the place of the next record. */
 final class Split implements SourceSplit {
     final int index;
     final boolean heartbeat;
-    /** Counted from the start of its range. */
-    int key;
-    long sequence;
+    /** Records before this place, over every job that has read the split. */
+    long emitted;
+    long lap;
+    /** Within the lap: keys past the split's first, or bytes into its tape. */
+    int offset;
 
-    Split(int index, boolean heartbeat, int key, long sequence) {
+    Split(int index, boolean heartbeat, long emitted, long lap, int offset) {
         this.index = index;
         this.heartbeat = heartbeat;
-        this.key = key;
-        this.sequence = sequence;
+        this.emitted = emitted;
+        this.lap = lap;
+        this.offset = offset;
     }
 
     Split copy() {
-        return new Split(index, heartbeat, key, sequence);
+        return new Split(index, heartbeat, emitted, lap, offset);
     }
 
-    private int keys(Workload workload) {
-        return heartbeat ? workload.heartbeatKeys() : workload.keys();
-    }
-
-    long number(Workload workload) {
-        return sequence * workload.keys() + key;
-    }
-
-    void advance(Workload workload) {
-        if (key < keys(workload) - workload.splits()) {
-            key += workload.splits();
+    void advance(int step, int lapEnd) {
+        emitted++;
+        if (offset < lapEnd - step) {
+            offset += step;
         } else {
-            key = index;
-            sequence++;
+            offset = 0;
+            lap++;
         }
-    }
-
-    /** How many records this split has emitted, over every job that has read it. */
-    long emitted(Workload workload) {
-        long ownedKeys = (keys(workload) - 1 - index) / workload.splits() + 1;
-        return sequence * ownedKeys + key / workload.splits();
     }
 
     @Override
@@ -59,15 +49,15 @@ final class Split implements SourceSplit {
 
         @Override
         public byte[] serialize(Split split) {
-            ByteBuffer bytes = ByteBuffer.allocate(3 * Integer.BYTES + Long.BYTES);
+            ByteBuffer bytes = ByteBuffer.allocate(3 * Integer.BYTES + 2 * Long.BYTES);
             bytes.putInt(split.index).putInt(split.heartbeat ? 1 : 0);
-            return bytes.putInt(split.key).putLong(split.sequence).array();
+            return bytes.putLong(split.emitted).putLong(split.lap).putInt(split.offset).array();
         }
 
         @Override
         public Split deserialize(int version, byte[] serialized) {
             ByteBuffer bytes = ByteBuffer.wrap(serialized);
-            return new Split(bytes.getInt(), bytes.getInt() == 1, bytes.getInt(), bytes.getLong());
+            return new Split(bytes.getInt(), bytes.getInt() == 1, bytes.getLong(), bytes.getLong(), bytes.getInt());
         }
     }
 }

@@ -1,16 +1,18 @@
 package resurge;
 
 import java.io.Serializable;
+import java.util.List;
 
 /**
  * What one job does, as the harness describes it. A field that does not apply is zero.
  *
  * @param name unique to the job
  * @param distributed the tasks may run in several JVMs
+ * @param tapes one per split if the user's rows are replayed, and otherwise none
+ * @param lapRecords the stream repeats after this many: every key once, or every row
  * @param records the job ends after the records numbered below this
  * @param durationNanos the sources stop after this long
- * @param primedRecords how many records a fill job processes before it holds its consumer
- * @param savedRecords how many records the fill job emits
+ * @param savedRecords how many records a fill job emits; it holds its consumer after one lap
  * @param restoredRecords how many of those were in flight at its checkpoint
  * @param paddingBytes what each key carries in its state, beside its audit
  * @param changedRecords how far the stream goes on between two checkpoints of a series
@@ -27,9 +29,10 @@ record Workload(
         int keys,
         int splits,
         int recordSize,
+        List<Tape> tapes,
+        long lapRecords,
         long records,
         long durationNanos,
-        long primedRecords,
         long savedRecords,
         long restoredRecords,
         int paddingBytes,
@@ -51,6 +54,11 @@ record Workload(
         SERIES,
         /** Restores the end of a series, only to audit it. */
         RESUME
+    }
+
+    /** A restored job's sources write with this, which tells their records from the backlog. */
+    long liveSeed() {
+        return ~seed;
     }
 
     boolean restores() {
