@@ -54,7 +54,7 @@ impl Chart<'_> {
                     @for tick in y_ticks {
                         line.grid x1="0" x2="100%" y1=(y(tick)) y2=(y(tick)) {}
                         text x="-8" y=(y(tick)) dy="4" text-anchor="end" {
-                            (metric::format(self.metric, tick))
+                            @if tick == 0.0 { "0" } @else { (metric::format(self.metric, tick)) }
                         }
                     }
                     @for (value, label) in x_labels {

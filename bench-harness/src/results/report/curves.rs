@@ -23,12 +23,13 @@ pub fn sweeps(document: &Document) -> Vec<Markup> {
         let mut places: Vec<_> = lines.iter().flat_map(|it| &it.results).map(|it| it.0).collect();
         places.sort_by(f64::total_cmp);
         places.dedup();
+        let flag = format!("--{}", axis.trim_end_matches("_s").replace('_', "-"));
         let unit = if SIZES.contains(&axis) { "_bytes" } else { axis };
         let x_labels: Vec<_> = places.into_iter().map(|x| (x, metric::format(unit, x))).collect();
         for name in metrics.iter().filter(|name| metric::better(name) != metric::Better::Neither) {
             let series: Vec<_> = lines.iter().map(|line| line.series(name)).collect();
             if series.iter().any(|series| series.points.len() > 1) {
-                let (title, x_labels) = (format!("{name} by {axis}"), x_labels.clone());
+                let (title, x_labels) = (format!("{name} against {flag}"), x_labels.clone());
                 charts.push(Chart { title, metric: name, x_labels, series }.draw());
             }
         }
