@@ -45,8 +45,10 @@ impl FlinkScenario for Recovery {
             "execution.checkpointing.during-recovery.enabled",
         ];
         let interval = self.engine.checkpoint_every.0.unwrap_or(ON_REQUEST_ONLY);
-        let settings =
-            Settings::job(mode.backend, &self.engine).with_interval(interval).as_after_failover();
+        let settings = Settings::job(mode.backend, &self.engine)
+            .with_interval(interval)
+            .with_compression()
+            .as_after_failover();
         switches.into_iter().fold(settings, |all, key| all.with(key, mode.during_recovery))
     }
 
@@ -60,7 +62,7 @@ impl FlinkScenario for Recovery {
         };
         let network = network_holding(backlog, &stream, self.from);
         let settings = Settings::job(trial.mode.backend, &self.engine);
-        let settings = settings.with_interval(ON_REQUEST_ONLY).retaining();
+        let settings = settings.with_interval(ON_REQUEST_ONLY).with_compression().retaining();
         let filled = trial.session.fill(&fill, &settings, network, trial.deadline)?;
 
         let settings = self.settings(trial.mode).restoring(&filled.checkpoint);

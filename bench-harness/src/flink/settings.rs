@@ -99,6 +99,12 @@ impl Settings {
         self.with("execution.buffer-timeout.interval", "1ms")
     }
 
+    /// For snapshots whose restore is timed. The heap back end reads an uncompressed one without a
+    /// buffer, at several system calls a key.
+    pub fn with_compression(self) -> Self {
+        self.with("execution.checkpointing.snapshot-compression", true)
+    }
+
     /// The last checkpoint outlives the job.
     pub fn retaining(self) -> Self {
         let key = "execution.checkpointing.externalized-checkpoint-retention";
