@@ -7,7 +7,7 @@ pub use crate::checkpoint::Halt;
 pub use crate::ids::{Barrier, CheckpointId, GroupRange, KeyHash};
 pub use crate::mailbox::{Address, Mail, Mailbox, mailbox};
 pub use crate::memory::{Account, Pool, SEGMENT_BYTES, Segment};
-pub use crate::metrics::Rare;
+pub use crate::metrics::{Group, Rare, Tree};
 pub use crate::record::{frame, hash_key};
 pub use crate::sim::{Summary, simulate};
 pub use crate::state::{Stored, Table};

@@ -48,6 +48,7 @@ pub use checkpoint::{CheckpointMode, RecoveryCheckpoints};
 pub use dataflow::{Dataflow, KeyedStream, Stream, Window, Windows, inspect, verify};
 pub use error::{Error, ErrorKind, Result};
 pub use ids::{MAX_PARALLELISM, Watermark};
+pub use metrics::{Counter, Gauge, Histogram, MetricGroup, Metrics};
 pub use operator::{
     Context, KeySelector, Out, Sink, SinkWriter, Source, SourceReader, SourceStatus, SplitClock,
     State, TaskInfo, Timers,

@@ -114,6 +114,7 @@ impl Output {
 
     fn hand_over(&mut self) {
         while let Some(segment) = self.queue.ready().pop_front() {
+            self.queue.counters().sent_bytes.add(segment.bytes().len() as u64);
             self.link.enqueue(Message::Segment(segment));
         }
     }

@@ -59,7 +59,6 @@ impl Pool {
     }
 
     /// How many segments are away from home.
-    #[cfg(any(test, feature = "internals"))]
     pub fn outstanding(&self) -> usize {
         let ledger = self.settled();
         ledger.borrowers.len() - ledger.free.len()

@@ -1,11 +1,13 @@
 //! What a connector may know of the task that it runs in.
 
+use std::sync::Arc;
 use std::task::Waker;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::Spawner;
+use crate::metrics::MetricGroup;
 
 /// How a connector that cannot go on arranges to be polled again. It may be polled sooner.
 pub struct Context<'a> {
@@ -42,6 +44,7 @@ pub struct TaskInfo {
     pub(crate) parallelism: usize,
     pub(crate) run: u64,
     pub(crate) spawner: Spawner,
+    pub(crate) metrics: Arc<MetricGroup>,
 }
 
 impl TaskInfo {
@@ -59,6 +62,17 @@ impl TaskInfo {
     /// folder it is 0.
     pub fn run(&self) -> u64 {
         self.run
+    }
+
+    /// Where to add series that are labelled with this stage and task.
+    pub fn metrics(&self) -> &MetricGroup {
+        &self.metrics
+    }
+
+    /// A group within the task's, whose series are also labelled `split="name"`. Drop it when the
+    /// split is finished.
+    pub fn split_metrics(&self, name: &str) -> MetricGroup {
+        self.metrics.split(name)
     }
 
     /// Starts a helper thread. One started with `std::thread` would share the task's pinned core.

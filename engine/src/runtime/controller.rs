@@ -166,8 +166,9 @@ impl Controller {
         let info = manifest.info();
         self.coordinator.completed(manifest.id);
         self.notices.push(Notice::Complete(manifest.id));
-        self.counters.checkpoints.add(self.archive.is_some().into());
-        self.counters.checkpoint_nanos.set(now.saturating_sub(round.started).as_nanos() as u64);
+        if self.archive.is_some() {
+            self.count(&info, now.saturating_sub(round.started));
+        }
         self.last = Some(info.clone());
         self.tell(JobEvent::CheckpointCompleted(info));
         if round.wished {
@@ -178,6 +179,14 @@ impl Controller {
         }
         self.archive.iter_mut().for_each(|archive| archive.sweep(manifest.id));
         Ok(())
+    }
+
+    fn count(&self, info: &CheckpointInfo, took: Duration) {
+        self.counters.checkpoints.add(1);
+        self.counters.checkpoint_seconds.observe(took);
+        self.counters.in_flight_bytes.set(info.in_flight_bytes);
+        self.counters.state_bytes.set(info.state_bytes);
+        self.counters.written_bytes.add(info.written_bytes);
     }
 
     fn grant(&mut self, manifest: &Manifest) {
@@ -238,6 +247,7 @@ impl Controller {
     }
 
     fn tell(&self, event: JobEvent) {
+        event.log();
         if let Some(listener) = &self.plan.config.listener {
             listener(&event);
         }

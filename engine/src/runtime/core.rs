@@ -9,6 +9,8 @@ use std::time::Duration;
 use super::task::Task;
 use crate::error::{Error, Result};
 use crate::io::{Clock, Io, Parker};
+use crate::memory::Pool;
+use crate::metrics::CoreCounters;
 use crate::operator::Context;
 use crate::sync::Doorbell;
 
@@ -27,15 +29,23 @@ pub struct Planted {
 pub struct Core {
     /// Each with the size of its next batch.
     tasks: Vec<(Planted, usize)>,
+    pool: Pool,
+    counters: Arc<CoreCounters>,
     io: Io,
     waker: Waker,
     wake_at: Option<Duration>,
 }
 
 impl Core {
-    pub fn new(tasks: Vec<Planted>, io: Io, doorbell: Arc<Doorbell>) -> Self {
+    pub fn new(
+        tasks: Vec<Planted>,
+        pool: Pool,
+        io: Io,
+        doorbell: Arc<Doorbell>,
+        counters: Arc<CoreCounters>,
+    ) -> Self {
         let tasks = tasks.into_iter().map(|task| (task, 1)).collect();
-        Self { tasks, io, waker: doorbell.into(), wake_at: None }
+        Self { tasks, pool, counters, io, waker: doorbell.into(), wake_at: None }
     }
 
     /// Runs until a task fails or is cancelled.
@@ -85,6 +95,7 @@ impl Core {
         }
         self.wake_at = cx.wake_at;
         self.io.poll();
+        self.counters.segments_in_use.set(self.pool.outstanding() as u64);
         Ok(self.io.take_progress() | any)
     }
 }

@@ -62,6 +62,13 @@ impl Intake {
         }
     }
 
+    pub fn counters(&self) -> &TaskCounters {
+        match self {
+            Self::Source(_, counters) => counters,
+            Self::Gate(gated) => &gated.counters,
+        }
+    }
+
     /// Runs the operators on about `limit` records.
     pub fn take(&mut self, limit: usize, cx: &mut Context<'_>) -> Result<Took> {
         let (source, counters) = match self {
@@ -137,6 +144,7 @@ impl Gated {
             };
             self.pacer.iter_mut().for_each(|pacer| pacer.spend(fed.records));
             self.counters.processed_records.add(fed.records as u64);
+            self.counters.processed_bytes.add(fed.bytes as u64);
             if self.reached < Milestone::Recovered {
                 let backlog = &self.counters.backlog_bytes;
                 backlog.set(backlog.get().saturating_sub(fed.bytes as u64));

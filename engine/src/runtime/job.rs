@@ -10,7 +10,7 @@ use super::messages::{Letter, Report, Reporter, Request};
 use super::prepare::Contacts;
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::Clock;
-use crate::metrics::{Counter, TaskCounters};
+use crate::metrics::{Metrics, Number, TaskCounters};
 use crate::store::CheckpointInfo;
 
 /// A running job. Any thread may use it. Dropping it cancels the job and waits for its threads.
@@ -102,12 +102,13 @@ impl Job {
 
     /// A job whose last checkpoint says that it has nothing left to do.
     pub(super) fn finished(platform: Platform, clock: Clock) -> Self {
-        let (addresses, task_counters, job_counters) = Default::default();
+        let (addresses, task_counters, job_counters, metrics) = Default::default();
         let contacts = Contacts {
             reporter: Reporter(mpsc::channel().0),
             addresses,
             task_counters,
             job_counters,
+            metrics,
         };
         let outcome =
             Arc::new(Outcome { result: Mutex::new(Some(Ok(()))), changed: Condvar::new() });
@@ -183,6 +184,11 @@ impl Job {
         self.contacts.stats()
     }
 
+    /// Every series of the job, for an exporter. They are shown until the job is dropped.
+    pub fn metrics(&self) -> Metrics {
+        Metrics::new(&self.contacts.metrics, self.clock)
+    }
+
     /// What the job got from the system.
     pub fn platform(&self) -> &Platform {
         &self.platform
@@ -218,7 +224,7 @@ impl Drop for Job {
 impl Contacts {
     pub fn stats(&self) -> Stats {
         let Contacts { task_counters, job_counters, .. } = self;
-        let each = |pick: fn(&TaskCounters) -> &Counter| {
+        let each = |pick: fn(&TaskCounters) -> &Number| {
             task_counters.iter().map(move |task| pick(task).get())
         };
         Stats {

@@ -30,6 +30,24 @@ pub enum JobEvent {
     },
 }
 
+impl JobEvent {
+    pub(super) fn log(&self) {
+        match self {
+            Self::Running => tracing::info!("all tasks run"),
+            Self::StateRestored => tracing::info!("all keyed state is in memory"),
+            Self::Recovered => tracing::info!("no restored record is left to process"),
+            Self::CheckpointCompleted(info) => tracing::debug!(
+                info.id,
+                info.in_flight_bytes,
+                info.state_bytes,
+                info.written_bytes,
+                "a checkpoint is complete"
+            ),
+            Self::CheckpointFailed { error, .. } => tracing::warn!("{error}"),
+        }
+    }
+}
+
 /// To the controller.
 pub enum Report {
     Passed(Milestone),

@@ -15,7 +15,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{CheckpointId, GroupRange, TaskId};
 use crate::io::{Disk, Spawner};
 use crate::mailbox::{Address, mailbox};
-use crate::metrics::{JobCounters, TaskCounters};
+use crate::metrics::{JobCounters, JobTree, TaskCounters};
 use crate::record;
 use crate::recovery::{RestoreMessage, Share, match_sinks, match_stages};
 use crate::store::{Contents, Folder, Manifest};
@@ -46,6 +46,7 @@ pub struct Contacts {
     pub addresses: Vec<Address<Letter>>,
     pub task_counters: Vec<Arc<TaskCounters>>,
     pub job_counters: Arc<JobCounters>,
+    pub metrics: Arc<JobTree>,
 }
 
 /// Takes over the state folder and lays the job out. `None` if it had already finished.
@@ -73,8 +74,10 @@ pub fn prepare(graph: Graph, config: Config, world: Surroundings) -> Result<Opti
     archive.iter_mut().for_each(|archive| archive.sweep(latest));
 
     let (sender, reports) = mpsc::channel();
+    let mut metrics = JobTree::default();
+    let core_counters: Vec<_> = (0..slabs.len()).map(|core| metrics.add_core(core)).collect();
     let (mut seeds, contacts) =
-        seeds(&graph, config.tasks(), &world.doorbells, splits, Reporter(sender));
+        seeds(&graph, config.tasks(), &world.doorbells, splits, Reporter(sender), metrics);
     for seed in &mut seeds {
         if let (Some(manifest), Some(folder), Some(stage)) =
             (&restored, &folder, places[seed.id.stage])
@@ -97,13 +100,15 @@ pub fn prepare(graph: Graph, config: Config, world: Surroundings) -> Result<Opti
         spawner: Spawner::like_this_thread(),
         reporter: contacts.reporter.clone(),
     });
-    let core = |(doorbell, segments)| CoreSeed {
+    let core = |((doorbell, segments), counters)| CoreSeed {
         plan: plan.clone(),
         doorbell,
         segments,
+        counters,
         tasks: Vec::new(),
     };
-    let mut cores: Vec<_> = world.doorbells.into_iter().zip(slabs).map(core).collect();
+    let mut cores: Vec<_> =
+        world.doorbells.into_iter().zip(slabs).zip(core_counters).map(core).collect();
     for seed in seeds {
         let core = seed.id.index % cores.len();
         cores[core].tasks.push(seed);
@@ -184,6 +189,7 @@ fn seeds(
     doorbells: &[Arc<Doorbell>],
     splits: Vec<Vec<Vec<u8>>>,
     reporter: Reporter,
+    mut metrics: JobTree,
 ) -> (Vec<TaskSeed>, Contacts) {
     let (mut seeds, mut addresses) = (Vec::<TaskSeed>::new(), Vec::new());
     for (stage, (plan, splits)) in graph.stages.iter().zip(splits).enumerate() {
@@ -191,12 +197,24 @@ fn seeds(
             HeadPlan::Gate { throttle, .. } => throttle.clone().map(Pacer::new),
             HeadPlan::Source { .. } => None,
         };
+        let stage_group = metrics.add_stage(&plan.name);
         for index in 0..parallelism {
             let (address, mailbox) =
                 mailbox(MAILBOX_LETTERS, doorbells[index % doorbells.len()].clone());
-            let (counters, outputs, inputs, splits, share) = Default::default();
+            let (group, counters) = metrics.add_task(&stage_group, index);
+            let (outputs, inputs, splits, share) = Default::default();
             let (id, pacer) = (TaskId { stage, index }, pacer.clone());
-            seeds.push(TaskSeed { id, mailbox, counters, outputs, inputs, splits, share, pacer });
+            seeds.push(TaskSeed {
+                id,
+                mailbox,
+                group,
+                counters,
+                outputs,
+                inputs,
+                splits,
+                share,
+                pacer,
+            });
             addresses.push(address);
         }
         for (rank, split) in splits.into_iter().enumerate() {
@@ -204,7 +222,8 @@ fn seeds(
         }
     }
     let task_counters = seeds.iter().map(|seed| seed.counters.clone()).collect();
-    (seeds, Contacts { reporter, addresses, task_counters, job_counters: Arc::default() })
+    let (job_counters, metrics) = (metrics.add_controller(), Arc::new(metrics));
+    (seeds, Contacts { reporter, addresses, task_counters, job_counters, metrics })
 }
 
 fn connect(graph: &Graph, parallelism: usize, doorbells: &[Arc<Doorbell>], seeds: &mut [TaskSeed]) {

@@ -24,7 +24,7 @@ use crate::ids::{GroupRange, TaskId};
 use crate::io::{Io, Spawner};
 use crate::mailbox::Mailbox;
 use crate::memory::Pool;
-use crate::metrics::TaskCounters;
+use crate::metrics::{CoreCounters, MetricGroup, TaskCounters};
 use crate::operator::{Brake, TaskInfo};
 use crate::recovery::{Fetcher, Share};
 use crate::spill::SpillQueue;
@@ -47,12 +47,14 @@ pub struct CoreSeed {
     pub plan: Arc<Plan>,
     pub doorbell: Arc<Doorbell>,
     pub segments: usize,
+    pub counters: Arc<CoreCounters>,
     pub tasks: Vec<TaskSeed>,
 }
 
 pub struct TaskSeed {
     pub id: TaskId,
     pub mailbox: Mailbox<Letter>,
+    pub group: Arc<MetricGroup>,
     pub counters: Arc<TaskCounters>,
     /// By edge, and then in the order of their receivers.
     pub outputs: BTreeMap<usize, Vec<(Lane, Sender)>>,
@@ -64,6 +66,7 @@ pub struct TaskSeed {
 
 impl CoreSeed {
     pub fn map_slab(&self) -> Result<Pool> {
+        self.counters.segments.set(self.segments as u64);
         self.map(self.segments)
     }
 
@@ -76,7 +79,7 @@ impl CoreSeed {
             Error::catch(&name, || self.task(seed, pool, &io)).map(|task| Planted { name, task })
         };
         let tasks = seeds.into_iter().map(plant).collect::<Result<_>>()?;
-        Ok(Core::new(tasks, io, self.doorbell))
+        Ok(Core::new(tasks, pool.clone(), io, self.doorbell, self.counters))
     }
 
     fn map(&self, segments: usize) -> Result<Pool> {
@@ -88,7 +91,7 @@ impl CoreSeed {
 
     fn task(&self, seed: TaskSeed, pool: &Pool, io: &Io) -> Result<Task> {
         let Plan { graph, config, run, state_dir, spawner, reporter, .. } = &*self.plan;
-        let TaskSeed { id, mailbox, counters, outputs, inputs, splits, share, pacer } = seed;
+        let TaskSeed { id, mailbox, group, counters, outputs, inputs, splits, share, pacer } = seed;
         let (parallelism, stage) = (config.tasks(), &graph.stages[id.stage]);
         let groups = GroupRange::of_task(id.index, parallelism);
         let shelf = state_dir.clone().map(|dir| Shelf { io: io.clone(), dir });
@@ -99,7 +102,13 @@ impl CoreSeed {
         let brake = Rc::<Brake>::default();
         let needs_recovery = share.needs_recovery();
         let mut wiring = Wiring {
-            task: TaskInfo { index: id.index, parallelism, run: *run, spawner: spawner.clone() },
+            task: TaskInfo {
+                index: id.index,
+                parallelism,
+                run: *run,
+                spawner: spawner.clone(),
+                metrics: group,
+            },
             groups,
             brake: brake.clone(),
             counters: counters.clone(),

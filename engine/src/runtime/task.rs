@@ -67,7 +67,9 @@ impl Task {
         moved |= self.pump()?;
 
         let ready = self.is_ready(cx)?;
+        self.intake.counters().back_pressured.run_if(!ready && self.is_active(), cx.now());
         let took = if ready { self.intake.take(batch, cx)? } else { Took::Nothing };
+        self.time_idleness(ready, took, cx.now());
         self.brake.release()?;
         moved |= took != Took::Nothing;
         if took == Took::End {
@@ -156,9 +158,13 @@ impl Task {
         Ok(moved)
     }
 
+    fn is_active(&self) -> bool {
+        !self.halt.is_waiting() && self.reported < Some(Milestone::Drained)
+    }
+
     /// Whether the operators may run: every output can take a batch.
     fn is_ready(&mut self, cx: &mut Context<'_>) -> Result<bool> {
-        let mut ready = !self.halt.is_waiting() && self.reported < Some(Milestone::Drained);
+        let mut ready = self.is_active();
         self.intake.tails(&mut |tail| {
             ready = ready
                 && match tail {
@@ -168,6 +174,14 @@ impl Task {
             Ok(())
         })?;
         Ok(ready)
+    }
+
+    /// Input that waits for a throttle or for state to load does not leave a task idle.
+    fn time_idleness(&mut self, ready: bool, took: Took, now: Duration) {
+        let starved = ready
+            && took == Took::Nothing
+            && self.intake.gated().is_none_or(|gated| !gated.gate.has_data());
+        self.intake.counters().idle.run_if(starved || !self.is_active(), now);
     }
 
     fn pump(&mut self) -> Result<bool> {

@@ -32,6 +32,7 @@ pub fn start(graph: Graph, config: Config) -> Result<Job> {
     let cpus = config.pin.then(core_affinity::get_core_ids).flatten().unwrap_or_default();
     let prepared = Error::catch("a connector", || prepare(graph, config, world))?;
     let Some(Prepared { controller, reports, cores, contacts }) = prepared else {
+        tracing::info!("the job had already finished");
         return Ok(Job::finished(platform, clock));
     };
 
@@ -49,6 +50,10 @@ pub fn start(graph: Graph, config: Config) -> Result<Job> {
     for finding in findings {
         finding?.add_to(&mut platform);
     }
+
+    let Platform { parallelism, cores, memory_bytes, io, .. } = platform;
+    tracing::info!(parallelism, cores, memory_bytes, ?io, "the job starts");
+    platform.notices.iter().for_each(|notice| tracing::warn!("{notice}"));
 
     let outcome = Arc::new(Outcome::default());
     let announced = outcome.clone();
@@ -146,7 +151,13 @@ fn control(
         Ok(())
     });
     drop(cores);
-    served.and(controller.close())
+    let outcome = served.and(controller.close());
+    match &outcome {
+        Ok(()) => tracing::info!("the job has ended"),
+        Err(error) if error.kind() == ErrorKind::Cancelled => tracing::info!("{error}"),
+        Err(error) => tracing::error!(%error, "the job has failed"),
+    }
+    outcome
 }
 
 struct CoreThread {

@@ -43,6 +43,10 @@ impl SpillQueue {
         &self.account
     }
 
+    pub fn counters(&self) -> &TaskCounters {
+        &self.counters
+    }
+
     /// P1: where to write. It is empty if there is no open segment.
     #[inline]
     pub fn room(&mut self) -> &mut [u8] {

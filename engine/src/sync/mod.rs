@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod doorbell;
+pub mod list;
 pub mod queue;
 pub mod ring;
 pub mod shim;

@@ -3,13 +3,13 @@
 #[cfg(resurge_loom)]
 pub use loom::{
     cell::UnsafeCell,
-    sync::Arc,
-    sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, fence},
+    sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence},
+    sync::{Arc, Mutex, MutexGuard},
 };
 #[cfg(not(resurge_loom))]
 pub use std::sync::{
-    Arc,
-    atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, fence},
+    Arc, Mutex, MutexGuard,
+    atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence},
 };
 
 /// The standard cell, with loom's interface.

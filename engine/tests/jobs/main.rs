@@ -2,6 +2,7 @@
 
 mod bad_jobs;
 mod event_time;
+mod metrics;
 mod recovery;
 mod stopping;
 mod support;

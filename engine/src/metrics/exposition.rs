@@ -1,0 +1,212 @@
+//! The tree as Prometheus's text format, version 0.0.4.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Write};
+
+use super::builtin::JobTree;
+use super::series::{Name, Value};
+use super::tree::{Label, Tree};
+use crate::io::Clock;
+
+const GROUPS: Name = Name {
+    name: "resurge_metric_groups",
+    help: "Groups in the metric tree: the job, and its cores, stages, tasks and open splits.",
+};
+
+/// A view of a job's metrics, for any thread. It keeps neither the job nor its series alive.
+#[derive(Clone)]
+pub struct Metrics {
+    tree: Tree,
+    clock: Clock,
+}
+
+impl Metrics {
+    pub(crate) fn new(job: &JobTree, clock: Clock) -> Self {
+        Self { tree: job.tree.clone(), clock }
+    }
+
+    /// Every series as it is now, in Prometheus's text format (`text/plain; version=0.0.4`). This
+    /// takes no lock, and holds up no task.
+    pub fn render(&self) -> String {
+        let (mut page, now) = (Page::default(), self.clock.now());
+        let groups = self.tree.walk(&mut |labels, series| {
+            let labels = spell(labels);
+            series.read(now, &mut |name, value| page.add(name, &labels, value));
+        });
+        page.add(GROUPS, "", Value::Gauge(groups as f64));
+        page.to_string()
+    }
+}
+
+/// The format wants the series of one name together, and none twice.
+#[derive(Default)]
+struct Page(BTreeMap<&'static str, Family>);
+
+struct Family {
+    help: &'static str,
+    kind: Kind,
+    by_labels: BTreeMap<String, Vec<f64>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Counter,
+    Gauge,
+    Histogram(&'static [f64]),
+}
+
+impl Page {
+    fn add(&mut self, Name { name, help }: Name, labels: &str, value: Value) {
+        let (kind, numbers) = match value {
+            Value::Counter(total) => (Kind::Counter, vec![total]),
+            Value::Gauge(level) => (Kind::Gauge, vec![level]),
+            Value::Histogram(bounds, numbers) => (Kind::Histogram(bounds), numbers),
+        };
+        let family =
+            self.0.entry(name).or_insert(Family { help, kind, by_labels: BTreeMap::new() });
+        if family.kind != kind {
+            tracing::warn!(name, "a series is left out: its name has another kind or other bounds");
+        } else if let Some(sums) = family.by_labels.get_mut(labels) {
+            sums.iter_mut().zip(numbers).for_each(|(sum, number)| *sum += number);
+        } else {
+            family.by_labels.insert(labels.to_owned(), numbers);
+        }
+    }
+}
+
+impl fmt::Display for Page {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (name, Family { help, kind, by_labels }) in &self.0 {
+            let word = match kind {
+                Kind::Counter => "counter",
+                Kind::Gauge => "gauge",
+                Kind::Histogram(_) => "histogram",
+            };
+            let help = help.replace('\\', r"\\").replace('\n', r"\n");
+            writeln!(f, "# HELP {name} {help}\n# TYPE {name} {word}")?;
+            for (labels, numbers) in by_labels {
+                match kind {
+                    Kind::Histogram(bounds) => histogram(f, name, labels, bounds, numbers)?,
+                    _ => line(f, name, "", labels, numbers[0])?,
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn histogram(
+    f: &mut fmt::Formatter<'_>,
+    name: &str,
+    labels: &str,
+    bounds: &[f64],
+    numbers: &[f64],
+) -> fmt::Result {
+    let mut total = 0.0;
+    for (bound, count) in bounds.iter().map(f64::to_string).chain(["+Inf".into()]).zip(numbers) {
+        total += count;
+        line(f, name, "_bucket", &format!("{labels}le=\"{bound}\","), total)?;
+    }
+    line(f, name, "_sum", labels, numbers[bounds.len() + 1])?;
+    line(f, name, "_count", labels, total)
+}
+
+fn line(f: &mut impl Write, name: &str, suffix: &str, labels: &str, value: f64) -> fmt::Result {
+    match labels.strip_suffix(',') {
+        Some(labels) => writeln!(f, "{name}{suffix}{{{labels}}} {value}"),
+        None => writeln!(f, "{name}{suffix} {value}"),
+    }
+}
+
+/// Each label is followed by a comma.
+fn spell(labels: &[Label<'_>]) -> String {
+    let mut text = String::new();
+    for (name, value) in labels {
+        text.extend([name, "=\""]);
+        for letter in value.chars() {
+            match letter {
+                '\n' => text.push_str(r"\n"),
+                '\\' | '"' => text.extend(['\\', letter]),
+                _ => text.push(letter),
+            }
+        }
+        text.push_str("\",");
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::metrics::MetricGroup;
+
+    fn stage() -> (JobTree, Arc<MetricGroup>, Metrics) {
+        let mut job = JobTree::default();
+        let (stage, metrics) = (job.add_stage("s"), Metrics::new(&job, Clock::start()));
+        (job, stage, metrics)
+    }
+
+    fn shown(metrics: &Metrics) -> Vec<String> {
+        metrics.render().lines().filter(|line| !line.contains("resurge_")).map(Into::into).collect()
+    }
+
+    #[test]
+    fn a_users_text_stays_one_label_or_one_help_line() {
+        let (_job, stage, metrics) = stage();
+        let split = stage.split("a\"} 1\n\\é");
+        let gauge = split.gauge("level", "one\ntwo\\").unwrap();
+        gauge.set(-1.5);
+        let series = r#"level{stage="s",split="a\"} 1\n\\é"} -1.5"#;
+        assert_eq!(shown(&metrics), [r"# HELP level one\ntwo\\", "# TYPE level gauge", series]);
+    }
+
+    #[test]
+    fn a_histogram_is_cumulative_and_its_bounds_are_inclusive() {
+        let (_job, stage, metrics) = stage();
+        let sizes = stage.histogram("size", "Sizes.", &[1.0, 2.5]).unwrap();
+        [1.0, 2.0, 2.0, 7.0, f64::NAN].into_iter().for_each(|value| sizes.observe(value));
+        let expected = [
+            r#"size_bucket{stage="s",le="1"} 1"#,
+            r#"size_bucket{stage="s",le="2.5"} 3"#,
+            r#"size_bucket{stage="s",le="+Inf"} 4"#,
+            r#"size_sum{stage="s"} 12"#,
+            r#"size_count{stage="s"} 4"#,
+        ];
+        assert_eq!(shown(&metrics)[2..], expected);
+    }
+
+    #[test]
+    fn twins_are_summed_and_each_leaves_with_its_handle_or_its_group() {
+        let (_job, stage, metrics) = stage();
+        let splits = [stage.split("twin"), stage.split("twin")];
+        let [one, other] = splits.each_ref().map(|it| it.counter("rows_total", "Rows.").unwrap());
+        one.add(1);
+        other.add(2);
+        assert_eq!(shown(&metrics)[2..], [r#"rows_total{stage="s",split="twin"} 3"#]);
+        drop(one);
+        assert_eq!(shown(&metrics)[2..], [r#"rows_total{stage="s",split="twin"} 2"#]);
+        drop(splits);
+        assert!(shown(&metrics).is_empty());
+    }
+
+    #[test]
+    fn a_name_is_shown_with_one_kind() {
+        let (_job, stage, metrics) = stage();
+        let _both = (stage.histogram("size", "A.", &[1.0]).unwrap(), stage.gauge("size", "B."));
+        assert_eq!(shown(&metrics), ["# HELP size B.", "# TYPE size gauge", "size{stage=\"s\"} 0"]);
+    }
+
+    #[test]
+    fn names_and_bounds_that_prometheus_would_misread_are_refused() {
+        let (_job, stage, _) = stage();
+        for name in ["", "1st", "a b", "é", "rows_total", "size_count"] {
+            assert!(stage.gauge(name, "Help.").is_err(), "{name}");
+        }
+        assert!(stage.counter("rows", "Help.").is_err());
+        for bounds in [&[2.0, 1.0][..], &[1.0, 1.0], &[f64::NAN], &[f64::INFINITY]] {
+            assert!(stage.histogram("size", "Help.", bounds).is_err(), "{bounds:?}");
+        }
+    }
+}
