@@ -31,6 +31,14 @@ pub struct Rig {
 }
 
 impl Rig {
+    /// What a core does between steps. It panics where a core would sleep for ever.
+    pub fn wait_unless(&self, moved: bool) {
+        self.io.poll();
+        if !(self.io.take_progress() || moved) {
+            self.io.wait();
+        }
+    }
+
     pub fn shelf(&self) -> Shelf {
         Shelf { io: self.io.clone(), dir: self.dir.path().into() }
     }

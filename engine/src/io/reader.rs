@@ -33,8 +33,11 @@ impl BlockReader {
 
     /// The next block if it has arrived. Reads ahead into segments from `account`.
     pub fn poll(&mut self, account: &Account) -> Result<Option<Segment>> {
+        let arrived = self.reads.front().and_then(Ticket::redeem);
+        // A failed read has freed its segment, which must not go out again for a read nobody wants.
+        let failed = matches!(arrived, Some(Err(_)));
         // Refilling only when half are gone makes one system call serve several reads.
-        if self.reads.len() <= READS_IN_FLIGHT_MAX / 2 {
+        if !failed && self.reads.len() <= READS_IN_FLIGHT_MAX / 2 {
             let unasked = self.slots.start + self.reads.len() as u64..self.slots.end;
             for slot in unasked.take(READS_IN_FLIGHT_MAX - self.reads.len()) {
                 let Some(segment) = account.take() else { break };
@@ -43,7 +46,7 @@ impl BlockReader {
         }
         let Some(oldest) = self.reads.front() else { return Ok(None) };
         // A read from the page cache finishes as it is submitted.
-        let Some(block) = oldest.redeem().or_else(|| {
+        let Some(block) = arrived.or_else(|| {
             self.file.io().poll();
             oldest.redeem()
         }) else {
