@@ -14,6 +14,8 @@ mod reader;
 mod uring;
 
 pub use backend::Backend;
+#[cfg(test)]
+pub use backend::Op;
 #[cfg(any(test, feature = "internals"))]
 pub use backend::{Outcome, Request};
 pub use blocking::Blocking;

@@ -6,6 +6,8 @@ mod keeper;
 mod loader;
 mod saver;
 mod table;
+#[cfg(test)]
+mod tests;
 
 pub use keeper::{Keeper, Saved};
 pub use table::{BeforeChange, Stored, Table, Value};

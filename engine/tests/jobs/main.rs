@@ -4,5 +4,6 @@ mod bad_jobs;
 mod event_time;
 mod metrics;
 mod recovery;
+mod state;
 mod stopping;
 mod support;
