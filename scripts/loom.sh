@@ -11,4 +11,7 @@ export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-target}/loom
 if [ "${1:-}" = clippy ]; then
   exec cargo clippy --locked --package loom-tests --all-targets -- --deny warnings
 fi
-exec cargo test --locked --package loom-tests --lib "$@"
+# The models spend their time inside loom, so optimising the rest would only slow the build.
+exec cargo test --locked --package loom-tests --lib \
+  --config profile.dev.package.resurge.opt-level=0 \
+  --config profile.dev.package.loom-tests.opt-level=0 "$@"

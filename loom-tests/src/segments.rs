@@ -42,6 +42,21 @@ fn a_shared_segment_goes_home_once_with_whichever_holder_is_last() {
     assert_eq!(parked, [false, true]);
 }
 
+/// Here only the count of holders orders the first reader before the home core's write.
+#[test]
+fn a_segment_held_on_two_other_cores_is_written_again_only_after_both_have_read_it() {
+    let parked = explore_bounded(|| {
+        let (mut core, pool, account) = home(1);
+        let segment = written(&account, 7);
+        let readers = [segment.clone(), segment].map(read_elsewhere);
+        core.wait_for(|| account.take()).room()[0] = 8;
+        assert_eq!(readers.map(|reader| reader.join().unwrap()), [7, 7]);
+        assert_eq!(pool.outstanding(), 0);
+        core.parks > 0
+    });
+    assert_eq!(parked, [false, true]);
+}
+
 #[test]
 fn segments_from_two_cores_all_come_home_while_the_home_core_takes_them() {
     let orders = explore_bounded(|| {
