@@ -130,6 +130,7 @@ impl<T> Desk<T> {
     }
 
     /// Waits for a time, and fails as `take` does.
+    #[allow(clippy::disallowed_methods, reason = "a blocking connector waits in real time")]
     pub(super) fn pause(&self, time: Duration) -> Result<()> {
         let start = Instant::now();
         while let Some(left) = time.checked_sub(start.elapsed()) {

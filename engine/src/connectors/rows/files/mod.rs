@@ -1,4 +1,9 @@
 //! Which files there are, which task reads each, and how far each has been read.
+#![allow(
+    clippy::disallowed_methods,
+    clippy::disallowed_types,
+    reason = "it watches real folders by the wall clock, and the simulator never runs it"
+)]
 
 mod listing;
 mod plan;
