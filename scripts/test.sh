@@ -1,0 +1,98 @@
+#!/usr/bin/env bash
+# Runs every check, the quick ones first, and stops at the first that fails.
+# Name some to run only those: `scripts/test.sh format clippy`.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+steps=(format scripts clippy docs tests loom example duckdb flink)
+
+fail() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+need() {
+  command -v "$1" >/dev/null || fail "$1 is missing. Install it, or run .ci/run, which does"
+}
+
+step_format() {
+  cargo fmt --all --check
+  rustfmt --check --edition 2024 examples/*/src/main.rs
+}
+
+step_scripts() {
+  need shellcheck
+  need ruff
+  need mypy
+  local python
+  mapfile -t python < <(grep -rlE '^#!.*python' scripts)
+  shellcheck --external-sources .ci/run scripts/*.sh
+  ruff format --check "${python[@]}"
+  ruff check "${python[@]}"
+  mypy --strict --scripts-are-modules "${python[@]}"
+  scripts/plant-faults --dry-run
+}
+
+step_clippy() {
+  cargo clippy --locked --workspace --all-targets -- --deny warnings
+  # Features leak across a workspace, so only this sees the engine as its users do.
+  cargo clippy --locked --package resurge -- --deny warnings
+  scripts/loom.sh clippy
+  # The engine's own test, tests/layout.rs, does the same for the engine.
+  if grep -rl unsafe_code bench-harness loom-tests | grep -v /host/allocator.rs; then
+    fail "outside the engine, only the counting allocator may allow unsafe code"
+  fi
+}
+
+step_docs() {
+  RUSTDOCFLAGS="--deny warnings" cargo doc --locked --no-deps --package resurge
+}
+
+step_tests() {
+  # With --all-targets, each bench runs once as a test.
+  cargo test --locked --workspace --all-targets
+  cargo test --locked --workspace --doc
+}
+
+step_loom() {
+  scripts/loom.sh
+}
+
+step_example() {
+  scripts/check-example.sh
+}
+
+# Sets RESURGE to the tests' build of the binary. `cargo build` would choose other features for the
+# same crates, and build them again.
+find_binary() {
+  [ -z "${RESURGE:-}" ] || return 0
+  cargo test --locked --workspace --all-targets --no-run --quiet
+  export RESURGE=${CARGO_TARGET_DIR:-target}/debug/resurge
+}
+
+step_duckdb() {
+  find_binary
+  local rows=${CARGO_TARGET_DIR:-target}/rows.csv
+  mkdir -p "$(dirname "$rows")"
+  awk 'BEGIN {
+    srand(1)
+    print "shop,cents,weight"
+    for (n = 0; n < 50000; n++) printf "shop-%d,%d,%.3f\n", rand() * 500, rand() * 2000 - 999, rand()
+  }' >"$rows"
+  scripts/check-duckdb.py "$rows" --key shop --values cents,weight --binary "$RESURGE"
+}
+
+step_flink() {
+  find_binary
+  scripts/check-flink.sh
+}
+
+for step; do
+  declare -F "step_$step" >/dev/null || fail "there is no check called $step. Try: ${steps[*]}"
+done
+(($# > 0)) || set -- "${steps[@]}"
+for step; do
+  echo "== $step (at $SECONDS s)"
+  "step_$step"
+done
+echo "== all passed in $SECONDS s"
