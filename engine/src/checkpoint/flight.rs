@@ -19,6 +19,9 @@ pub struct FlightStaging {
     pub write: Account,
 }
 
+/// The saved runs by lane, and how many bytes were written for them.
+type Durable = (Vec<(Lane, Run)>, u64);
+
 pub struct FlightSaver {
     shelf: Shelf,
     writer: RunWriter,
@@ -70,7 +73,7 @@ impl FlightSaver {
     }
 
     /// Once no more will be added: the runs and the bytes written, when all of it is durable.
-    pub fn poll_durable(&mut self) -> Result<Option<(Vec<(Lane, Run)>, u64)>> {
+    pub fn poll_durable(&mut self) -> Result<Option<Durable>> {
         if !self.pieces.is_empty() {
             return Ok(None);
         }

@@ -32,9 +32,11 @@ pub type BeforeChange<'a, V> = Option<&'a mut dyn FnMut(&V)>;
 
 pub struct Table<K: Key + ?Sized, V> {
     first_group: usize,
-    groups: Box<[HashTable<Entry<K::Owned, V>>]>,
+    groups: Box<[Group<K::Owned, V>]>,
     journal: Journal,
 }
+
+type Group<K, V> = HashTable<Entry<K, V>>;
 
 struct Entry<K, V> {
     hash: KeyHash,
