@@ -81,10 +81,9 @@ fn imports(tokens: TokenStream, depth: usize) -> Vec<String> {
         let at_root = is(token, "crate") || (is(token, "super") && supers == depth);
         match (&tokens[..at], token, &tokens[at + 1..]) {
             (_, _, [colon, _, next, ..]) if at_root && is(colon, ":") => names.extend(heads(next)),
-            ([.., keyword, name], TokenTree::Group(body), _) if is(keyword, "mod") => {
-                if !is(name, "tests") {
-                    names.extend(imports(body.stream(), depth + 1));
-                }
+            ([.., keyword, name], _, _) if is(keyword, "mod") && is(name, "tests") => {}
+            ([.., keyword, _], TokenTree::Group(body), _) if is(keyword, "mod") => {
+                names.extend(imports(body.stream(), depth + 1));
             }
             (_, TokenTree::Group(group), _) => names.extend(imports(group.stream(), depth)),
             _ => {}

@@ -36,7 +36,7 @@ fn a_moved_savepoint_starts_a_job_and_is_neither_changed_nor_needed_after() {
 
     let job = sums.start(config(&state, 2).from_savepoint(&moved));
     sums.process_some(&job);
-    let latest = (0..4).map(|_| job.checkpoint().unwrap().id).last().unwrap();
+    let latest = (0..4).map(|_| job.checkpoint().unwrap().id).max().unwrap();
     drop(job);
     assert!(contents(&moved) == before);
     fs::remove_dir_all(&moved).unwrap();
