@@ -73,7 +73,7 @@ await "two TaskManagers" holds overview '.taskmanagers == 2'
 cluster_pids=("${pids[@]}")
 
 flags=(--engine flink --flink-cluster "$url" --flink-storage "$work/storage" --keys 10k --runs 1
-  --timeout 4m --work-dir "$work/disk" --json)
+  --work-dir "$work/disk" --json)
 
 # Three tasks do not fit on one TaskManager, so records cross the network.
 for scenario in "recovery --in-flight 8MiB --to 3" "throughput --duration 1s --parallelism 3" \

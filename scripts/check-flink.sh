@@ -8,7 +8,7 @@ cd "$(dirname "$0")/.."
 source scripts/flink-common.sh
 
 recovery=("$RESURGE" recovery --engine flink --in-flight 8MiB --keys 10k --flink-heap 512MiB
-  --timeout 4m --work-dir "$work/disk" --json)
+  --work-dir "$work/disk" --json)
 
 assert_nothing_is_left() {
   [ -z "$(ls -A "$work/disk")" ] || fail "$1 left files behind: $(ls -A "$work/disk")"

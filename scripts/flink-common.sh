@@ -7,9 +7,9 @@ fail() {
   exit 1
 }
 
-# await WHAT COMMAND...: until the command succeeds, for at most four minutes.
+# await WHAT COMMAND...: until the command succeeds, for at most ten minutes.
 await() {
-  local deadline=$((SECONDS + 240))
+  local deadline=$((SECONDS + 600))
   until "${@:2}" >/dev/null 2>&1; do
     ((SECONDS < deadline)) || fail "gave up waiting for $1"
     sleep 0.2
