@@ -8,15 +8,22 @@ use serde::{Deserialize, Serialize};
 use super::record;
 use crate::results::Audit;
 
-/// What one key has received: sixteen bytes, while nothing is wrong.
-#[derive(Default, Serialize, Deserialize)]
-pub struct KeyAudit {
-    next: u64,
-    faults: Option<Box<Faults>>,
+/// What one key has received. It is sixteen bytes while nothing is wrong, in an `Option` too.
+#[derive(Serialize, Deserialize)]
+pub enum KeyAudit {
+    Clean { next: u64 },
+    Faulty(Box<Faults>),
+}
+
+impl Default for KeyAudit {
+    fn default() -> Self {
+        Self::Clean { next: 0 }
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Faults {
+pub struct Faults {
+    next: u64,
     /// Sequence numbers below `next` that have not arrived: each gap's start, and its end.
     gaps: BTreeMap<u64, u64>,
     duplicated: u64,
@@ -34,29 +41,36 @@ impl KeyAudit {
     #[inline(always)]
     pub fn observe_judged(&mut self, record: &[u8], is_intact: bool) {
         let sequence = is_intact.then(|| record::sequence_of(record));
-        if sequence == Some(self.next) {
-            self.next += 1;
-        } else {
-            self.observe_fault(sequence);
+        match self {
+            Self::Clean { next } if sequence == Some(*next) => *next += 1,
+            _ => self.observe_slowly(sequence),
         }
     }
 
-    /// A corrupted record has no sequence number that can be trusted.
     #[cold]
-    fn observe_fault(&mut self, sequence: Option<u64>) {
-        let faults = self.faults.get_or_insert_default();
-        match sequence {
-            None => faults.corrupted += 1,
-            Some(sequence) if sequence > self.next => {
-                faults.gaps.insert(self.next, sequence);
-                self.next = sequence + 1;
-            }
-            Some(sequence) => faults.observe_late(sequence),
-        }
+    fn observe_slowly(&mut self, sequence: Option<u64>) {
+        let mut faults = match std::mem::take(self) {
+            Self::Clean { next } => Box::new(Faults { next, ..Faults::default() }),
+            Self::Faulty(faults) => faults,
+        };
+        faults.observe(sequence);
+        *self = Self::Faulty(faults);
     }
 }
 
 impl Faults {
+    /// A corrupted record has no sequence number that can be trusted.
+    fn observe(&mut self, sequence: Option<u64>) {
+        match sequence {
+            None => self.corrupted += 1,
+            Some(sequence) if sequence < self.next => self.observe_late(sequence),
+            Some(sequence) => {
+                self.gaps.extend((self.next < sequence).then_some((self.next, sequence)));
+                self.next = sequence + 1;
+            }
+        }
+    }
+
     fn observe_late(&mut self, sequence: u64) {
         match self.gaps.range(..=sequence).next_back() {
             Some((&start, &end)) if sequence < end => {
@@ -84,15 +98,14 @@ impl Tally {
     }
 
     pub fn add(&mut self, key: &KeyAudit) {
-        let faults = key.faults.as_deref();
-        let faults = faults.map_or(Audit::default(), |faults| Audit {
-            records: 0,
-            lost: faults.gaps.iter().map(|(start, end)| end - start).sum(),
-            duplicated: faults.duplicated,
-            reordered: faults.reordered,
-            corrupted: faults.corrupted,
-        });
-        self.seen += Audit { records: key.next - faults.lost, ..faults };
+        self.seen += match key {
+            &KeyAudit::Clean { next } => Audit { records: next, ..Audit::default() },
+            KeyAudit::Faulty(faults) => {
+                let Faults { next, duplicated, reordered, corrupted, .. } = **faults;
+                let lost = faults.gaps.iter().map(|(start, end)| end - start).sum();
+                Audit { records: next - lost, lost, duplicated, reordered, corrupted }
+            }
+        };
     }
 
     /// A key's last records leave no gap when lost, so the sources' own count settles the rest.
