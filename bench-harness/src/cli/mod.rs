@@ -8,7 +8,7 @@ pub mod units;
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-pub use engine_flags::{CheckpointMode, EngineFlags, RecoveryCheckpoints};
+pub use engine_flags::{CheckpointMode, EngineFlags, Io, RecoveryCheckpoints};
 pub use failure::{Failure, Result};
 
 use crate::compare::CompareFlags;

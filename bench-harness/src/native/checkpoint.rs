@@ -13,10 +13,10 @@ use super::consumer::{Findings, Judge, Lean, audited_flow};
 use super::running::Running;
 use super::source::Lane;
 use super::valve::Valve;
-use super::{Assignment, Resurge, VERSION, settings};
+use super::{Assignment, Resurge, VERSION, check_memory, settings};
 use crate::cli::Result;
 use crate::host::{self, Moment, page_cache};
-use crate::results::Params;
+use crate::results::{Params, Spread};
 use crate::scenario::{Checkpoint, Measurement, Peer, Run};
 use crate::workload::{Workload, is_intact};
 
@@ -30,6 +30,7 @@ impl Peer<Checkpoint> for Resurge {
     }
 
     fn measure(&mut self, point: &Checkpoint, run: &Run<'_>) -> Result<Measurement> {
+        check_memory(point.keys, 0, "fewer --keys")?;
         let plan = Plan { point: point.clone(), folder: run.scratch.into() };
         let series = Assignment::Checkpoints(Series(plan.clone()));
         let mut measurement = series.run_in_child("the job", run.deadline)?;
@@ -162,11 +163,12 @@ impl Rig {
     }
 }
 
-/// The first checkpoint holds every key, so it is left out of the means unless it is alone.
+/// The first checkpoint holds every key, so it is left out of the averages unless it is alone.
 fn summarise(series: &[Taken], measurement: &mut Measurement) {
     let later = &series[usize::from(series.len() > 1)..];
     let mean = |of: fn(&Taken) -> f64| later.iter().map(of).sum::<f64>() / later.len() as f64;
-    measurement.set("duration_s", mean(|taken| taken.duration.as_secs_f64()));
+    let durations = Spread::of(later.iter().map(|taken| taken.duration.as_secs_f64()).collect());
+    measurement.set_known([("duration_s", durations.map(|spread| spread.median))]);
     measurement.set("written_bytes", mean(|taken| taken.info.written_bytes as f64));
     measurement.set("ack_bytes", mean(|taken| taken.ack_bytes as f64));
     measurement.set("full_duration_s", series[0].duration.as_secs_f64());

@@ -89,6 +89,7 @@ impl OpenLoop {
         measurement.audit = audit;
         if let Some(ended) = ended {
             measurement.set("checkpoints", timeline.checkpoints_until(ended.at) as f64);
+            measurement.phase = valve.opened_at().zip(Some(ended.at));
         }
         measurement.latencies = Some(waits.collect().into_iter().map(|task| task.0).sum());
         Ok(measurement)

@@ -13,17 +13,20 @@ mod wire;
 
 use std::time::Instant;
 
+use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::child;
-use crate::cli::{EngineFlags, Result};
+use crate::cli::{EngineFlags, Failure, Io, Result};
 use crate::results::Params;
 use crate::scenario::{Measurement, params};
+use crate::{child, host};
 
 pub struct Resurge;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// A table entry with the table's spare room, at least.
+const BYTES_PER_KEY: u64 = 40;
 
 /// One job, for a child process to run.
 #[derive(Serialize, Deserialize)]
@@ -60,7 +63,7 @@ fn settings(flags: &EngineFlags, own: serde_json::Value) -> Params {
         "cores": flags.cores,
         "memory": flags.memory,
         "checkpoint_mode": flags.checkpoint_mode,
-        "io": flags.io,
+        "io": (flags.io != Io::Auto).then_some(flags.io),
         "pin": !flags.no_pin,
         "spill_dir": flags.spill_dir.as_ref().map(|path| path.to_string_lossy()),
     }));
@@ -70,4 +73,15 @@ fn settings(flags: &EngineFlags, own: serde_json::Value) -> Params {
 
 fn interval(flags: &EngineFlags) -> serde_json::Value {
     flags.checkpoint_every.0.map_or(json!("off"), |every| json!(every.as_secs_f64()))
+}
+
+/// Refuses a job that cannot fit. The kernel would kill something, and perhaps not the job.
+fn check_memory(keys: u64, other_bytes: u64, hint: &str) -> Result<()> {
+    let bytes = other_bytes.saturating_add(keys * BYTES_PER_KEY);
+    let Some(available) = host::available_memory_bytes().filter(|&it| it < bytes) else {
+        return Ok(());
+    };
+    let (bytes, available) = (ByteSize(bytes), ByteSize(available));
+    Err(Failure::new(format!("the job needs {bytes} of memory, and {available} is available"))
+        .with_hint(hint))
 }

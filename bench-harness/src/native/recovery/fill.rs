@@ -1,13 +1,12 @@
 //! The job before the crash. Nothing that it does is timed.
 
-use bytesize::ByteSize;
 use resurge::{CheckpointMode, Throttle};
 use serde::{Deserialize, Serialize};
 
 use super::Plan;
 use super::restore::Generations;
-use crate::cli::{Failure, Result};
-use crate::host;
+use crate::cli::Result;
+use crate::native::check_memory;
 use crate::native::running::Running;
 use crate::native::source::Lane;
 use crate::native::valve::Valve;
@@ -37,7 +36,11 @@ impl Fill {
             .checkpoint_every(None)
             .checkpoint_mode(CheckpointMode::Unaligned);
         let memory = flow.least_memory(&config).saturating_add(self.queue_bytes());
-        check_available(memory.saturating_add(point.state_size.unwrap_or_default()))?;
+        check_memory(
+            workload.keys(),
+            memory.saturating_add(point.state_size.unwrap_or_default()),
+            "a smaller --in-flight, --state-size, --keys or --from",
+        )?;
         let running = Running::start(flow, config.memory(memory))?;
 
         let lap = workload.records_per_lap();
@@ -60,18 +63,5 @@ impl Fill {
         let waste = (2.0 * (frame / SEGMENT_BYTES).min(SEGMENT_BYTES / frame)).min(1.0);
         let uneven = if self.0.workload.fixed_size().is_some() { 0.02 } else { 0.5 };
         (self.0.backlog_records() as f64 * frame * (1.0 + waste + uneven)) as u64
-    }
-}
-
-/// The kernel's answer to too much would be to kill something, perhaps not the job.
-fn check_available(bytes: u64) -> Result<()> {
-    match host::available_memory_bytes().filter(|&available| available < bytes) {
-        None => Ok(()),
-        Some(available) => Err(Failure::new(format!(
-            "the job before the crash needs {} of memory, and {} is available",
-            ByteSize(bytes),
-            ByteSize(available)
-        ))
-        .with_hint("a smaller --in-flight or --state-size")),
     }
 }

@@ -1,5 +1,7 @@
 //! A job after a crash: either the last, which is timed, or one that is killed while it recovers.
 
+use std::time::Duration;
+
 use resurge::Throttle;
 use serde::{Deserialize, Serialize};
 
@@ -89,7 +91,7 @@ impl Restore {
 
         let recovered = running.wait_for(|timeline| timeline.recovered)?;
         valve.end_now();
-        running.job.wait_timeout(std::time::Duration::MAX).transpose()?;
+        running.job.wait_timeout(Duration::MAX).transpose()?;
         let stats = running.job.stats();
         measurement.set("read_bytes", stats.read_bytes as f64);
         measurement.set("spilled_bytes", stats.spilled_bytes as f64);
@@ -100,18 +102,16 @@ impl Restore {
         let tasks = generations.notes.collect();
         let restored: u64 = tasks.iter().map(|task| task.restored_bytes).sum();
         measurement.set("in_flight_bytes", restored as f64);
-        let moments = [
-            ("ready_s", timeline.running),
-            ("state_restored_s", timeline.state_restored),
-            ("first_record_s", tasks.iter().filter_map(|task| task.first_record).max()),
-            ("first_checkpoint_s", Some(checkpointed)),
-            ("drained_s", tasks.iter().filter_map(|task| task.drained(recovered)).max()),
-        ];
-        for (name, at) in moments {
-            measurement
-                .metrics
-                .extend(at.map(|at| (name.into(), at.since(self.spawned).as_secs_f64())));
-        }
+        let drained = tasks.iter().filter_map(|task| task.drained(recovered)).max();
+        let clock = |at: Option<Moment>| Some(at?.since(self.spawned).as_secs_f64());
+        measurement.set_known([
+            ("ready_s", clock(timeline.running)),
+            ("state_restored_s", clock(timeline.state_restored)),
+            ("first_record_s", clock(tasks.iter().filter_map(|task| task.first_record).max())),
+            ("first_checkpoint_s", clock(Some(checkpointed))),
+            ("drained_s", clock(drained)),
+        ]);
+        measurement.phase = Some((self.spawned, checkpointed.max(recovered)));
         Ok(measurement)
     }
 }
