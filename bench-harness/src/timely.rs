@@ -29,7 +29,7 @@ const VERSION: &str = "0.32";
 /// What a worker sends between two steps: little enough to be consumed while still in cache.
 const ROUND_BYTES: u64 = 128 << 10;
 /// How far a worker may run ahead of the slowest.
-const ROUNDS_AHEAD: u64 = 4;
+const ROUNDS_AHEAD: u64 = 16;
 
 pub struct Timely;
 
