@@ -60,6 +60,9 @@ impl Error {
     #[cold]
     pub fn io(action: &str, path: &Path, cause: io::Error) -> Self {
         let message = format!("cannot {action} {}: {cause}", path.display());
+        if let Some(own) = cause.get_ref().and_then(|inner| inner.downcast_ref::<Self>()) {
+            return Self(Box::new(Details { message, ..*own.0.clone() }));
+        }
         let error = Self::new(ErrorKind::Io, message);
         match cause.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {

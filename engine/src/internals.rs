@@ -11,6 +11,8 @@ pub use crate::metrics::{Group, Rare, Tree};
 pub use crate::record::{frame, hash_key};
 pub use crate::sim::{Summary, simulate};
 pub use crate::state::{Stored, Table};
+pub use crate::store::job_disk;
+pub use crate::store::object::is_url;
 pub use crate::sync::{Doorbell, Signal, ring::ring};
 
 /// Encodes a record into `room` as a channel does, and gives its length.

@@ -35,6 +35,10 @@ impl Archive {
         self.run
     }
 
+    pub fn explain(&self, error: Error) -> Error {
+        self.folder.explain(error)
+    }
+
     /// Stores a checkpoint under a name that no restore looks for. A failure here does no harm.
     pub fn draft(&self, manifest: &mut Manifest, inline: Vec<(FileId, Vec<u8>)>) -> Result<Draft> {
         let resolved = self.registry.resolve(manifest, self.run, inline)?;
@@ -78,7 +82,8 @@ impl Archive {
     pub fn sweep(&mut self, ended: CheckpointId) {
         self.expire_manifests();
         let needed: BTreeSet<_> = self.retained.values().flatten().chain(&self.pinned).collect();
-        let is_over = |run, id| run < self.run || id <= ended;
+        // On an object store, the files of a later run may be there too.
+        let is_over = |run, id| run < self.run || (run == self.run && id <= ended);
         self.doomed = self.folder.list().unwrap_or_default();
         self.doomed.retain(|name| match *name {
             Name::Manifest(_) => false,

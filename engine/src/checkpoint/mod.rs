@@ -6,6 +6,8 @@ mod coordinator;
 mod flight;
 mod halt;
 mod opening;
+#[cfg(test)]
+mod races;
 mod registry;
 
 pub use ack::{Ack, assemble};

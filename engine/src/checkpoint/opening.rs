@@ -8,6 +8,7 @@ use super::archive::Archive;
 use super::registry::Registry;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::CheckpointId;
+use crate::store::object::is_url;
 use crate::store::{Folder, Manifest, Name, copy_files};
 
 /// Where a job is told to start, instead of at its latest checkpoint.
@@ -21,6 +22,7 @@ impl Origin {
     /// Stored in each manifest, so that a repeated command resumes and does not rewind again.
     pub fn label(&self) -> String {
         match self {
+            Self::Savepoint(url) if is_url(url) => format!("savepoint {}", url.display()),
             Self::Savepoint(dir) => {
                 format!("savepoint {}", std::path::absolute(dir).as_ref().unwrap_or(dir).display())
             }
@@ -33,6 +35,7 @@ pub struct Opening {
     folder: Folder,
     lock: Box<dyn Any + Send>,
     names: Vec<Name>,
+    run: u64,
     /// What the job will start from.
     pub manifest: Option<Manifest>,
     /// Set if that is not yet this folder's latest checkpoint.
@@ -40,7 +43,13 @@ pub struct Opening {
 }
 
 impl Opening {
-    pub fn new(folder: Folder, origin: Option<&Origin>) -> Result<Self> {
+    /// `accept` is asked first where taking over would end another run, so that a job that is
+    /// refused, or has nothing to do, disturbs nobody.
+    pub fn new(
+        folder: Folder,
+        origin: Option<&Origin>,
+        accept: impl FnOnce(Option<&Manifest>) -> Result<()>,
+    ) -> Result<Self> {
         if matches!(origin, Some(Origin::Savepoint(dir)) if **folder.dir() == **dir) {
             return Err(Error::new(
                 ErrorKind::Config,
@@ -48,8 +57,46 @@ impl Opening {
             )
             .with_hint("choose another state folder, so that the savepoint stays as it is"));
         }
+        let explain = |error| folder.explain(error);
+        let opening = if folder.is_fenced() {
+            let glimpse = Self::glimpse(&folder, origin)?;
+            if glimpse.is_finished() {
+                return Ok(glimpse);
+            }
+            accept(glimpse.manifest.as_ref())?;
+            let run = folder.take_over()?;
+            Self { run, ..Self::read(&folder, origin).map_err(explain)? }
+        } else {
+            Self::read(&folder, origin)?
+        };
+        if let (Some(manifest), None | Some(Origin::Checkpoint(_))) =
+            (&opening.manifest, &opening.import)
+        {
+            folder.check_ends(manifest).map_err(explain)?;
+        }
+        Ok(opening)
+    }
+
+    /// Reads a folder whose owner may be deleting manifests meanwhile.
+    fn glimpse(folder: &Folder, origin: Option<&Origin>) -> Result<Self> {
+        let mut seen = None;
+        loop {
+            match Self::read(folder, origin) {
+                Err(error) if error.kind() == ErrorKind::Damaged => {
+                    let now = Some(folder.checkpoints()?);
+                    if std::mem::replace(&mut seen, now) == seen {
+                        return Err(error);
+                    }
+                }
+                read => return read,
+            }
+        }
+    }
+
+    fn read(folder: &Folder, origin: Option<&Origin>) -> Result<Self> {
         let lock = folder.own()?;
-        let (names, checkpoints) = (folder.list()?, folder.checkpoints()?);
+        let names = folder.list()?;
+        let checkpoints: Vec<_> = names.iter().filter_map(Name::manifest).collect();
         let latest = checkpoints.last().map(|&id| folder.read_manifest(id)).transpose();
         let import = origin.filter(|origin| match &latest {
             Ok(Some(latest)) => latest.origin != Some(origin.label()),
@@ -59,12 +106,10 @@ impl Opening {
         let manifest = match import {
             None => latest?,
             Some(Origin::Savepoint(dir)) => Some(read_savepoint(&folder.sibling(dir))?),
-            Some(&Origin::Checkpoint(id)) => Some(read_retained(&folder, id, &checkpoints)?),
+            Some(&Origin::Checkpoint(id)) => Some(read_retained(folder, id, &checkpoints)?),
         };
-        if let (Some(manifest), None | Some(Origin::Checkpoint(_))) = (&manifest, import) {
-            folder.check_ends(manifest)?;
-        }
-        Ok(Self { folder, lock, names, manifest, import: import.cloned() })
+        let run = 1 + names.iter().map(|name| name.run()).max().unwrap_or(0);
+        Ok(Self { folder: folder.clone(), lock, names, run, manifest, import: import.cloned() })
     }
 
     pub fn folder(&self) -> &Folder {
@@ -83,14 +128,12 @@ impl Opening {
         retain: usize,
         pin: bool,
     ) -> Result<(Archive, Option<Manifest>, CheckpointId)> {
-        let numbers = |name: &Name| match *name {
-            Name::Manifest(id) => (0, id),
-            Name::Claim(run) => (run, CheckpointId(0)),
-            Name::Draft { run, id } => (run, id),
-            Name::Data(file) => (file.run, file.checkpoint),
-        };
-        let run = 1 + self.names.iter().map(|name| numbers(name).0).max().unwrap_or(0);
-        let ids = self.names.iter().map(|name| numbers(name).1);
+        let run = self.run;
+        let ids = self.names.iter().filter_map(|name| match *name {
+            Name::Manifest(id) | Name::Draft { id, .. } => Some(id),
+            Name::Claim(_) => None,
+            Name::Data(file) => Some(file.checkpoint),
+        });
         let mut latest =
             ids.chain(self.manifest.as_ref().map(|manifest| manifest.id)).max().unwrap_or_default();
         // The sync also makes a manifest durable that the last run renamed just before it died.

@@ -9,11 +9,21 @@ use super::disk::{Disk, Mode};
 use super::park::Spawner;
 use crate::sync::Doorbell;
 
+/// A request to an object store is mostly waiting, so several are under way at once.
+const REMOTE_LANES: usize = 8;
+
+type Lane = mpsc::Sender<(usize, Request)>;
+
 pub struct Blocking {
     disk: Arc<dyn Disk>,
+    doorbell: Arc<Doorbell>,
+    spawner: Spawner,
     /// Reads and writes take the last lane. With two, they never wait behind a sync.
-    lanes: Vec<mpsc::Sender<(usize, Request)>>,
+    lanes: Vec<Lane>,
+    /// For files on an object store, so that spill never waits for the network. Started on demand.
+    remote_lanes: [Option<Lane>; REMOTE_LANES],
     helpers: Vec<JoinHandle<()>>,
+    finished: mpsc::Sender<(usize, Outcome)>,
     outcomes: mpsc::Receiver<(usize, Outcome)>,
     from_cache: Vec<(usize, Outcome)>,
 }
@@ -26,22 +36,51 @@ impl Blocking {
         spawner: &Spawner,
     ) -> io::Result<Self> {
         let (finished, outcomes) = mpsc::channel();
-        let (senders, helpers, from_cache) = Default::default();
-        let mut backend =
-            Self { disk: disk.clone(), lanes: senders, helpers, outcomes, from_cache };
+        let mut backend = Self {
+            disk: disk.clone(),
+            doorbell: doorbell.clone(),
+            spawner: spawner.clone(),
+            lanes: Vec::new(),
+            remote_lanes: Default::default(),
+            helpers: Vec::new(),
+            finished,
+            outcomes,
+            from_cache: Vec::new(),
+        };
         for _ in 0..lanes {
-            let (lane, requests) = mpsc::channel::<(usize, Request)>();
-            let (disk, doorbell, finished) = (disk.clone(), doorbell.clone(), finished.clone());
+            let lane = backend.start_lane()?;
             backend.lanes.push(lane);
-            backend.helpers.push(spawner.spawn("resurge-io", move || {
-                for (id, request) in requests {
-                    // The receiver is gone only after the last request.
-                    let _ = finished.send((id, request.perform(&*disk)));
-                    doorbell.ring();
-                }
-            })?);
         }
         Ok(backend)
+    }
+
+    fn start_lane(&mut self) -> io::Result<Lane> {
+        let (lane, requests) = mpsc::channel::<(usize, Request)>();
+        let (disk, doorbell) = (self.disk.clone(), self.doorbell.clone());
+        let finished = self.finished.clone();
+        self.helpers.push(self.spawner.spawn("resurge-io", move || {
+            for (id, request) in requests {
+                // The receiver is gone only after the last request.
+                let _ = finished.send((id, request.perform(&*disk)));
+                doorbell.ring();
+            }
+        })?);
+        Ok(lane)
+    }
+
+    fn lane_for(&mut self, request: &Request) -> &Lane {
+        let last = self.lanes.len() - 1;
+        match request {
+            Request::Do(file, _) if file.descriptor().is_none() => {
+                // A file keeps to one lane, so that its writes stay in order.
+                let place = Arc::as_ptr(file).addr().to_ne_bytes();
+                let index = xxhash_rust::xxh3::xxh3_64(&place) as usize % REMOTE_LANES;
+                let lane = self.remote_lanes[index].take().or_else(|| self.start_lane().ok());
+                self.remote_lanes[index].insert(lane.unwrap_or_else(|| self.lanes[last].clone()))
+            }
+            Request::Do(_, Op::Read { .. } | Op::Write { .. }) => &self.lanes[last],
+            _ => &self.lanes[0],
+        }
     }
 
     /// A trip to a helper costs more than a read from the page cache.
@@ -68,10 +107,7 @@ impl Backend for Blocking {
         match self.try_cache(request) {
             Ok(outcome) => self.from_cache.push((id, outcome)),
             Err(request) => {
-                let transfers =
-                    matches!(request, Request::Do(_, Op::Read { .. } | Op::Write { .. }));
-                let lane = if transfers { self.lanes.len() - 1 } else { 0 };
-                self.lanes[lane].send((id, request)).expect("helpers outlive their lanes");
+                self.lane_for(&request).send((id, request)).expect("helpers outlive their lanes");
             }
         }
     }
@@ -88,6 +124,7 @@ impl Backend for Blocking {
 impl Drop for Blocking {
     fn drop(&mut self) {
         self.lanes.clear();
+        self.remote_lanes.fill(None);
         for helper in self.helpers.drain(..) {
             let _ = helper.join();
         }

@@ -15,7 +15,8 @@ use rustix::io::ReadWriteFlags;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     Read,
-    /// A new file. It is an error if the name is taken.
+    /// A new file. It is an error if the name is taken. On an object store the file appears, or
+    /// that error does, when it is synced.
     Create,
     /// A file without a name in the given folder, so that it cannot outlive the process (I6).
     Unnamed,
@@ -38,6 +39,15 @@ pub trait Disk: Send + Sync {
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
     /// Holds `dir` until the guard is dropped or the process dies. `None` if another has it.
     fn lock(&self, dir: &Path) -> io::Result<Option<Box<dyn Any + Send>>>;
+    /// Whether `dir` is where a dead owner cannot be told from a paused one. Its lock then keeps
+    /// nobody out, and a run must [take it over](Self::take_over) instead.
+    fn is_fenced(&self, _dir: &Path) -> bool {
+        false
+    }
+    /// Ends the last owner's power to publish, and gives a run number that no other run gets.
+    fn take_over(&self, _dir: &Path) -> io::Result<u64> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
     fn scratch(&self, dir: &Path, bytes: usize) -> io::Result<Scratch>;
 }
 
@@ -48,6 +58,8 @@ pub trait File: Send + Sync {
     fn read_cached(&self, _into: &mut [u8], _offset: u64) -> Option<usize> {
         None
     }
+    /// Says that a read at `offset` will follow.
+    fn prefetch(&self, _offset: u64) {}
     fn write_at(&self, pieces: &[IoSlice<'_>], offset: u64) -> io::Result<usize>;
     fn sync(&self) -> io::Result<()>;
     /// Gives the space of a range back to the file system.

@@ -22,6 +22,7 @@ pub struct Uring {
     /// Boxed, because the kernel holds pointers into each.
     running: slab::Slab<Box<Running>>,
     /// Opens files. The kernel would hand that to a thread too, and this way it goes through the disk.
+    /// Also serves the files that have no descriptor.
     opener: Blocking,
     registered: Option<shim::Arc<Slab>>,
 }
@@ -117,7 +118,10 @@ fn iovec(piece: IoSlice<'_>) -> libc::iovec {
 
 impl Backend for Uring {
     fn submit(&mut self, id: usize, request: Request) {
-        let Request::Do(file, op) = request else { return self.opener.submit(id, request) };
+        let (file, op) = match request {
+            Request::Do(file, op) if file.descriptor().is_some() => (file, op),
+            request => return self.opener.submit(id, request),
+        };
         let mut running =
             Box::new(Running { id, file, op, pieces: [IoSlice::new(&[]); 2].map(iovec) });
         let entry = self.entry(&mut running).user_data(self.running.insert(running) as u64);

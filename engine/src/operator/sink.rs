@@ -20,6 +20,12 @@ pub trait Sink: Send + Sync + 'static {
     /// What writes one task's output, on that task's core.
     type Writer: SinkWriter<Record = Self::Record, Pending = Self::Pending>;
 
+    /// Fails if another job is using the output, and otherwise keeps others from it. With state on
+    /// an object store this runs first, so that a job that cannot write supersedes no job that can.
+    fn reserve(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Runs once, before any writer opens. It must publish `pending`, which comes from the checkpoint
     /// that the job starts from, if any. Then it may discard all other unpublished output.
     fn recover(&self, pending: Option<Vec<Self::Pending>>) -> Result<()>;
@@ -59,11 +65,16 @@ pub trait SinkWriter: 'static {
 
 /// A sink of any type, as the control thread sees it.
 pub trait Commit: Send + Sync {
+    fn reserve(&self) -> Result<()>;
     fn recover(&self, pending: Option<&[Vec<u8>]>) -> Result<()>;
     fn commit(&self, pending: &[Vec<u8>]) -> Result<()>;
 }
 
 impl<S: Sink> Commit for S {
+    fn reserve(&self) -> Result<()> {
+        Sink::reserve(self)
+    }
+
     fn recover(&self, pending: Option<&[Vec<u8>]>) -> Result<()> {
         Sink::recover(self, pending.map(record::decode_all).transpose()?)
     }

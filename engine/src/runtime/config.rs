@@ -10,6 +10,7 @@ use crate::checkpoint::{CheckpointMode, Origin, RecoveryCheckpoints};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{CheckpointId, MAX_PARALLELISM};
 use crate::recovery::RecoveryMode;
+use crate::store::object::is_url;
 
 /// How cores read and write files.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -90,12 +91,15 @@ impl Config {
 
     /// Where checkpoints go, and where a restart finds them. Without it there are none, and output
     /// is published only when the job ends.
+    ///
+    /// With the `s3` feature this, like a savepoint's folder, may be `s3://bucket/prefix`. The
+    /// `AWS_*` variables then apply, and a job that starts there supersedes one that is running.
     pub fn state_dir(self, dir: impl Into<PathBuf>) -> Self {
         Self { state_dir: Some(dir.into()), ..self }
     }
 
-    /// Where records go that outrun the memory. By default the state folder, or else the system's
-    /// folder for temporary files.
+    /// Where records go that outrun the memory. By default the state folder if it is local, or
+    /// else the system's folder for temporary files.
     pub fn spill_dir(self, dir: impl Into<PathBuf>) -> Self {
         Self { spill_dir: Some(dir.into()), ..self }
     }
@@ -173,6 +177,11 @@ impl Config {
         self.cores.unwrap_or_else(machine_cores).min(self.tasks())
     }
 
+    pub(crate) fn spill_place(&self) -> PathBuf {
+        let local_state = self.state_dir.clone().filter(|dir| !is_url(dir));
+        self.spill_dir.clone().or(local_state).unwrap_or_else(std::env::temp_dir)
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         let refuse =
             |message: String, hint| Err(Error::new(ErrorKind::Config, message).with_hint(hint));
@@ -187,6 +196,9 @@ impl Config {
                 "a job cannot have 0 cores or retain 0 checkpoints".into(),
                 "at least 1",
             );
+        }
+        if let Some(url) = self.spill_dir.as_ref().filter(|dir| is_url(dir)) {
+            return refuse(format!("spill files cannot go to {}", url.display()), "a local folder");
         }
         if let (Some(origin), None) = (&self.origin, &self.state_dir) {
             return refuse(

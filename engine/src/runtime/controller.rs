@@ -133,7 +133,7 @@ impl Controller {
             let answered = self.last.clone().filter(|_| request.savepoint.is_none());
             answered.into_iter().for_each(|info| drop(request.reply.send(Ok(info))));
         }
-        outcome
+        outcome.map_err(|error| self.archive.iter().fold(error, |error, it| it.explain(error)))
     }
 
     fn pass(&mut self, milestone: Milestone) {

@@ -54,8 +54,12 @@ pub fn prepare(graph: Graph, config: Config, world: Surroundings) -> Result<Opti
     let slabs = Budget::new(&graph, &config, world.segment_bytes).slabs(config.memory_bytes)?;
     let folder =
         config.state_dir.as_ref().map(|dir| Folder::new(world.disk, dir, world.segment_bytes));
-    let opening =
-        folder.clone().map(|folder| Opening::new(folder, config.origin.as_ref())).transpose()?;
+    let fits = |found: Option<&_>| {
+        deal_splits(&graph, found, &accept(&graph, found)?)?;
+        graph.sinks.iter().try_for_each(|plan| plan.sink.reserve())
+    };
+    let open = |folder| Opening::new(folder, config.origin.as_ref(), fits);
+    let opening = folder.clone().map(open).transpose()?;
     let restored = opening.as_ref().and_then(|opening| opening.manifest.as_ref());
     let places = accept(&graph, restored)?;
     let splits = deal_splits(&graph, restored, &places)?;

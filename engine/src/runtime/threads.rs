@@ -1,6 +1,5 @@
 //! Starts a job on real threads: one for each core, and one for control.
 
-use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
@@ -23,7 +22,7 @@ use crate::sync::Doorbell;
 pub fn start(graph: Graph, config: Config) -> Result<Job> {
     config.check()?;
     let clock = Clock::start();
-    let disk = job_disk();
+    let disk: Arc<dyn Disk> = job_disk();
     let mut platform = survey(&graph, &config, &*disk)?;
     let parker = |_| Parker::new().map(Arc::new).map_err(cannot_start);
     let parkers = (0..config.threads()).map(parker).collect::<Result<Vec<_>>>()?;
@@ -212,9 +211,7 @@ impl CoreThread {
             }
             None => (Box::new(helpers(2)?), false),
         };
-        let spill_dir: Option<PathBuf> = config.spill_dir.clone().or(config.state_dir.clone());
-        let io =
-            Io::new(backend, disk, spill_dir.unwrap_or_else(std::env::temp_dir), SEGMENT_BYTES);
+        let io = Io::new(backend, disk, config.spill_place(), SEGMENT_BYTES);
         Ok((pool, io, Finding { pinned, locked, registered }))
     }
 }

@@ -14,6 +14,8 @@ use crate::io::{Disk, File, Mode, block};
 
 /// A manifest lists positions and file ranges, never bulk data. One this large is something else.
 const MANIFEST_BYTES_MAX: u64 = 1 << 30;
+/// On an object store each takes a round trip.
+const ENDS_CHECKED_AT_ONCE: usize = 32;
 
 #[derive(Clone)]
 pub struct Folder {
@@ -55,6 +57,22 @@ impl Folder {
         })
     }
 
+    pub fn is_fenced(&self) -> bool {
+        self.disk.is_fenced(&self.dir)
+    }
+
+    /// Supersedes the run that owns a fenced folder, and gives this run's number.
+    pub fn take_over(&self) -> Result<u64> {
+        self.disk.take_over(&self.dir).map_err(|cause| Error::io("take over", &self.dir, cause))
+    }
+
+    /// A run that has been superseded may notice it first as a file that is missing.
+    pub fn explain(&self, error: Error) -> Error {
+        let may_be = self.is_fenced() && matches!(error.kind(), ErrorKind::Io | ErrorKind::Damaged);
+        let found = may_be.then(|| self.list().err()).flatten();
+        found.filter(|found| found.kind() == ErrorKind::Locked).unwrap_or(error)
+    }
+
     /// The engine's files: manifests first, oldest first.
     pub fn list(&self) -> Result<Vec<Name>> {
         let listed =
@@ -65,13 +83,13 @@ impl Folder {
     }
 
     pub fn checkpoints(&self) -> Result<Vec<CheckpointId>> {
-        let manifest = |name| if let Name::Manifest(id) = name { Some(id) } else { None };
-        Ok(self.list()?.into_iter().filter_map(manifest).collect())
+        Ok(self.list()?.iter().filter_map(Name::manifest).collect())
     }
 
     pub fn read_manifest(&self, id: CheckpointId) -> Result<Manifest> {
         let name = Name::Manifest(id);
-        let (file, size) = self.open(name)?;
+        let file = self.open(name)?;
+        let size = file.size().map_err(|cause| self.unread("open", name, cause))?;
         if size > MANIFEST_BYTES_MAX {
             return Err(Error::damaged(&self.path(name), "it is too large for a manifest"));
         }
@@ -126,7 +144,18 @@ impl Folder {
             let end = ends.entry(run.file).or_default();
             *end = run.slots.end.max(*end);
         }
-        ends.into_iter().try_for_each(|(file, end)| self.scan(file, end - 1..end, |_| Ok(())))
+        for batch in Vec::from_iter(ends).chunks(ENDS_CHECKED_AT_ONCE) {
+            let mut files = Vec::new();
+            for &(id, end) in batch {
+                let file = self.open(Name::Data(id))?;
+                file.prefetch((end - 1) * self.block_bytes as u64);
+                files.push(file);
+            }
+            for (&(id, end), file) in batch.iter().zip(files) {
+                self.scan_open(id, &*file, end - 1..end, |_| Ok(()))?;
+            }
+        }
+        Ok(())
     }
 
     /// Reads every checksum that a restore could need.
@@ -157,14 +186,24 @@ impl Folder {
         &self,
         id: FileId,
         slots: std::ops::Range<u64>,
+        each: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        self.scan_open(id, &*self.open(Name::Data(id))?, slots, each)
+    }
+
+    fn scan_open(
+        &self,
+        id: FileId,
+        file: &dyn File,
+        slots: std::ops::Range<u64>,
         mut each: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
         let name = Name::Data(id);
-        let ((file, _), text) = (self.open(name)?, name.to_string());
+        let text = name.to_string();
         let mut bytes = vec![0; self.block_bytes];
         for slot in slots {
             let offset = slot * self.block_bytes as u64;
-            let filled = self.read(name, &*file, &mut bytes, offset)?;
+            let filled = self.read(name, file, &mut bytes, offset)?;
             let payload =
                 block::verify(block::address(&text, slot), &bytes[..filled]).map_err(|fault| {
                     Error::damaged(&self.path(name), format!("block {slot} {fault}"))
@@ -174,14 +213,18 @@ impl Folder {
         Ok(())
     }
 
-    fn open(&self, name: Name) -> Result<(Arc<dyn File>, u64)> {
-        let path = self.path(name);
-        let opened =
-            self.disk.open(&path, Mode::Read).and_then(|file| Ok((file.clone(), file.size()?)));
-        opened.map_err(|cause| match cause.kind() {
-            io::ErrorKind::NotFound => Error::damaged(&path, "the file is missing"),
-            _ => Error::io("open", &path, cause),
-        })
+    fn open(&self, name: Name) -> Result<Arc<dyn File>> {
+        self.disk
+            .open(&self.path(name), Mode::Read)
+            .map_err(|cause| self.unread("open", name, cause))
+    }
+
+    /// An object is found to be missing only when it is read.
+    fn unread(&self, action: &str, name: Name, cause: io::Error) -> Error {
+        match cause.kind() {
+            io::ErrorKind::NotFound => Error::damaged(&self.path(name), "the file is missing"),
+            _ => Error::io(action, &self.path(name), cause),
+        }
     }
 
     /// Fills `into`, or as much of it as the file has.
@@ -192,7 +235,7 @@ impl Folder {
                 Ok(0) => break,
                 Ok(bytes) => filled += bytes,
                 Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
-                Err(cause) => return Err(Error::io("read", &self.path(name), cause)),
+                Err(cause) => return Err(self.unread("read", name, cause)),
             }
         }
         Ok(filled)

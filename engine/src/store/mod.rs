@@ -4,6 +4,7 @@ mod copy;
 mod folder;
 mod manifest;
 mod names;
+pub mod object;
 mod place;
 mod reader;
 mod run;

@@ -63,6 +63,18 @@ impl fmt::Display for Name {
 }
 
 impl Name {
+    /// The run that wrote the file, or 0 if its name does not say.
+    pub fn run(self) -> u64 {
+        match self {
+            Self::Manifest(_) => 0,
+            Self::Claim(run) | Self::Draft { run, .. } | Self::Data(FileId { run, .. }) => run,
+        }
+    }
+
+    pub fn manifest(&self) -> Option<CheckpointId> {
+        if let Self::Manifest(id) = *self { Some(id) } else { None }
+    }
+
     /// `None` for any file that the engine would not have named so, and must therefore leave alone.
     pub fn parse(text: &str) -> Option<Self> {
         let digits = text.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty());

@@ -1,10 +1,40 @@
 //! Decides what serves a path.
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
-use crate::io::{Disk, LocalDisk};
+#[cfg(feature = "s3")]
+use super::object::s3::connect;
+use super::object::{ObjectDisk, Sizes};
+use crate::io::LocalDisk;
 
-/// The disk for every path that one job uses. Its threads must share it, and no two jobs may.
-pub fn job_disk() -> Arc<dyn Disk> {
-    Arc::new(LocalDisk)
+/// The disk for every path that one job uses, local or `s3://`. The job's threads must share it,
+/// and no two jobs may.
+pub fn job_disk() -> Arc<ObjectDisk> {
+    // Its keys come from the system's random numbers, and differ from one call to the next.
+    let random = RandomState::new();
+    let token = u128::from(random.hash_one(0)) << 64 | u128::from(random.hash_one(1));
+    Arc::new(ObjectDisk::new(Arc::new(LocalDisk), token, Sizes::S3, connect))
+}
+
+#[cfg(not(feature = "s3"))]
+fn connect(_bucket: &str) -> std::io::Result<Arc<dyn super::object::bucket::Bucket>> {
+    use crate::error::{Error, ErrorKind};
+    let error = Error::new(ErrorKind::Config, "this program was built without support for S3");
+    Err(std::io::Error::other(error.with_hint("build it with the cargo feature `s3`")))
+}
+
+#[cfg(all(test, not(feature = "s3")))]
+mod tests {
+    use std::path::Path;
+
+    use crate::error::ErrorKind;
+    use crate::store::Folder;
+
+    #[test]
+    fn without_the_feature_an_address_is_refused_and_not_taken_for_a_folder() {
+        let folder = Folder::new(super::job_disk(), Path::new("s3://bucket/state"), 256);
+        let error = folder.create().unwrap_err();
+        assert!(error.kind() == ErrorKind::Config && error.hint().unwrap().contains("`s3`"));
+    }
 }

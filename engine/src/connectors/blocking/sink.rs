@@ -81,6 +81,11 @@ pub trait BlockingSink: Clone + Send + Sync + 'static {
     /// Shows sealed parts to readers, as [`Sink::commit`] does. It may be repeated.
     fn publish(&self, parts: &[Part]) -> Result<()>;
 
+    /// Keeps other jobs from the output, as [`Sink::reserve`] does.
+    fn lock(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Publishes a restored checkpoint's parts and discards all other unpublished ones, as
     /// [`Sink::recover`] does. Every checkpoint lists a part for each task, so an empty list means that
     /// the job was told to go back, to a savepoint or an older checkpoint.
@@ -91,6 +96,10 @@ impl<S: BlockingSink> Sink for S {
     type Record = S::Record;
     type Pending = Vec<Part>;
     type Writer = PartWriter<S>;
+
+    fn reserve(&self) -> Result<()> {
+        self.lock()
+    }
 
     fn recover(&self, pending: Option<Vec<Vec<Part>>>) -> Result<()> {
         self.restore(pending.map(|pending| pending.concat()).as_deref())

@@ -104,7 +104,6 @@ impl Folder {
             let message = "the checkpoint holds output for a subfolder that this sink lacks";
             return Err(Error::new(ErrorKind::Mismatch, message));
         }
-        create_folder(self.root())?;
         self.take_lock()?;
         let mut last_run = parts.iter().map(|part| part.id.run).max();
         for (output, folder) in self.outputs.iter().enumerate() {
@@ -126,11 +125,12 @@ impl Folder {
         Ok(())
     }
 
-    fn take_lock(&self) -> Result<()> {
+    pub(super) fn take_lock(&self) -> Result<()> {
         if self.lock.get().is_some() {
             return Ok(());
         }
         let root = self.root();
+        create_folder(root)?;
         let folder = File::open(root).map_err(|cause| Error::io("open", root, cause))?;
         if let Err(TryLockError::WouldBlock) = folder.try_lock() {
             let message = format!("another job is writing to {}", root.display());

@@ -139,6 +139,10 @@ impl<T: Record> BlockingSink for FileSink<T> {
         self.folder.publish(parts)
     }
 
+    fn lock(&self) -> Result<()> {
+        self.folder.take_lock()
+    }
+
     fn restore(&self, parts: Option<&[Part]>) -> Result<()> {
         self.folder.restore(parts)
     }

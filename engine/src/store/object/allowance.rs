@@ -1,0 +1,51 @@
+//! How much is moved in one request, and the bound on what is under way ahead of need.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+#[derive(Clone, Copy)]
+pub struct Sizes {
+    /// A reader's first request. Each next one doubles, so a short read wastes little.
+    pub first_read_bytes: usize,
+    pub read_bytes_max: usize,
+    pub part_bytes: usize,
+    /// How far behind the end of a file a write may still land.
+    pub reorder_bytes: usize,
+    /// For reading ahead, all files together. As much again is for parts on their way out.
+    pub ahead_bytes: usize,
+}
+
+impl Sizes {
+    /// A part must have at least 5 MiB.
+    pub const S3: Self = Self {
+        first_read_bytes: 256 << 10,
+        read_bytes_max: 2 << 20,
+        part_bytes: 8 << 20,
+        reorder_bytes: 1 << 20,
+        ahead_bytes: 64 << 20,
+    };
+}
+
+#[derive(Clone)]
+pub struct Allowance(Arc<AtomicUsize>);
+
+/// Goes back to its allowance when dropped.
+pub struct Permit(Allowance, usize);
+
+impl Allowance {
+    pub fn new(bytes: usize) -> Self {
+        Self(Arc::new(AtomicUsize::new(bytes)))
+    }
+
+    pub fn take(&self, bytes: usize) -> Option<Permit> {
+        let less = |left: usize| left.checked_sub(bytes);
+        let taken = self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, less);
+        taken.ok().map(|_| Permit(self.clone(), bytes))
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.0.0.fetch_add(self.1, Ordering::Relaxed);
+    }
+}

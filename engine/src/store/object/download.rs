@@ -1,0 +1,154 @@
+//! An object as a file to read: ranged requests, several at once while reads are consecutive.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+
+use super::allowance::{Allowance, Permit, Sizes};
+use super::bucket::{Bucket, Piece, Reply, again};
+use super::lock;
+use crate::io::File;
+
+const REQUESTS_AHEAD_MAX: usize = 6;
+
+pub struct Download {
+    bucket: Arc<dyn Bucket>,
+    key: String,
+    sizes: Sizes,
+    allowance: Allowance,
+    window: Mutex<Window>,
+}
+
+/// Consecutive ranges of the object: those that have arrived, and then those asked for.
+#[derive(Default)]
+struct Window {
+    /// Two at most. The older stays because a read can overtake the one before it.
+    arrived: VecDeque<Chunk<Bytes>>,
+    asked: VecDeque<Chunk<Reply<Piece>>>,
+    /// How many ranges have arrived since the last jump.
+    streak: usize,
+    object_bytes: Option<u64>,
+    /// Kept, so that the reads queued behind a failed one do not each wait out the retries.
+    failure: Option<io::Error>,
+}
+
+struct Chunk<T> {
+    range: Range<u64>,
+    content: T,
+    permit: Option<Permit>,
+}
+
+impl Download {
+    pub fn new(bucket: Arc<dyn Bucket>, key: String, sizes: Sizes, allowance: Allowance) -> Self {
+        Self { bucket, key, sizes, allowance, window: Mutex::default() }
+    }
+
+    fn ask(&self, window: &mut Window, start: u64, bytes: usize, permit: Option<Permit>) {
+        let range = start..start + bytes as u64;
+        let content = self.bucket.get(&self.key, range.clone());
+        window.asked.push_back(Chunk { range, content, permit });
+    }
+
+    /// Makes the first request that is under way the one for `offset`.
+    fn seek(&self, window: &mut Window, offset: u64) {
+        let wanted = window.asked.iter().position(|chunk| chunk.range.contains(&offset));
+        window.asked.drain(..wanted.unwrap_or(window.asked.len()));
+        if window.asked.is_empty() {
+            if window.arrived.back().is_none_or(|last| last.range.end != offset) {
+                window.streak = 0;
+            }
+            self.ask(window, offset, self.sizes.first_read_bytes, None);
+        }
+    }
+
+    fn fetch(&self, window: &mut Window, offset: u64) -> io::Result<()> {
+        if let Some(failure) = &window.failure {
+            return Err(again(failure));
+        }
+        self.seek(window, offset);
+        let Chunk { range, content, permit } = window.asked.pop_front().expect("it was sought");
+        let piece = content().and_then(|piece| whole(piece, &range));
+        let piece = piece.inspect_err(|cause| window.failure = Some(again(cause)))?;
+        if window.arrived.len() == 2 {
+            window.arrived.pop_front();
+        }
+        window.object_bytes = Some(piece.object_bytes);
+        window.arrived.push_back(Chunk { range: range.clone(), content: piece.bytes, permit });
+        self.read_ahead(window, range.end, piece.object_bytes);
+        window.streak += 1;
+        Ok(())
+    }
+
+    fn read_ahead(&self, window: &mut Window, from: u64, object_bytes: u64) {
+        let bytes = self.sizes.first_read_bytes << window.streak.min(16);
+        let bytes = bytes.min(self.sizes.read_bytes_max);
+        while window.asked.len() < (2 * window.streak).min(REQUESTS_AHEAD_MAX) {
+            let start = window.asked.back().map_or(from, |last| last.range.end);
+            let permit = (start < object_bytes).then(|| self.allowance.take(bytes)).flatten();
+            let Some(permit) = permit else { break };
+            self.ask(window, start, bytes, Some(permit));
+        }
+    }
+}
+
+/// A short answer must not pass for the end of the object.
+fn whole(piece: Piece, range: &Range<u64>) -> io::Result<Piece> {
+    let due = range.end.min(piece.object_bytes).saturating_sub(range.start);
+    let message = "the store answered with another range than was asked for";
+    if piece.bytes.len() as u64 == due { Ok(piece) } else { Err(io::Error::other(message)) }
+}
+
+impl Window {
+    fn copy(&self, into: &mut [u8], offset: u64) -> Option<usize> {
+        if self.object_bytes.is_some_and(|end| offset >= end) {
+            return Some(0);
+        }
+        let chunk = self.arrived.iter().find(|chunk| chunk.range.contains(&offset))?;
+        let rest = chunk.content.get((offset - chunk.range.start) as usize..)?;
+        let bytes = rest.len().min(into.len());
+        into[..bytes].copy_from_slice(&rest[..bytes]);
+        Some(bytes)
+    }
+}
+
+impl File for Download {
+    fn read_at(&self, into: &mut [u8], offset: u64) -> io::Result<usize> {
+        let mut window = lock(&self.window);
+        if let Some(bytes) = window.copy(into, offset) {
+            return Ok(bytes);
+        }
+        self.fetch(&mut window, offset)?;
+        Ok(window.copy(into, offset).unwrap_or(0))
+    }
+
+    fn read_cached(&self, into: &mut [u8], offset: u64) -> Option<usize> {
+        self.window.try_lock().ok()?.copy(into, offset)
+    }
+
+    fn prefetch(&self, offset: u64) {
+        self.seek(&mut lock(&self.window), offset);
+    }
+
+    fn write_at(&self, _pieces: &[IoSlice<'_>], _offset: u64) -> io::Result<usize> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn discard(&self, _offset: u64, _bytes: u64) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        let mut window = lock(&self.window);
+        if window.object_bytes.is_none() {
+            self.fetch(&mut window, 0)?;
+        }
+        Ok(window.object_bytes.unwrap_or(0))
+    }
+}

@@ -1,0 +1,302 @@
+//! Fencing (I13): who owns a folder on an object store, and which of its manifests count.
+//!
+//! The ledger is a row of numbered entries, of which only the last counts. Taking over, publishing
+//! a manifest and dropping one are all the same step: create the next number if it is absent, and
+//! then see that there is no later one. So of two writers only one goes on, and it has seen all
+//! that the other did. The look afterwards is needed because old entries are deleted, and a paused
+//! writer could create one of them again.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::address::join;
+use super::bucket::{Bucket, Reply, create_or_read};
+use super::refusal;
+use crate::error::ErrorKind;
+use crate::ids::CheckpointId;
+use crate::io::block;
+use crate::record;
+use crate::store::Name;
+
+/// More than one, for stores whose listing is not a snapshot.
+const ENTRIES_KEPT: usize = 4;
+const ENTRY_BYTES_MAX: u64 = 64 << 20;
+/// Each attempt that is lost means that another writer has made progress.
+const ATTEMPTS: usize = 64;
+
+pub struct Ledger {
+    bucket: Arc<dyn Bucket>,
+    dir: String,
+    token: u128,
+    role: Role,
+    /// The last entry that this run has read or written. Number 0 stands for none.
+    number: u64,
+    entry: Entry,
+    tidying: Vec<Reply<()>>,
+}
+
+enum Role {
+    Reader,
+    /// With the manifests that the next entry is to leave out.
+    Owner(BTreeSet<CheckpointId>),
+    Superseded,
+}
+
+/// Stored as the writer's token, and then this in postcard as one block.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Entry {
+    run: u64,
+    /// The completed checkpoints, each with the run that wrote its manifest.
+    manifests: BTreeMap<CheckpointId, u64>,
+}
+
+/// A manifest is written once and never renamed. Its run is in its name, so that a late one takes
+/// no name from a later run. Run 0 is a savepoint's, which so has the names that it has on a disk.
+pub fn manifest_object(run: u64, id: CheckpointId) -> String {
+    let plain = Name::Manifest(id);
+    if run == 0 { plain.to_string() } else { format!("{plain}.{run}") }
+}
+
+fn parse_manifest_object(text: &str) -> Option<(u64, CheckpointId)> {
+    let (plain, run) = text.split_once('.').unwrap_or((text, "0"));
+    let (Name::Manifest(id), Ok(run)) = (Name::parse(plain)?, run.parse()) else { return None };
+    (manifest_object(run, id) == text).then_some((run, id))
+}
+
+impl Ledger {
+    pub fn new(bucket: Arc<dyn Bucket>, dir: &str, token: u128) -> Self {
+        let (number, entry, tidying) = Default::default();
+        let (dir, role) = (dir.to_owned(), Role::Reader);
+        Self { bucket, dir, token, role, number, entry, tidying }
+    }
+
+    pub fn is_reader(&self) -> bool {
+        matches!(self.role, Role::Reader)
+    }
+
+    /// The folder as a disk would show it: a manifest that does not count is a draft.
+    pub fn names(&mut self) -> io::Result<Vec<String>> {
+        let objects = self.bucket.list(&self.dir);
+        let objects = if self.is_reader() {
+            let objects = objects()?;
+            self.catch_up(&objects)?;
+            objects
+        } else {
+            self.check()?;
+            objects()?
+        };
+        let mut names = BTreeSet::new();
+        for (object, _) in objects {
+            names.insert(match parse_manifest_object(&object) {
+                Some((run, id)) if self.entry.manifests.get(&id) == Some(&run) => continue,
+                Some((run, id)) => Name::Draft { run, id }.to_string(),
+                None => object,
+            });
+        }
+        names.extend(self.entry.manifests.keys().map(|&id| Name::Manifest(id).to_string()));
+        names.extend((self.number > 0).then(|| Name::Claim(self.entry.run).to_string()));
+        Ok(names.into_iter().collect())
+    }
+
+    /// The name of the object that holds a completed checkpoint's manifest.
+    pub fn locate(&mut self, id: CheckpointId) -> io::Result<String> {
+        if !self.entry.manifests.contains_key(&id) {
+            self.names()?;
+        }
+        let run = self.entry.manifests.get(&id).ok_or(io::ErrorKind::NotFound)?;
+        Ok(manifest_object(*run, id))
+    }
+
+    /// Supersedes the owner, if there is one, and gives a run number that no other run gets.
+    pub fn take_over(&mut self) -> io::Result<u64> {
+        self.demand_conditional_writes()?;
+        for _ in 0..ATTEMPTS {
+            let names = self.names()?;
+            let runs = names.iter().filter_map(|text| Some(Name::parse(text)?.run()));
+            let entry = Entry { run: runs.max().unwrap_or(0) + 1, ..self.entry.clone() };
+            if self.append(entry)? {
+                self.role = Role::Owner(BTreeSet::new());
+                return Ok(self.entry.run);
+            }
+        }
+        Err(contended())
+    }
+
+    pub fn publish(&mut self, run: u64, id: CheckpointId) -> io::Result<()> {
+        // A savepoint has no owner, and its manifest has had its final name from the start.
+        if self.is_reader() && run == 0 { Ok(()) } else { self.record(Some((id, run))) }
+    }
+
+    /// Takes effect with the next entry. Only then does the object show as a draft, to be deleted.
+    pub fn drop_manifest(&mut self, id: CheckpointId) -> io::Result<()> {
+        self.dropped()?.insert(id);
+        Ok(())
+    }
+
+    pub fn sync(&mut self) -> io::Result<()> {
+        if self.is_reader() || self.dropped()?.is_empty() { Ok(()) } else { self.record(None) }
+    }
+
+    /// Fails if this run is known to have lost the folder.
+    pub fn refuse_if_superseded(&self) -> io::Result<()> {
+        if matches!(self.role, Role::Superseded) { Err(superseded()) } else { Ok(()) }
+    }
+
+    /// Finds out whether the owner still is the owner.
+    pub fn check(&mut self) -> io::Result<()> {
+        if let Role::Owner(_) = self.role {
+            let last = self.numbers()?.last().copied().unwrap_or(0);
+            // A later entry may be our own, from a request that seemed to fail.
+            if last != self.number && self.read(last)?.is_none_or(|(by, _)| by != self.token) {
+                self.role = Role::Superseded;
+            }
+        }
+        self.refuse_if_superseded()
+    }
+
+    fn dropped(&mut self) -> io::Result<&mut BTreeSet<CheckpointId>> {
+        match &mut self.role {
+            Role::Owner(dropped) => Ok(dropped),
+            Role::Reader => Err(io::Error::other("this run does not own the folder")),
+            Role::Superseded => Err(superseded()),
+        }
+    }
+
+    fn record(&mut self, published: Option<(CheckpointId, u64)>) -> io::Result<()> {
+        let mut entry = self.entry.clone();
+        let dropped = self.dropped()?;
+        entry.manifests.retain(|id, _| !dropped.contains(id));
+        entry.manifests.extend(published);
+        let is_owner = self.append(entry)?;
+        self.role = if is_owner { Role::Owner(BTreeSet::new()) } else { Role::Superseded };
+        self.refuse_if_superseded()
+    }
+
+    /// Says whether the entry is now the last one.
+    fn append(&mut self, entry: Entry) -> io::Result<bool> {
+        let mut payload = Vec::new();
+        record::append(&entry, &mut payload).expect("an entry is plain data");
+        let (token, mut number) = (self.token.to_le_bytes(), self.number + 1);
+        loop {
+            let header = block::header(block::address("ledger", number), &payload);
+            let bytes = Bytes::from([&token[..], &header, &payload].concat());
+            match create_or_read(&*self.bucket, &self.key(number), &bytes)? {
+                None => break,
+                // Ours, from an earlier step that seemed to fail.
+                Some(found) if found.starts_with(&token) => number += 1,
+                Some(_) => return Ok(false),
+            }
+        }
+        let numbers = self.numbers()?;
+        if numbers.last() != Some(&number) {
+            return Ok(false);
+        }
+        (self.number, self.entry) = (number, entry);
+        self.tidy(&numbers);
+        Ok(true)
+    }
+
+    /// The answers are collected next time, so that a checkpoint does not wait for them.
+    fn tidy(&mut self, numbers: &[u64]) {
+        self.finish_tidying();
+        let old = numbers.iter().rev().skip(ENTRIES_KEPT);
+        self.tidying = old.map(|&number| self.bucket.delete(&self.key(number))).collect();
+    }
+
+    /// What could not be deleted is found again.
+    fn finish_tidying(&mut self) {
+        self.tidying.drain(..).for_each(|reply| drop(reply()));
+    }
+
+    /// Reads the last entry. `objects` were listed before, and speak for a folder that has none.
+    fn catch_up(&mut self, objects: &[(String, u64)]) -> io::Result<()> {
+        for _ in 0..ATTEMPTS {
+            let Some(&last) = self.numbers()?.last() else { return self.do_without(objects) };
+            if let Some((_, entry)) = self.read(last)? {
+                (self.number, self.entry) = (last, entry);
+                return Ok(());
+            }
+        }
+        Err(contended())
+    }
+
+    /// The folder is new, a savepoint, or a copy of a local folder.
+    fn do_without(&mut self, objects: &[(String, u64)]) -> io::Result<()> {
+        let found = objects.iter().filter_map(|(name, _)| parse_manifest_object(name));
+        let manifests: BTreeMap<_, _> = found.map(|(run, id)| (id, run)).collect();
+        if manifests.values().any(|&run| run > 0) {
+            return Err(damaged("it holds checkpoints, but the ledger/ that lists them is gone"));
+        }
+        (self.number, self.entry) = (0, Entry { run: 0, manifests });
+        Ok(())
+    }
+
+    /// An entry and its writer's token, unless it has been deleted.
+    fn read(&self, number: u64) -> io::Result<Option<(u128, Entry)>> {
+        let key = self.key(number);
+        let bytes = match self.bucket.get(&key, 0..ENTRY_BYTES_MAX)() {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
+            piece => piece?.bytes,
+        };
+        let fault = |fault: &str| damaged(&format!("{key} is damaged: it {fault}"));
+        let (token, rest) = bytes.split_first_chunk().ok_or_else(|| fault("is cut short"))?;
+        let payload = block::verify(block::address("ledger", number), rest);
+        let entry = record::deserialize(payload.map_err(|text| fault(&text))?);
+        Ok(Some((u128::from_le_bytes(*token), entry.map_err(|_| fault("is not an entry"))?)))
+    }
+
+    fn numbers(&self) -> io::Result<Vec<u64>> {
+        let listed = self.bucket.list(&join(&self.dir, "ledger"))()?;
+        let number = |name: &str| name.parse().ok().filter(|&n| name.len() == 20 && n < 1 << 60);
+        let mut numbers: Vec<_> = listed.iter().filter_map(|(name, _)| number(name)).collect();
+        numbers.sort_unstable();
+        Ok(numbers)
+    }
+
+    /// Padded, so that a listing meets the entries in the order in which they are written.
+    fn key(&self, number: u64) -> String {
+        join(&self.dir, &format!("ledger/{number:020}"))
+    }
+
+    /// Some stores take the condition and ignore it, so only a refused write is proof.
+    fn demand_conditional_writes(&self) -> io::Result<()> {
+        let key = join(&self.dir, "ledger/probe");
+        for _ in 0..2 {
+            match self.bucket.create(&key, Bytes::new())() {
+                Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => return Ok(()),
+                Err(cause) if cause.kind() == io::ErrorKind::Unsupported => break,
+                created => created?,
+            }
+        }
+        Err(refusal(
+            ErrorKind::Config,
+            "the store has no conditional writes (If-None-Match), so it cannot keep two runs apart",
+            "a store that has them, such as Amazon S3 or a recent MinIO, or a local folder",
+        ))
+    }
+}
+
+impl Drop for Ledger {
+    fn drop(&mut self) {
+        self.finish_tidying();
+    }
+}
+
+fn superseded() -> io::Error {
+    let hint = "let that run go on; one run at a time can use a state folder";
+    refusal(ErrorKind::Locked, "a later run has taken the state folder over", hint)
+}
+
+fn contended() -> io::Error {
+    let hint = "stop it, or choose another state folder";
+    refusal(ErrorKind::Locked, "another run keeps writing there first", hint)
+}
+
+fn damaged(message: &str) -> io::Error {
+    let hint = "put back a good copy, or start over with new state and output folders";
+    refusal(ErrorKind::Damaged, message, hint)
+}

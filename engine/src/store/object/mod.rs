@@ -1,0 +1,36 @@
+//! State folders on an object store.
+//!
+//! [`ObjectDisk`] makes a [`Bucket`] look like the folders that the rest of the engine knows. Only
+//! `s3` speaks to a real server, so the simulator drives all the rest.
+
+mod address;
+mod allowance;
+pub mod bucket;
+mod disk;
+mod download;
+mod ledger;
+#[cfg(any(test, feature = "internals"))]
+pub mod memory;
+#[cfg(feature = "s3")]
+pub mod s3;
+#[cfg(test)]
+mod tests;
+mod upload;
+
+pub use address::is_url;
+pub use allowance::Sizes;
+pub use disk::ObjectDisk;
+
+use std::io;
+
+use crate::error::{Error, ErrorKind};
+
+/// An error that keeps its kind and hint on its way through [`crate::io::Disk`].
+fn refusal(kind: ErrorKind, message: impl Into<String>, hint: &str) -> io::Error {
+    io::Error::other(Error::new(kind, message).with_hint(hint))
+}
+
+/// A panic while the lock was held has already ended the job.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,154 @@
+use std::io::IoSlice;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use super::memory::{Fate, Store, Verb};
+use super::{ObjectDisk, Sizes};
+use crate::error::{Error, ErrorKind};
+use crate::io::{Disk, LocalDisk, Mode};
+
+const SIZES: Sizes = Sizes {
+    first_read_bytes: 16,
+    read_bytes_max: 64,
+    part_bytes: 100,
+    reorder_bytes: 30,
+    ahead_bytes: 300,
+};
+
+type Log = Arc<Mutex<Vec<Verb>>>;
+
+/// Every request with this verb meets that fate.
+fn mount(store: &Store, odd: Verb, fate: Fate) -> (ObjectDisk, Log) {
+    let log = Log::default();
+    let noted = log.clone();
+    let disk = store.mount(Arc::new(LocalDisk), move |verb, _| {
+        noted.lock().unwrap().push(verb);
+        if verb == odd { fate } else { Fate::Done }
+    });
+    (disk, log)
+}
+
+fn count(log: &Log, verb: Verb) -> usize {
+    log.lock().unwrap().iter().filter(|&&sent| sent == verb).count()
+}
+
+fn bytes(length: usize) -> Vec<u8> {
+    (0..length).map(|at| (at % 251) as u8).collect()
+}
+
+/// Each pair of writes is swapped, as a back end may do.
+fn write(disk: &ObjectDisk, url: &str, bytes: &[u8]) -> std::io::Result<()> {
+    let file = disk.open(Path::new(url), Mode::Create)?;
+    for pair in Vec::from_iter(bytes.chunks(10).enumerate()).chunks(2) {
+        for (index, piece) in pair.iter().rev() {
+            file.write_at(&[IoSlice::new(piece)], *index as u64 * 10)?;
+        }
+    }
+    file.sync()
+}
+
+#[test]
+fn a_file_of_any_size_comes_back_as_written() {
+    for length in [0, 1, 16, 130, 131, 231, 5000] {
+        let store = Store::new(SIZES);
+        let (disk, log) = mount(&store, Verb::Get, Fate::Done);
+        write(&disk, "s3://b/file", &bytes(length)).unwrap();
+        assert_eq!(count(&log, Verb::Complete), usize::from(length > 130));
+        let file = disk.open(Path::new("s3://b/file"), Mode::Read).unwrap();
+        let (mut read, mut block) = (Vec::new(), [0; 7]);
+        while let filled @ 1.. = file.read_at(&mut block, read.len() as u64).unwrap() {
+            read.extend(&block[..filled]);
+        }
+        assert_eq!((read, file.size().unwrap()), (bytes(length), length as u64));
+        assert!(count(&log, Verb::Get) <= length / 64 + 5, "no range is fetched twice");
+        assert_eq!(file.read_at(&mut block[..1], 0).unwrap(), length.min(1));
+    }
+}
+
+#[test]
+fn parts_grow_so_that_a_huge_file_needs_no_more_than_s3_takes() {
+    let store = Store::new(SIZES);
+    let huge = bytes(SIZES.part_bytes * 12_000);
+    write(&mount(&store, Verb::Get, Fate::Done).0, "s3://b/file", &huge).unwrap();
+    assert!(store.contents().objects["file"] == huge);
+}
+
+#[test]
+fn reading_ahead_is_bounded_for_all_files_together() {
+    let store = Store::new(SIZES);
+    let (disk, log) = mount(&store, Verb::Get, Fate::Done);
+    write(&disk, "s3://b/file", &bytes(5000)).unwrap();
+    let requests_for_three_ranges = || {
+        let before = count(&log, Verb::Get);
+        let file = disk.open(Path::new("s3://b/file"), Mode::Read).unwrap();
+        (0..33).for_each(|offset| assert_eq!(file.read_at(&mut [0], offset).unwrap(), 1));
+        (count(&log, Verb::Get) - before, file)
+    };
+    let open: Vec<_> = (0..4).map(|_| requests_for_three_ranges()).collect();
+    assert!(open[0].0 > 3 && open[3].0 == 3, "the last file gets only what it needs");
+    let first = open[0].0;
+    drop(open);
+    assert_eq!(requests_for_three_ranges().0, first);
+}
+
+#[test]
+fn a_write_whose_answer_misleads_still_counts() {
+    for (verb, length) in [(Verb::Create, 50), (Verb::Complete, 500)] {
+        for fate in [Fate::Doubled, Fate::Unanswered] {
+            let store = Store::new(SIZES);
+            let (disk, log) = mount(&store, verb, fate);
+            write(&disk, "s3://b/file", &bytes(length)).unwrap();
+            assert_eq!(count(&log, verb), 1);
+            assert!(store.contents().objects["file"] == bytes(length));
+        }
+    }
+}
+
+#[test]
+fn a_failed_write_leaves_no_object_and_no_parts() {
+    let cases = [(Verb::Create, 50), (Verb::Part, 900), (Verb::Complete, 500)];
+    for (verb, length) in cases {
+        let store = Store::new(SIZES);
+        write(&mount(&store, verb, Fate::Conflict).0, "s3://b/file", &bytes(length)).unwrap_err();
+        let contents = store.contents();
+        assert!(contents.objects.is_empty() && contents.uploads.is_empty());
+    }
+}
+
+#[test]
+fn a_taken_name_is_refused_and_a_rename_replaces() {
+    let store = Store::new(SIZES);
+    let (disk, _) = mount(&store, Verb::Get, Fate::Done);
+    write(&disk, "s3://b/x/old", b"one").unwrap();
+    write(&disk, "s3://b/x/old", b"two").unwrap_err();
+    write(&disk, "s3://b/x/new", b"three").unwrap();
+    disk.rename(Path::new("s3://b/x/new"), Path::new("s3://b/x/old")).unwrap();
+    assert_eq!(disk.list(Path::new("s3://b/x/")).unwrap(), ["old"]);
+    assert_eq!(store.contents().objects["x/old"], "three");
+}
+
+#[test]
+fn a_store_that_ignores_conditions_is_refused() {
+    let (store, dir) = (Store::new(SIZES), Path::new("s3://b/x"));
+    store.contents().ignores_conditions = true;
+    let cause = mount(&store, Verb::Get, Fate::Done).0.take_over(dir).unwrap_err();
+    let error = Error::io("take over", dir, cause);
+    assert!(error.kind() == ErrorKind::Config && error.to_string().contains("conditional"));
+    assert_eq!(Vec::from_iter(store.contents().objects.keys()), ["x/ledger/probe"]);
+}
+
+#[test]
+fn a_lost_or_damaged_ledger_is_not_taken_for_an_empty_folder() {
+    let (store, dir) = (Store::new(SIZES), Path::new("s3://b/x"));
+    let (disk, _) = mount(&store, Verb::Get, Fate::Done);
+    assert_eq!(disk.take_over(dir).unwrap(), 1);
+    write(&disk, "s3://b/x/1-7.draft", b"manifest").unwrap();
+    disk.rename(&dir.join("1-7.draft"), &dir.join("checkpoint-7")).unwrap();
+    let list = || mount(&store, Verb::Get, Fate::Done).0.list(dir);
+    assert_eq!(list().unwrap(), ["checkpoint-7", "run-1"]);
+    let kind = || Error::io("list", dir, list().unwrap_err()).kind();
+    store.contents().objects.get_mut(&format!("x/ledger/{:020}", 2)).unwrap().truncate(33);
+    assert_eq!(kind(), ErrorKind::Damaged);
+    store.contents().objects.retain(|key, _| !key.contains("ledger"));
+    assert_eq!(kind(), ErrorKind::Damaged);
+}

@@ -1,0 +1,160 @@
+//! A new object as a file to write. It appears, whole, when the file is synced.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+
+use super::allowance::{Allowance, Permit, Sizes};
+use super::bucket::{Bucket, Reply, again, create_or_read};
+use super::lock;
+use crate::io::File;
+
+const PARTS_UNDER_WAY_MAX: usize = 4;
+/// S3 takes 10,000 parts of up to 5 GiB. Doubling this often keeps within both up to 7.8 TiB.
+const PARTS_OF_ONE_SIZE: usize = 1000;
+const PARTS_MAX: usize = 10_000;
+
+pub struct Upload {
+    bucket: Arc<dyn Bucket>,
+    key: String,
+    sizes: Sizes,
+    allowance: Allowance,
+    progress: Mutex<Progress>,
+}
+
+#[derive(Default)]
+struct Progress {
+    /// What follows the first `sent_bytes`. Gaps between blocks are zeros.
+    buffer: Vec<u8>,
+    sent_bytes: u64,
+    /// Set from the first part until the object is complete. A small object needs none.
+    id: Option<String>,
+    tags: Vec<String>,
+    under_way: VecDeque<(Reply<String>, Permit)>,
+    /// The sync's outcome, or an earlier failure. Nothing more can be written.
+    end: Option<io::Result<()>>,
+}
+
+impl Upload {
+    pub fn new(bucket: Arc<dyn Bucket>, key: String, sizes: Sizes, allowance: Allowance) -> Self {
+        Self { bucket, key, sizes, allowance, progress: Mutex::default() }
+    }
+
+    fn send_full_parts(&self, progress: &mut Progress) -> io::Result<()> {
+        loop {
+            let bytes = self.sizes.part_bytes << (progress.parts() / PARTS_OF_ONE_SIZE);
+            if progress.buffer.len() <= bytes + self.sizes.reorder_bytes {
+                return Ok(());
+            }
+            let mut rest = Vec::with_capacity(progress.buffer.len() + self.sizes.reorder_bytes);
+            rest.extend(progress.buffer.drain(bytes..));
+            let part = std::mem::replace(&mut progress.buffer, rest);
+            self.send_part(progress, part.into())?;
+        }
+    }
+
+    fn send_part(&self, progress: &mut Progress, part: Bytes) -> io::Result<()> {
+        let (index, bytes) = (progress.parts(), part.len());
+        if index == PARTS_MAX {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        progress.collect(PARTS_UNDER_WAY_MAX - 1)?;
+        let id = match &progress.id {
+            Some(id) => id,
+            None => progress.id.insert(self.bucket.begin_upload(&self.key)()?),
+        };
+        let reply = self.bucket.put_part(&self.key, id, index, part);
+        progress.sent_bytes += bytes as u64;
+        match self.allowance.take(bytes) {
+            Some(permit) => progress.under_way.push_back((reply, permit)),
+            None => {
+                progress.collect(0)?;
+                progress.tags.push(reply()?);
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(&self, progress: &mut Progress) -> io::Result<()> {
+        let rest = Bytes::from(std::mem::take(&mut progress.buffer));
+        let Some(id) = progress.id.clone() else {
+            progress.sent_bytes = rest.len() as u64;
+            let other = create_or_read(&*self.bucket, &self.key, &rest)?;
+            return other.map_or(Ok(()), |_| Err(io::ErrorKind::AlreadyExists.into()));
+        };
+        self.send_part(progress, rest)?;
+        progress.collect(0)?;
+        let completed = self.bucket.complete_upload(&self.key, &id, progress.tags.clone())();
+        // If the answer was lost, the retry finds no such upload, although the object is there.
+        let is_whole = |piece: super::bucket::Piece| piece.object_bytes == progress.sent_bytes;
+        if completed.is_err() && !self.bucket.get(&self.key, 0..1)().is_ok_and(is_whole) {
+            return completed;
+        }
+        progress.id = None;
+        Ok(())
+    }
+}
+
+impl Progress {
+    fn parts(&self) -> usize {
+        self.tags.len() + self.under_way.len()
+    }
+
+    /// Waits until at most `left` parts are under way.
+    fn collect(&mut self, left: usize) -> io::Result<()> {
+        for (reply, _permit) in self.under_way.drain(..self.under_way.len().saturating_sub(left)) {
+            self.tags.push(reply()?);
+        }
+        Ok(())
+    }
+}
+
+impl File for Upload {
+    fn read_at(&self, _into: &mut [u8], _offset: u64) -> io::Result<usize> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    fn write_at(&self, pieces: &[IoSlice<'_>], offset: u64) -> io::Result<usize> {
+        let progress = &mut *lock(&self.progress);
+        let start = match (&progress.end, offset.checked_sub(progress.sent_bytes)) {
+            (Some(Err(failure)), _) => return Err(again(failure)),
+            (None, Some(start)) => start as usize,
+            _ => return Err(io::Error::other("that part of the object has been sent already")),
+        };
+        let mut end = start;
+        for piece in pieces {
+            progress.buffer.resize(progress.buffer.len().max(end + piece.len()), 0);
+            progress.buffer[end..][..piece.len()].copy_from_slice(piece);
+            end += piece.len();
+        }
+        self.send_full_parts(progress)
+            .inspect_err(|cause| progress.end = Some(Err(again(cause))))?;
+        Ok(end - start)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        let progress = &mut *lock(&self.progress);
+        let end = progress.end.take().unwrap_or_else(|| self.finish(progress));
+        progress.end.insert(end).as_ref().map_err(again).copied()
+    }
+
+    fn discard(&self, _offset: u64, _bytes: u64) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        let progress = lock(&self.progress);
+        Ok(progress.sent_bytes + progress.buffer.len() as u64)
+    }
+}
+
+impl Drop for Upload {
+    /// Parts are billed until their upload ends. This may run on a core, so it does not wait.
+    fn drop(&mut self) {
+        if let Some(id) = &lock(&self.progress).id {
+            drop(self.bucket.abort_upload(&self.key, id));
+        }
+    }
+}
