@@ -39,6 +39,8 @@ rare_states! {
     CompletionLearntFromBarrier,
     CheckpointTimedOut,
     DeleteFailed,
+    UploadedInParts,
+    PausedRunSuperseded,
     CheckpointAmongTimers,
     ConsumedBetweenBarriers,
     AbortRepeated,

@@ -41,9 +41,10 @@ impl Simulation {
         self.world.begin(plan.faults.clone());
         let (disk, mut pools, mut obituary) =
             (self.disk.mounted(), Vec::new(), Obituary::default());
-        let failure = self.run(plan, Arc::new(disk.clone()), &mut pools, &mut obituary).err();
+        let failure = self.run(plan, self.mount(disk.clone()), &mut pools, &mut obituary).err();
         let excused = |error: &Error| match error.kind() {
             ErrorKind::Io => self.world.has_injected(),
+            ErrorKind::Locked => matches!(plan.end, End::Superseded(_)),
             ErrorKind::Cancelled => matches!(plan.end, End::Cancel(_)),
             ErrorKind::Other => {
                 plan.faults.lost_notices > 0 && error.to_string().contains("took longer")
@@ -69,18 +70,18 @@ impl Simulation {
             self.disk.cut_power();
             audit::store(&self.folder(&self.state_dir), false).map_err(blame)?;
         }
-        if self.savepoint.as_ref().is_some_and(|(dir, hash)| self.disk.fingerprint(dir) != *hash) {
+        if self.savepoint.as_ref().is_some_and(|(dir, hash)| self.fingerprint(dir) != *hash) {
             return Err(blame("the savepoint was changed".into()));
         }
         if let Some(dir) = obituary.saved_to.take() {
-            self.state_dir = format!("/state-{life}").into();
-            self.savepoint = Some((dir.clone(), self.disk.fingerprint(&dir)));
+            self.state_dir = self.place(&format!("state-{life}"));
+            self.savepoint = Some((dir.clone(), self.fingerprint(&dir)));
         }
         Ok(obituary)
     }
 
     pub(super) fn folder(&self, dir: &std::path::Path) -> Folder {
-        Folder::new(Arc::new(self.disk.clone()), dir, self.script.segment_bytes)
+        Folder::new(self.mount(self.disk.clone()), dir, self.script.segment_bytes)
     }
 
     /// I9 and I11.
@@ -115,7 +116,7 @@ impl Simulation {
         self.savepoint.iter().fold(config, |config, (dir, _)| config.from_savepoint(dir))
     }
 
-    fn run(
+    pub(super) fn run(
         &self,
         plan: &LifePlan,
         disk: Arc<dyn Disk>,
@@ -161,12 +162,16 @@ impl Simulation {
         };
 
         let (reply, answer) = mpsc::channel();
-        let savepoint = PathBuf::from(format!("/savepoint-{}", self.summary.lives));
-        let mut turn = 0;
+        let savepoint = self.place(&format!("savepoint-{}", self.summary.lives));
+        let (mut turn, mut completed_as_owner) = (0, usize::MAX);
         while !life.controller.has_ended() && !self.world.is_dead() {
             match plan.end {
                 End::Crash(last) if turn == last => break,
                 End::AfterCheckpoints(enough) if completed.get().len() as u64 >= enough => break,
+                End::Superseded(last) if turn == last => {
+                    completed_as_owner = completed.get().len();
+                    self.supersede()?;
+                }
                 End::Cancel(last) if turn == last => {
                     life.contacts.reporter.send(Report::Failed(Error::cancelled()))
                 }
@@ -184,6 +189,9 @@ impl Simulation {
             if !life.turn() || turn == TURNS_MAX {
                 return Err(super::sink::violation(format!("the job is stuck after {turn} turns")));
             }
+        }
+        if completed.get().len() > completed_as_owner {
+            return Err(super::sink::violation("a superseded run completed a checkpoint".into()));
         }
         (obituary.checkpoints, obituary.stats) = (completed.get().clone(), life.contacts.stats());
         if life.controller.has_ended() {

@@ -8,6 +8,7 @@ mod audit;
 mod disk;
 mod job;
 mod life;
+mod objects;
 mod plan;
 mod process;
 #[cfg(test)]
@@ -25,6 +26,8 @@ use self::script::Script;
 use self::sink::Ledger;
 use self::world::World;
 use crate::error::Error;
+use crate::store::object::is_url;
+use crate::store::object::memory::Store;
 
 /// An invariant that did not hold, in words.
 type Checked<T = ()> = Result<T, String>;
@@ -43,8 +46,13 @@ pub struct Summary {
 pub fn simulate(seed: u64) -> Checked<Summary> {
     let run = || {
         let mut simulation = Simulation::new(seed);
+        if seed % 4 == 3 {
+            simulation = simulation.on_object_store();
+        }
         for _ in 0..simulation.world.pick(1..8) {
-            simulation.live(&LifePlan::random(&simulation.world))?;
+            let is_paused = is_url(&simulation.state_dir) && simulation.world.one_in(4);
+            let plan = if is_paused { LifePlan::superseded } else { LifePlan::random };
+            simulation.live(&plan(&simulation.world))?;
         }
         simulation.finish()
     };
@@ -55,6 +63,7 @@ struct Simulation {
     world: World,
     script: Arc<Script>,
     disk: SimDisk,
+    objects: Option<Store>,
     ledger: Ledger,
     state_dir: PathBuf,
     /// The savepoint that every start is told to begin from, with the hash of its files.
@@ -72,6 +81,7 @@ impl Simulation {
         Self {
             script: Arc::new(script),
             disk: SimDisk::new(world.clone()),
+            objects: None,
             ledger: Ledger::new(world.clone()),
             world,
             state_dir: "/state".into(),
@@ -82,6 +92,7 @@ impl Simulation {
 
     /// Turns the faults off, and demands that the job finish with the right output.
     fn finish(mut self) -> Checked<Summary> {
+        self.objects.iter().for_each(Store::land_delayed);
         let last = LifePlan::healthy(&self.world);
         self.live(&last)?;
         self.summary.records = audit::output(&self.script, &self.ledger)?;

@@ -28,6 +28,8 @@ pub enum End {
     /// After so many turns of the scheduler.
     Crash(u64),
     Cancel(u64),
+    /// It stands still while another life takes its folder over, and then goes on.
+    Superseded(u64),
     Stop {
         turn: u64,
         savepoint: bool,
