@@ -12,7 +12,7 @@ use crate::cli::{Result, output};
 
 #[derive(Args)]
 pub struct InspectFlags {
-    /// A state folder, such as OUT/.state. A job may be running on it
+    /// A state folder, such as OUT/.state or s3://BUCKET/PREFIX. A job may be running on it
     #[arg(value_name = "STATE")]
     state: PathBuf,
     /// Print JSON in place of a table

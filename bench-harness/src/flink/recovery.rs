@@ -31,6 +31,7 @@ impl FlinkScenario for Recovery {
         unsupported([
             replay_on_cluster(&self.workload, flags),
             (self.crashes > 1, "--crashes"),
+            (self.is_remote() && flags.storage.is_none(), "--state s3://… without --flink-storage"),
             (self.cold && flags.cluster.is_some(), "--cold on an existing cluster"),
             (
                 self.engine.checkpoint_mode == CheckpointMode::Aligned,

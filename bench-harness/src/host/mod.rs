@@ -5,6 +5,7 @@ mod engine;
 mod limits;
 pub mod page_cache;
 mod procfs;
+mod state_folder;
 mod storage;
 mod usage;
 
@@ -12,6 +13,7 @@ use std::num::NonZero;
 
 pub use engine::{io_name, probe_engine};
 pub use limits::limits;
+pub use state_folder::StateFolder;
 pub use storage::{bytes_under, scratch_in};
 pub use usage::{Moment, Usage, peak_rss_bytes};
 

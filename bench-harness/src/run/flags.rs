@@ -86,7 +86,7 @@ pub struct TimeFlags {
 #[command(next_help_heading = "State")]
 pub struct StateFlags {
     /// Where checkpoints are kept [default: OUT/.state]
-    #[arg(long, value_name = "DIR", requires = "out")]
+    #[arg(long, value_name = "DIR|s3://…", requires = "out")]
     pub state: Option<PathBuf>,
     /// On SIGINT or SIGTERM, finish the rows in flight and write a savepoint to this new folder
     #[arg(long, value_name = "DIR", requires = "out")]

@@ -26,7 +26,7 @@ pub struct Recovery {
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
     pub state_size: Option<u64>,
     /// Keep the checkpoints in a scratch folder under this one, and not under --work-dir
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR|s3://…")]
     pub state: Option<PathBuf>,
     /// Slow the restored consumer, all tasks together, until the first checkpoint is complete
     #[arg(long, value_name = "RECORDS_PER_S", value_parser = units::positive_count)]
@@ -49,6 +49,10 @@ impl Recovery {
         self.state_size.unwrap_or_default().div_ceil(keys)
     }
 
+    pub fn is_remote(&self) -> bool {
+        self.state.as_deref().is_some_and(resurge::internals::is_url)
+    }
+
     fn is_missed_by(&self, bytes: f64) -> bool {
         (bytes - self.in_flight as f64).abs() > 0.1 * self.in_flight as f64
     }
@@ -66,7 +70,7 @@ impl Scenario for Recovery {
             "state": self.state.as_ref().map(|path| path.to_string_lossy()),
             "throttle": self.throttle,
             "crashes": self.crashes,
-            "cache": if self.cold { "cold" } else { "warm" },
+            "cache": if self.cold { "cold" } else if self.is_remote() { "remote" } else { "warm" },
         }))
     }
 
@@ -77,8 +81,9 @@ impl Scenario for Recovery {
             )
             .with_hint(format!("--from {tasks} --to {tasks} in place of --parallelism")));
         }
-        if self.state.as_ref().is_some_and(|state| state.to_string_lossy().contains("://")) {
-            return Err(Failure::usage("--state cannot be a URL").with_hint("a local folder"));
+        if self.cold && self.is_remote() {
+            return Err(Failure::usage("--cold cannot empty the caches of an object store")
+                .with_hint("a local folder for --state, or no --cold"));
         }
         let size = self.workload.record_size;
         let nearest = (self.in_flight.saturating_add(size / 2) / size).max(1).saturating_mul(size);

@@ -19,7 +19,7 @@ fn what_cannot_be_measured_is_refused_with_its_remedy() {
         ("recovery --in-flight 1MB --memory 1KiB", 1, "too little"),
         ("recovery --in-flight 900TiB", 1, "a smaller --in-flight"),
         ("recovery --in-flight 1MB --state-size 900TiB", 1, "--state-size"),
-        ("recovery --state s3://bucket/folder", 2, "a local folder"),
+        ("recovery --state s3://bucket/folder --cold", 2, "a local folder"),
         ("throughput --input rows.csv --key nope", 1, r#"one of ["k", "v"]"#),
         ("throughput --work-dir missing", 1, "--work-dir"),
         ("throughput --timeout 100ms", 1, "a longer --timeout"),

@@ -17,7 +17,7 @@ use super::source::Lane;
 use super::wire::ANY;
 use super::{Assignment, Resurge, VERSION, interval, settings};
 use crate::cli::Result;
-use crate::host::{self, Moment, page_cache};
+use crate::host::{Moment, StateFolder, page_cache};
 use crate::results::Params;
 use crate::scenario::{Measurement, Peer, Recovery, Run};
 use crate::workload::Workload;
@@ -47,12 +47,14 @@ impl Peer<Recovery> for Resurge {
 
     fn measure(&mut self, point: &Recovery, run: &Run<'_>) -> Result<Measurement> {
         let workload = Workload::prepare(&point.workload, point.from.max(point.to), run.scratch)?;
-        let folder = host::scratch_in(point.state.as_deref().unwrap_or(run.scratch))?;
+        let folder = StateFolder::new_in(point.state.as_deref().unwrap_or(run.scratch))?;
         let plan = Plan { point: point.clone(), workload, folder: folder.path().into() };
         Assignment::Fill(Fill(plan.clone())).run_in_child("the first job", run.deadline)?;
         let restore = |is_last| {
-            let prepare = if point.cold { page_cache::evict } else { page_cache::load };
-            prepare(folder.path())?;
+            if let StateFolder::Local(local) = &folder {
+                let prepare = if point.cold { page_cache::evict } else { page_cache::load };
+                prepare(local.path())?;
+            }
             let job = Restore { plan: plan.clone(), is_last, spawned: Moment::now() };
             Assignment::Restore(job).run_in_child("the restoring job", run.deadline)
         };

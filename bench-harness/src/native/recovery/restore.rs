@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Plan;
 use crate::cli::{RecoveryCheckpoints, Result};
-use crate::host::{self, Moment};
+use crate::host::{self, Moment, StateFolder};
 use crate::native::consumer::{Findings, Judge};
 use crate::native::per_task::PerTask;
 use crate::native::running::Running;
@@ -87,7 +87,7 @@ impl Restore {
         throttle.set(None);
         let mut measurement = running.measurement();
         measurement.set("first_checkpoint_written_bytes", first.written_bytes as f64);
-        measurement.set("store_bytes", host::bytes_under(&self.plan.folder) as f64);
+        measurement.set("store_bytes", StateFolder::stored_bytes(&self.plan.folder)? as f64);
 
         let recovered = running.wait_for(|timeline| timeline.recovered)?;
         valve.end_now();
