@@ -1,0 +1,264 @@
+"""Checks of `resurge` on an object store. check-s3.sh starts the server and runs them."""
+
+import http.client
+import json
+import os
+import random
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any
+
+RESURGE = os.environ["RESURGE"]
+ENDPOINT = os.environ["AWS_ENDPOINT_URL"]
+ROWS, KEYS = 60_000, 500
+SLOW = ["--throttle", "3000"]
+
+
+def s3(method: str, target: str) -> str:
+    keys = f"{os.environ['AWS_ACCESS_KEY_ID']}:{os.environ['AWS_SECRET_ACCESS_KEY']}"
+    command = ["curl", "-sSf", "-X", method, "--aws-sigv4", "aws:amz:us-east-1:s3", "-u", keys]
+    command += ["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", f"{ENDPOINT}/resurge{target}"]
+    return subprocess.check_output(command, text=True)
+
+
+def objects(prefix: str) -> dict[str, str]:
+    """Each key, with its time and tag."""
+    listing = s3("GET", f"?list-type=2&prefix={prefix}")
+    return dict(re.findall("<Key>(.*?)</Key>(.*?)</ETag>", listing))
+
+
+def resurge(*arguments: str, **settings: str) -> subprocess.CompletedProcess[str]:
+    env = os.environ | settings
+    command = [RESURGE, *arguments]
+    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=180, check=False)
+
+
+def succeed(*arguments: str, **settings: str) -> str:
+    done = resurge(*arguments, **settings)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def refuse(words: str, *arguments: str, **settings: str) -> None:
+    done = resurge(*arguments, **settings)
+    assert done.returncode == 1 and words in done.stderr and "try:" in done.stderr, done.stderr
+
+
+def job(state: str, out: str = "out") -> list[str]:
+    query = ["rows.csv", "--key", "key", "--agg", "count,sum:value", "--emit", "updates"]
+    return ["run", *query, "--out", out, "--state", state, "--checkpoint-every", "100ms"]
+
+
+def rows() -> Iterator[tuple[str, int]]:
+    return ((f"{number * 7 % KEYS:0100}", number) for number in range(ROWS))
+
+
+def parts(out: str) -> dict[str, bytes]:
+    return {path.name: path.read_bytes() for path in Path(out).glob("part-*")}
+
+
+def assert_exactly_once(out: str = "out") -> None:
+    counts, sums, wanted = Counter[str](), Counter[str](), []
+    for key, value in rows():
+        counts[key] += 1
+        sums[key] += value
+        wanted.append((key, counts[key], sums[key]))
+    lines = (json.loads(line) for part in parts(out).values() for line in part.splitlines())
+    assert sorted((row["key"], row["count"], row["sum_value"]) for row in lines) == sorted(wanted)
+
+
+def latest(state: str) -> dict[str, Any]:
+    listed = json.loads(succeed("inspect", state, "--json", "--verify"))["checkpoints"]
+    return dict(listed[-1]) if listed else {"id": 0}
+
+
+@contextmanager
+def running(state: str, *flags: str) -> Iterator[subprocess.Popen[str]]:
+    """A slow job that has completed a checkpoint. It is killed afterwards."""
+    before = latest(state)["id"]
+    command = [RESURGE, *job(state), *SLOW, *flags]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as child:
+        try:
+            deadline = time.monotonic() + 60
+            while latest(state)["id"] == before:
+                assert child.poll() is None, child.communicate()[1]
+                assert time.monotonic() < deadline, "no checkpoint completed"
+            yield child
+        finally:
+            child.kill()
+
+
+@contextmanager
+def server(answer: Callable[[BaseHTTPRequestHandler, bytes], None]) -> Iterator[str]:
+    class Handler(BaseHTTPRequestHandler):
+        def serve(self) -> None:
+            with suppress(ConnectionError):
+                answer(self, self.rfile.read(int(self.headers.get("Content-Length", 0))))
+
+        do_GET = do_PUT = do_POST = do_DELETE = serve
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as listening:
+        threading.Thread(target=listening.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{listening.server_port}"
+        listening.shutdown()
+
+
+def reply(to: BaseHTTPRequestHandler, status: int, body: bytes) -> None:
+    to.send_response_only(status)
+    to.send_header("ETag", '"0"')
+    to.send_header("Content-Length", str(len(body)))
+    to.end_headers()
+    to.wfile.write(body)
+
+
+def check_kills() -> None:
+    state, dice, seen = "s3://resurge/kills/a b+ü", random.Random(1), []
+    for tasks in [2, 3, 1, 5, 2, 3]:
+        with running(state, "--parallelism", str(tasks)):
+            time.sleep(dice.uniform(0, 0.3))
+        seen.append(latest(state))
+    assert any(it["in_flight_bytes"] and it["during_recovery"] for it in seen), seen
+    succeed(*job(state))
+    assert_exactly_once()
+    finished = objects("kills")
+    assert len(finished) < 20, f"old objects were left: {finished}"
+    succeed(*job(state))
+    assert objects("kills") == finished, "a finished job changed something"
+
+
+def check_paused_run() -> None:
+    state = "s3://resurge/paused"
+    with running(state) as old:
+        old.send_signal(signal.SIGSTOP)
+        os.waitpid(old.pid, os.WUNTRACED)
+        # The paused run holds the lock on its output folder, so the new one gets a copy.
+        shutil.copytree("out", "copy")
+        succeed(*job(state, "copy"))
+        stored, last = objects("paused"), latest(state)
+        old.send_signal(signal.SIGCONT)
+        said = old.communicate(timeout=60)[1]
+        assert old.returncode == 1 and "a later run has taken" in said, said
+    assert stored.items() <= objects("paused").items(), "the old run changed or deleted something"
+    assert parts("out").items() <= parts("copy").items(), "the old run published something"
+    assert latest(state) == last
+    assert_exactly_once("copy")
+
+
+def check_savepoints() -> None:
+    """From S3 to S3, from there to a disk, and back."""
+    origin: list[str] = []
+    Path("second").mkdir()
+    for state, savepoint in [("s3://resurge/first", "s3://resurge/saved"), ("second", "saved")]:
+        with running(state, *origin, "--savepoint-on-stop", savepoint, "--memory", "2MiB") as child:
+            child.terminate()
+            said = child.communicate(timeout=120)[1]
+            assert child.returncode == 0 and latest(savepoint)["state_bytes"] > 0, said
+        origin = ["--from-savepoint", savepoint]
+    succeed(*job("s3://resurge/third"), *origin)
+    assert_exactly_once()
+
+
+def check_recovery() -> None:
+    """The backlog is large enough to go up in parts."""
+    flags = ["--in-flight", "48MiB", "--keys", "1k", "--crashes", "2", "--runs", "1", "--json"]
+    [result] = json.loads(succeed("recovery", "--state", "s3://resurge/bench", *flags))["results"]
+    assert result["audit"]["records"] > 0 and result["audit"]["lost"] == 0, result
+    assert result["metrics"]["store_bytes"]["median"] > 40 << 20, result
+    assert not objects("bench") and "<Upload>" not in s3("GET", "?uploads=")
+
+
+def check_bad_network() -> None:
+    dice, met = random.Random(1), Counter[str]()
+
+    def forward(request: BaseHTTPRequestHandler, body: bytes) -> None:
+        faults = ["slow down", "timeout", "error after", "no answer", "cut short"]
+        fault = dice.choice(faults + ["none"] * 25)
+        met[fault] += 1
+        if fault == "slow down":
+            return reply(request, 503, b"<Error><Code>SlowDown</Code></Error>")
+        if fault == "timeout":
+            return reply(request, 400, b"<Error><Code>RequestTimeout</Code></Error>")
+        store = http.client.HTTPConnection(ENDPOINT.removeprefix("http://"))
+        store.request(request.command, request.path, body, dict(request.headers))
+        answer = store.getresponse()
+        content = answer.read()
+        if fault == "error after":
+            reply(request, 500, b"<Error><Code>InternalError</Code></Error>")
+        elif fault != "no answer":
+            request.send_response_only(answer.status)
+            for name, value in answer.getheaders():
+                if name != "Transfer-Encoding":
+                    request.send_header(name, value)
+            request.end_headers()
+            request.wfile.write(content[: len(content) // 2] if fault == "cut short" else content)
+
+    state = "s3://resurge/network"
+    with running(state):
+        pass
+    with server(forward) as url:
+        succeed(*job(state), "--throttle", "15000", AWS_ENDPOINT_URL=url)
+    assert len(met) == 6, met
+    assert_exactly_once()
+
+
+def check_refusals() -> None:
+    state = "s3://resurge/refusals"
+    refuse("NoSuchBucket", *job("s3://absent/state"))
+    refuse("SignatureDoesNotMatch", *job(state), AWS_SECRET_ACCESS_KEY="wrong")
+    refuse("no credentials", *job(state), AWS_ACCESS_KEY_ID="", AWS_SECRET_ACCESS_KEY="")
+    refuse("spill files", *job(state), "--spill-dir", state)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        refuse("refused", *job(state), AWS_ENDPOINT_URL=url, AWS_MAX_ATTEMPTS="2")
+
+    def ignore_conditions(request: BaseHTTPRequestHandler, _: bytes) -> None:
+        reply(request, 200, b"<ListBucketResult/>")
+
+    def reject_conditions(request: BaseHTTPRequestHandler, body: bytes) -> None:
+        if request.command != "PUT":
+            return ignore_conditions(request, body)
+        reply(request, 501, b"<Error><Code>NotImplemented</Code></Error>")
+
+    for answer in [ignore_conditions, reject_conditions]:
+        with server(answer) as url:
+            refuse("conditional writes", *job(state), AWS_ENDPOINT_URL=url, AWS_MAX_ATTEMPTS="1")
+
+    with running(state) as owner:
+        refuse("another job", *job(state, "elsewhere"), "--agg", "min:value")
+        refuse("another job is writing", *job(state))
+        before = latest(state)["id"]
+        while latest(state)["id"] < before + 2:
+            assert owner.poll() is None, "a job that was refused ended the one that was running"
+    for key in objects("refusals"):
+        if key.endswith((".flight", ".state", ".inline")):
+            s3("DELETE", f"/{key}")
+    refuse("is missing", "inspect", state, "--verify")
+    refuse("is missing", *job(state))
+
+
+def main() -> None:
+    checks = {name[6:]: check for name, check in globals().items() if name.startswith("check_")}
+    for name in sys.argv[1:] or checks:
+        with tempfile.TemporaryDirectory() as scratch:
+            os.chdir(scratch)
+            lines = "".join(f"{key},{value}\n" for key, value in rows())
+            Path("rows.csv").write_text(f"key,value\n{lines}")
+            checks[name]()
+        print(f"ok: {name}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
