@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-steps=(format scripts clippy docs tests loom example duckdb flink)
+steps=(format scripts clippy docs tests simulate loom example duckdb flink)
 
 fail() {
   echo "error: $*" >&2
@@ -68,6 +68,11 @@ find_binary() {
   [ -z "${RESURGE:-}" ] || return 0
   cargo test --locked --workspace --all-targets --no-run --quiet
   export RESURGE=${CARGO_TARGET_DIR:-target}/debug/resurge
+}
+
+step_simulate() {
+  find_binary
+  "$RESURGE" simulate --duration 60s --require-rare
 }
 
 step_duckdb() {

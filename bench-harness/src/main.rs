@@ -13,6 +13,7 @@ mod process;
 mod results;
 mod run;
 mod scenario;
+mod simulate;
 mod timely;
 mod workload;
 
@@ -33,6 +34,7 @@ fn dispatch(line: CommandLine) -> Result<()> {
         Command::Throughput(flags) => scenario::run(flags, &line.points),
         Command::Latency(flags) => scenario::run(flags, &line.points),
         Command::Checkpoint(flags) => scenario::run(flags, &line.points),
+        Command::Simulate(flags) => simulate::run(&flags),
         Command::Doctor(flags) => doctor::run(&flags),
         Command::Compare(flags) => compare::run(&flags),
         Command::InstallFlink(flags) => flink::install(&flags),

@@ -35,6 +35,8 @@ pub enum Command {
     Latency(ScenarioFlags<Latency>),
     /// Measure what a checkpoint costs when little of a large state has changed
     Checkpoint(ScenarioFlags<Checkpoint>),
+    /// Run the engine in a deterministic simulator that injects crashes and faults
+    Simulate(crate::simulate::Flags),
     /// Say what works on this machine and how to mend the rest, and measure its memory and disk
     Doctor(crate::doctor::Flags),
     /// Say what got better or worse between two result files
