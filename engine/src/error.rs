@@ -2,11 +2,13 @@
 
 use std::{fmt, io, path::Path};
 
+use serde::{Deserialize, Serialize};
+
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What kind of thing went wrong.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The job or its settings cannot work as given.
@@ -27,15 +29,17 @@ pub enum ErrorKind {
     Panic,
     /// The job was cancelled.
     Cancelled,
+    /// Another of the job's processes has died, or cannot be reached.
+    Peer,
     /// Anything else.
     Other,
 }
 
 /// A failure, with a message for people and perhaps a hint at the remedy.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Error(Box<Details>);
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Details {
     kind: ErrorKind,
     message: String,
@@ -86,6 +90,12 @@ impl Error {
     pub(crate) fn within(mut self, effect: impl fmt::Display) -> Self {
         self.0.message = format!("{effect}: {}", self.0.message);
         self
+    }
+
+    #[cold]
+    pub(crate) fn lost_peer(peer: &str, cause: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Peer, format!("lost {peer}: {cause}"))
+            .with_hint("start all the processes again; they resume from the last checkpoint")
     }
 
     pub(crate) fn cancelled() -> Self {

@@ -21,6 +21,7 @@
 
 mod channel;
 mod checkpoint;
+mod cluster;
 pub mod connectors;
 mod dataflow;
 mod error;
@@ -45,6 +46,7 @@ mod sync;
 mod testing;
 
 pub use checkpoint::{CheckpointMode, RecoveryCheckpoints};
+pub use cluster::Cluster;
 pub use dataflow::{Dataflow, KeyedStream, Stream, Window, Windows, inspect, verify};
 pub use error::{Error, ErrorKind, Result};
 pub use ids::{MAX_PARALLELISM, Watermark};

@@ -12,7 +12,7 @@ const ROWS: &[&[&str]] = &[
     &["connectors"],
     &["dataflow"],
     &["runtime"],
-    &["checkpoint", "operator"],
+    &["checkpoint", "operator", "cluster"],
     &["recovery", "state"],
     &["channel"],
     &["spill", "store"],

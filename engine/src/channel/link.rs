@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::ids::Barrier;
 use crate::memory::Segment;
-use crate::metrics::Rare;
+use crate::metrics::{Number, Rare};
 use crate::sync::{Doorbell, ring};
 
 const RING_MESSAGES: usize = 16;
@@ -35,11 +35,22 @@ impl Curtain {
     }
 }
 
+/// What a remote channel's output and its connection tell each other. Both are on one core.
+#[derive(Default)]
+pub struct Credit {
+    /// How many more the receiver has room for.
+    pub segments: Number,
+    /// How many are waiting for credit.
+    pub backlog: Number,
+}
+
 pub struct Sender {
     ring: ring::Producer<Message>,
     /// What found the ring full.
     unsent: VecDeque<Message>,
     curtain: Curtain,
+    /// A local channel needs none: its segments stay in the sender's slab.
+    credit: Option<Arc<Credit>>,
     receiver: Arc<Doorbell>,
 }
 
@@ -57,12 +68,35 @@ pub fn link(
 ) -> (Sender, Receiver) {
     let (producer, consumer) = ring::ring(RING_MESSAGES);
     (
-        Sender { ring: producer, unsent: VecDeque::new(), curtain: curtain.clone(), receiver },
+        Sender {
+            ring: producer,
+            unsent: VecDeque::new(),
+            curtain: curtain.clone(),
+            credit: None,
+            receiver,
+        },
         Receiver { ring: consumer, curtain, sender },
     )
 }
 
 impl Sender {
+    pub fn with_credit(self, credit: Arc<Credit>) -> Self {
+        Self { credit: Some(credit), ..self }
+    }
+
+    /// Enqueues as many of the segments as there is credit for, and gives their size.
+    pub fn enqueue_from(&mut self, ready: &mut VecDeque<Segment>) -> u64 {
+        let mut count = ready.len();
+        if let Some(credit) = &self.credit {
+            count = credit.segments.get().min(count as u64) as usize;
+            credit.segments.set(credit.segments.get() - count as u64);
+            credit.backlog.set((ready.len() - count) as u64);
+        }
+        let bytes = ready.range(..count).map(|segment| segment.bytes().len() as u64).sum();
+        self.unsent.extend(ready.drain(..count).map(Message::Segment));
+        bytes
+    }
+
     pub fn enqueue(&mut self, message: Message) {
         self.unsent.push_back(message);
     }

@@ -12,6 +12,7 @@ mod gather;
 mod held;
 mod link;
 mod output;
+mod remote;
 
 pub use exchange::Exchange;
 pub use feed::Consume;
@@ -20,5 +21,6 @@ pub use gather::Gatherer;
 pub use held::{Held, Lane, Part, Side};
 pub use link::{Curtain, Receiver, Sender, link};
 pub use output::Output;
+pub use remote::{Connection, Incoming, Outgoing, remote_link};
 #[cfg(feature = "internals")]
 pub use {barriers::Barriers, link::Message};

@@ -13,7 +13,7 @@ pub struct Output {
     queue: SpillQueue,
     link: Sender,
     lane: Lane,
-    /// An aligned barrier that waits for spilled bytes to go first. No record is written meanwhile.
+    /// An aligned barrier that waits for what is held back to go first. No record is written meanwhile.
     waiting: Option<Barrier>,
     end_sent: bool,
 }
@@ -68,7 +68,7 @@ impl Output {
 
     /// Whether the task can write a segment's worth without spilling.
     pub fn has_room(&self) -> bool {
-        self.queue.has_room()
+        self.waiting.is_none() && self.queue.has_room()
     }
 
     /// Sends a part-filled segment, unless the receiver is still busy with an earlier one.
@@ -82,14 +82,17 @@ impl Output {
     pub fn mark(&mut self, barrier: Barrier, save: &mut dyn FnMut(Lane, Held)) {
         self.queue.flush();
         self.hand_over();
-        self.waiting = None;
-        match self.queue.spilled() {
-            Some(_) if barrier.aligned => return self.waiting = Some(barrier),
-            Some(spilled) => {
-                Rare::SpillSaved.reached();
-                save(self.lane, Held::Spilled(spilled));
-            }
-            None => {}
+        self.waiting = Some(barrier).filter(|barrier| barrier.aligned && self.holds_back());
+        if self.waiting.is_some() {
+            return;
+        }
+        for segment in &*self.queue.ready() {
+            Rare::BarrierPassedWithoutCredit.reached();
+            save(self.lane, Held::Segment(segment.clone()));
+        }
+        if let Some(spilled) = self.queue.spilled() {
+            Rare::SpillSaved.reached();
+            save(self.lane, Held::Spilled(spilled));
         }
         self.link.enqueue(Message::Barrier(barrier));
     }
@@ -103,7 +106,9 @@ impl Output {
         self.queue.account().allow_floating(!self.link.is_hidden());
         let moved = self.queue.poll()?;
         self.hand_over();
-        if let Some(barrier) = self.waiting.take_if(|_| !self.queue.is_spilling()) {
+        if !self.holds_back()
+            && let Some(barrier) = self.waiting.take()
+        {
             self.link.enqueue(Message::Barrier(barrier));
         }
         if self.queue.is_drained() && !std::mem::replace(&mut self.end_sent, true) {
@@ -113,10 +118,13 @@ impl Output {
     }
 
     fn hand_over(&mut self) {
-        while let Some(segment) = self.queue.ready().pop_front() {
-            self.queue.counters().sent_bytes.add(segment.bytes().len() as u64);
-            self.link.enqueue(Message::Segment(segment));
-        }
+        let bytes = self.link.enqueue_from(self.queue.ready());
+        self.queue.counters().sent_bytes.add(bytes);
+    }
+
+    /// Whether sealed bytes are still on this side: on disk, or waiting for credit.
+    fn holds_back(&mut self) -> bool {
+        self.queue.is_spilling() || !self.queue.ready().is_empty()
     }
 
     /// Sends at once, so that a receiver on another core can free segments during a long call.

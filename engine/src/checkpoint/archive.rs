@@ -87,7 +87,7 @@ impl Archive {
         self.doomed = self.folder.list().unwrap_or_default();
         self.doomed.retain(|name| match *name {
             Name::Manifest(_) => false,
-            Name::Claim(run) => run < self.run,
+            Name::Claim(run) | Name::Invitation(run) => run < self.run,
             Name::Draft { run, id } => is_over(run, id),
             Name::Data(file) => is_over(file.run, file.checkpoint) && !needed.contains(&file),
         });

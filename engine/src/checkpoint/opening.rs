@@ -131,7 +131,7 @@ impl Opening {
         let run = self.run;
         let ids = self.names.iter().filter_map(|name| match *name {
             Name::Manifest(id) | Name::Draft { id, .. } => Some(id),
-            Name::Claim(_) => None,
+            Name::Claim(_) | Name::Invitation(_) => None,
             Name::Data(file) => Some(file.checkpoint),
         });
         let mut latest =
@@ -140,7 +140,8 @@ impl Opening {
         self.folder.claim(run)?;
         if let (Some(manifest), Some(origin)) = (&mut self.manifest, &self.import) {
             latest.0 += 1;
-            (manifest.id, manifest.origin) = (latest, Some(origin.label()));
+            (manifest.id, manifest.origin, manifest.finished) =
+                (latest, Some(origin.label()), false);
             if let Origin::Savepoint(dir) = origin {
                 copy_files(manifest, &self.folder.sibling(dir), &self.folder, run)?;
             }

@@ -25,6 +25,11 @@ pub fn header(address: u32, payload: &[u8]) -> Header {
     bytemuck::cast(words.map(u32::to_le_bytes))
 }
 
+/// A copy of `payload` with its header in front.
+pub fn whole(file_name: &str, slot: u64, payload: &[u8]) -> Vec<u8> {
+    [&header(address(file_name, slot), payload), payload].concat()
+}
+
 /// The size of the block that begins with these bytes, header included, if they say.
 pub fn size(block: &[u8]) -> Option<usize> {
     let length = block.get(..HEADROOM_BYTES)?[4..].first_chunk()?;

@@ -11,6 +11,7 @@ mod disk;
 mod driver;
 mod park;
 mod reader;
+mod socket;
 mod uring;
 
 pub use backend::Backend;
@@ -23,4 +24,5 @@ pub use disk::{Disk, File, LocalDisk, Mode, Scratch};
 pub use driver::{BlockFile, Io, Ticket};
 pub use park::{Clock, Parker, Spawner};
 pub use reader::BlockReader;
+pub use socket::Socket;
 pub use uring::Uring;

@@ -33,11 +33,19 @@ impl Parker {
         Ok(Self(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?))
     }
 
-    /// Sleeps until the signal is raised, `ring` is readable or the time is up. It may end early.
-    pub fn park(&self, ring: Option<BorrowedFd<'_>>, timeout: Option<Duration>) {
+    /// Sleeps until the signal is raised, the time is up, or one of the `others` is readable or,
+    /// if it comes with `true`, writable. It may end early.
+    pub fn park<'a>(
+        &'a self,
+        others: impl IntoIterator<Item = (BorrowedFd<'a>, bool)>,
+        timeout: Option<Duration>,
+    ) {
         let own = self.0.as_fd();
-        let mut watched =
-            [own, ring.unwrap_or(own)].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+        let flags =
+            |writable| if writable { PollFlags::IN | PollFlags::OUT } else { PollFlags::IN };
+        let all = [(own, false)].into_iter().chain(others);
+        let mut watched: Vec<_> =
+            all.map(|(fd, writable)| PollFd::from_borrowed_fd(fd, flags(writable))).collect();
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         if poll(&mut watched, timeout.as_ref()).is_ok() && !watched[0].revents().is_empty() {
             let _ = rustix::io::read(own, &mut [0; 8]);

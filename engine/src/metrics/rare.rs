@@ -44,6 +44,7 @@ rare_states! {
     CheckpointAmongTimers,
     ConsumedBetweenBarriers,
     AbortRepeated,
+    BarrierPassedWithoutCredit,
 }
 
 #[cfg(any(test, feature = "internals"))]

@@ -9,6 +9,8 @@ use crate::store::StageKind;
 
 /// One being filled, which is also the staging for a spill, and one on its way.
 pub const CHANNEL_SEGMENTS: usize = 2;
+/// At the receiver of a channel from another process. Fewer would leave it waiting for each credit.
+pub const REMOTE_CHANNEL_SEGMENTS: usize = 4;
 /// One for the filter to fill, one being consumed, and two read ahead.
 pub const RECOVERY_QUEUE_SEGMENTS: usize = 4;
 /// For loading keyed state, and later for saving it.
@@ -23,15 +25,16 @@ const DEFAULT_CORE_SEGMENTS: u64 = 128;
 pub struct Budget {
     /// The reserves of one task of each stage.
     per_index: u64,
-    parallelism: u64,
+    own_tasks: u64,
     cores: u64,
     segment_bytes: u64,
 }
 
 impl Budget {
     pub fn new(graph: &Graph, config: &Config, segment_bytes: usize) -> Self {
-        let channels =
-            graph.edges.len().saturating_mul(config.tasks()).saturating_mul(CHANNEL_SEGMENTS);
+        let remote = (config.tasks() - config.own_tasks()).saturating_mul(REMOTE_CHANNEL_SEGMENTS);
+        let per_edge = config.tasks().saturating_mul(CHANNEL_SEGMENTS).saturating_add(remote);
+        let channels = per_edge.saturating_mul(graph.edges.len());
         let by_kind = |kind| match kind {
             StageKind::Source => 0,
             StageKind::Rebalanced => RECOVERY_QUEUE_SEGMENTS,
@@ -41,14 +44,14 @@ impl Budget {
         let staging = graph.stages.len() * (CHECKPOINT_READ_SEGMENTS + CHECKPOINT_WRITE_SEGMENTS);
         Self {
             per_index: channels.saturating_add(stages.sum::<usize>() + staging) as u64,
-            parallelism: config.tasks() as u64,
+            own_tasks: config.own_tasks() as u64,
             cores: config.threads() as u64,
             segment_bytes: segment_bytes as u64,
         }
     }
 
     pub fn least_bytes(&self) -> u64 {
-        self.per_index.saturating_mul(self.parallelism).saturating_mul(self.segment_bytes)
+        self.per_index.saturating_mul(self.own_tasks).saturating_mul(self.segment_bytes)
     }
 
     /// The segments of each core's slab: its tasks' reserves, and an equal part of what is left.
@@ -58,14 +61,14 @@ impl Budget {
         let bytes = memory_bytes.unwrap_or(default);
         let spare = bytes.checked_sub(self.least_bytes()).ok_or_else(|| self.too_little(bytes))?;
         let floating = spare / self.segment_bytes / self.cores;
-        let tasks_on = |core: u64| (self.parallelism - core).div_ceil(self.cores);
+        let tasks_on = |core: u64| (self.own_tasks - core).div_ceil(self.cores);
         Ok((0..self.cores)
             .map(|core| (tasks_on(core) * self.per_index + floating) as usize)
             .collect())
     }
 
     fn too_little(&self, bytes: u64) -> Error {
-        let (given, least, tasks) = (ByteSize(bytes), self.least_bytes(), self.parallelism);
+        let (given, least, tasks) = (ByteSize(bytes), self.least_bytes(), self.own_tasks);
         let message = format!(
             "{given} of memory is too little for {tasks} tasks per stage: channels and recovery need {}",
             ByteSize(least)

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::messages::JobEvent;
 use crate::checkpoint::{CheckpointMode, Origin, RecoveryCheckpoints};
+use crate::cluster::Cluster;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{CheckpointId, MAX_PARALLELISM};
 use crate::recovery::RecoveryMode;
@@ -46,6 +47,7 @@ pub struct Config {
     pub(crate) retain: usize,
     pub(crate) origin: Option<Origin>,
     pub(crate) send_handles: bool,
+    pub(crate) cluster: Option<Cluster>,
     pub(crate) listener: Option<Listener>,
 }
 
@@ -67,13 +69,15 @@ impl Default for Config {
             retain: 2,
             origin: None,
             send_handles: false,
+            cluster: None,
             listener: None,
         }
     }
 }
 
 impl Config {
-    /// Tasks per stage, up to [`MAX_PARALLELISM`]. By default, one per core.
+    /// Tasks per stage, up to [`MAX_PARALLELISM`]. By default, one per core; across processes,
+    /// one per process unless [`cores`](Self::cores) is set.
     pub fn parallelism(self, tasks: usize) -> Self {
         Self { parallelism: Some(tasks), ..self }
     }
@@ -163,18 +167,37 @@ impl Config {
         Self { send_handles: send, ..self }
     }
 
+    /// Makes this one of several processes, or with `None` the only one. The parallelism is then
+    /// the job's total, while cores and memory are this process's own.
+    pub fn cluster(self, cluster: impl Into<Option<Cluster>>) -> Self {
+        Self { cluster: cluster.into(), ..self }
+    }
+
     /// Calls `listener` as things happen. It runs on the job's control thread, so it should be
     /// quick, and must not wait for the job.
     pub fn on_event(self, listener: impl Fn(&JobEvent) + Send + Sync + 'static) -> Self {
         Self { listener: Some(Arc::new(listener)), ..self }
     }
 
+    pub(crate) fn rank_and_processes(&self) -> (usize, usize) {
+        self.cluster.as_ref().map_or((0, 1), |cluster| (cluster.rank, cluster.size))
+    }
+
     pub(crate) fn tasks(&self) -> usize {
-        self.parallelism.or(self.cores).unwrap_or_else(|| machine_cores().min(MAX_PARALLELISM))
+        let processes = self.rank_and_processes().1;
+        // Processes must agree, and a launcher may give each another number of cores.
+        let each = self.cores.unwrap_or_else(|| if processes == 1 { machine_cores() } else { 1 });
+        self.parallelism.unwrap_or(each.saturating_mul(processes).min(MAX_PARALLELISM))
+    }
+
+    /// How many of each stage's tasks are in this process.
+    pub(crate) fn own_tasks(&self) -> usize {
+        let (rank, processes) = self.rank_and_processes();
+        self.tasks().saturating_sub(rank).div_ceil(processes.max(1))
     }
 
     pub(crate) fn threads(&self) -> usize {
-        self.cores.unwrap_or_else(machine_cores).min(self.tasks())
+        self.cores.unwrap_or_else(machine_cores).min(self.own_tasks())
     }
 
     pub(crate) fn spill_place(&self) -> PathBuf {
@@ -190,6 +213,15 @@ impl Config {
                 format!("a parallelism of {} is not possible", self.tasks()),
                 "1 to 1024",
             );
+        }
+        let (rank, processes) = self.rank_and_processes();
+        if rank >= processes || self.tasks() < processes {
+            let message =
+                format!("rank {rank} of {processes} processes cannot share {} tasks", self.tasks());
+            return refuse(message, "a rank below the number of processes, and a task for each");
+        }
+        if processes > 1 && self.state_dir.is_none() {
+            return refuse("processes find each other through the state folder".into(), "set one");
         }
         if self.threads() == 0 || self.retain == 0 {
             return refuse(

@@ -1,18 +1,20 @@
 //! Carries out the coordinator's decisions: triggers, manifests, commits and the end of the job.
 
 use std::collections::VecDeque;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::messages::{JobEvent, Report, Request};
-use super::prepare::Contacts;
+use super::contacts::Contacts;
+use super::messages::{Down, JobEvent, Notice, Report, Request};
 use super::seed::Plan;
+use super::takeover::Takeover;
 use crate::checkpoint::{Archive, Coordinator, Milestone, Policy, Round, assemble};
+use crate::cluster::Post;
 use crate::error::{Error, ErrorKind, Result};
-use crate::ids::{Barrier, CheckpointId};
 use crate::metrics::JobCounters;
 use crate::record;
-use crate::store::{CheckpointInfo, Manifest, SinkRecord, StageKind, StageRecord};
+use crate::store::{CheckpointInfo, Manifest, SinkRecord, StageRecord};
 
 pub struct Controller {
     plan: Arc<Plan>,
@@ -23,26 +25,15 @@ pub struct Controller {
     notices: Vec<Notice>,
     counters: Arc<JobCounters>,
     outcome: Option<Result<()>>,
-    last: Option<CheckpointInfo>,
-}
-
-/// For the tasks' mailboxes. Whoever drives the controller delivers these.
-#[derive(Clone, Copy, Debug)]
-pub enum Notice {
-    /// For source tasks only.
-    Trigger(Barrier),
-    Complete(CheckpointId),
-    Abort(CheckpointId),
+    /// The latest checkpoint, and where it was saved to if it was.
+    last: Option<(CheckpointInfo, Option<PathBuf>)>,
+    /// The other processes, which are told of each event too.
+    pub followers: Vec<Post>,
 }
 
 impl Controller {
-    pub fn new(
-        plan: Arc<Plan>,
-        archive: Option<Archive>,
-        latest: CheckpointId,
-        restored: bool,
-        contacts: &Contacts,
-    ) -> Self {
+    pub fn new(plan: Arc<Plan>, takeover: Takeover, contacts: &Contacts) -> Self {
+        let Takeover { archive, latest, restored, .. } = takeover;
         let config = &plan.config;
         let policy = Policy {
             every: config.checkpoint_every.filter(|_| archive.is_some()),
@@ -50,8 +41,13 @@ impl Controller {
             mode: config.checkpoint_mode,
             recovery: config.recovery_checkpoints,
         };
-        let coordinator = Coordinator::new(policy, contacts.addresses.len(), latest, restored);
-        let (requests, notices, outcome, last) = Default::default();
+        let coordinator = Coordinator::new(
+            policy,
+            plan.graph.stages.len() * config.tasks(),
+            latest,
+            restored.is_some(),
+        );
+        let (requests, notices, outcome, last, followers) = Default::default();
         Self {
             plan,
             coordinator,
@@ -61,6 +57,7 @@ impl Controller {
             counters: contacts.job_counters.clone(),
             outcome,
             last,
+            followers,
         }
     }
 
@@ -86,9 +83,10 @@ impl Controller {
             {
                 let error =
                     Error::new(ErrorKind::Config, "the job has no state folder to checkpoint to");
-                drop(request.reply.send(Err(error.with_hint("set one in its configuration"))));
+                (request.reply)(Err(error.with_hint("set one in its configuration")));
             }
             Report::Requested(request) => self.requests.push_back(request),
+            Report::Heard(_) => unreachable!("rank 0 hears from no other leader"),
         }
     }
 
@@ -116,11 +114,6 @@ impl Controller {
         std::mem::take(&mut self.notices)
     }
 
-    /// Whether the task at this place, counted stage by stage, is one that triggers go to.
-    pub fn is_source(&self, task: usize) -> bool {
-        self.plan.graph.stages[task / self.plan.config.tasks()].kind == StageKind::Source
-    }
-
     pub fn has_ended(&self) -> bool {
         self.outcome.is_some()
     }
@@ -130,8 +123,12 @@ impl Controller {
         let outcome = self.outcome.take().unwrap_or_else(|| Err(Error::cancelled()));
         while outcome.is_ok() && self.archive.as_mut().is_some_and(Archive::delete_next) {}
         while let (Ok(()), Some(request)) = (&outcome, self.requests.pop_front()) {
-            let answered = self.last.clone().filter(|_| request.savepoint.is_none());
-            answered.into_iter().for_each(|info| drop(request.reply.send(Ok(info))));
+            // A launcher passes a signal to every process, so each may ask for the same stop.
+            let covers =
+                |(_, saved): &(_, _)| request.savepoint.is_none() || request.savepoint == *saved;
+            if let Some((info, _)) = self.last.clone().filter(covers) {
+                (request.reply)(Ok(info));
+            }
         }
         outcome.map_err(|error| self.archive.iter().fold(error, |error, it| it.explain(error)))
     }
@@ -169,7 +166,7 @@ impl Controller {
         if self.archive.is_some() {
             self.count(&info, now.saturating_sub(round.started));
         }
-        self.last = Some(info.clone());
+        self.last = Some((info.clone(), None));
         self.tell(JobEvent::CheckpointCompleted(info));
         if round.wished {
             self.grant(&manifest);
@@ -201,7 +198,8 @@ impl Controller {
             (true, Err(_)) => self.coordinator.resume_after(manifest.id),
             (false, _) => {}
         }
-        drop(request.reply.send(saved.map(|()| manifest.info())));
+        self.last = Some((manifest.info(), request.savepoint.filter(|_| saved.is_ok())));
+        (request.reply)(saved.map(|()| manifest.info()));
     }
 
     fn fail(&mut self, round: &Round, cause: Error) {
@@ -214,7 +212,7 @@ impl Controller {
         self.counters.failed_checkpoints.add(1);
         self.archive.iter_mut().for_each(|archive| archive.sweep(id));
         if let Some(request) = round.wished.then(|| self.requests.pop_front()).flatten() {
-            drop(request.reply.send(Err(error.clone())));
+            (request.reply)(Err(error.clone()));
         }
         if self.coordinator.tolerates_failure() {
             self.tell(JobEvent::CheckpointFailed { id: id.0, error });
@@ -247,20 +245,8 @@ impl Controller {
     }
 
     fn tell(&self, event: JobEvent) {
-        event.log();
-        if let Some(listener) = &self.plan.config.listener {
-            listener(&event);
-        }
-    }
-}
-
-impl Notice {
-    pub fn deliver<L>(self, address: &crate::mailbox::Address<L>, is_source: bool) {
-        match self {
-            Self::Trigger(barrier) if is_source => address.trigger(barrier),
-            Self::Trigger(_) => {}
-            Self::Complete(id) => address.complete(id),
-            Self::Abort(id) => address.abort(id),
-        }
+        self.plan.tell(&event);
+        let message = Down::Event(event);
+        self.followers.iter().for_each(|follower| follower.send(&message));
     }
 }

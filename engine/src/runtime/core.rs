@@ -1,12 +1,13 @@
 //! A core's loop: step each task in turn, and sleep when none can move.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
 use super::task::Task;
+use crate::channel::Connection;
 use crate::error::{Error, Result};
 use crate::io::{Clock, Io, Parker};
 use crate::memory::Pool;
@@ -31,6 +32,7 @@ pub struct Core {
     tasks: Vec<(Planted, usize)>,
     pool: Pool,
     counters: Arc<CoreCounters>,
+    connections: Vec<Connection>,
     io: Io,
     waker: Waker,
     wake_at: Option<Duration>,
@@ -39,13 +41,14 @@ pub struct Core {
 impl Core {
     pub fn new(
         tasks: Vec<Planted>,
+        connections: Vec<Connection>,
         pool: Pool,
         io: Io,
         doorbell: Arc<Doorbell>,
         counters: Arc<CoreCounters>,
     ) -> Self {
         let tasks = tasks.into_iter().map(|task| (task, 1)).collect();
-        Self { tasks, pool, counters, io, waker: doorbell.into(), wake_at: None }
+        Self { tasks, connections, pool, counters, io, waker: doorbell.into(), wake_at: None }
     }
 
     /// Runs until a task fails or is cancelled.
@@ -62,19 +65,22 @@ impl Core {
             } else if clock.now() < busy_at + SPIN {
                 std::hint::spin_loop();
             } else {
-                let (io, mut last_look, wake_at) = (self.io.clone(), Ok(false), Cell::new(None));
+                let (core, mut last_look) = (RefCell::new(&mut *self), Ok(false));
                 let found_work = || {
-                    last_look = self.round(|| clock.now());
-                    wake_at.set(self.wake_at());
+                    last_look = core.borrow_mut().round(|| clock.now());
                     !matches!(last_look, Ok(false))
                 };
-                let timeout =
-                    || wake_at.get().map(|time: Duration| time.saturating_sub(clock.now()));
-                doorbell
-                    .park_unless(found_work, || parker.park(io.backend().descriptor(), timeout()));
+                doorbell.park_unless(found_work, || core.borrow().park(parker, clock.now()));
                 last_look?;
             }
         }
+    }
+
+    fn park(&self, parker: &Parker, now: Duration) {
+        let backend = self.io.backend();
+        let sockets = self.connections.iter().filter_map(Connection::interest);
+        let watched = sockets.chain(backend.descriptor().map(|ring| (ring, false)));
+        parker.park(watched, self.wake_at().map(|time| time.saturating_sub(now)));
     }
 
     /// When a task has asked to be stepped again, as of the last round.
@@ -94,6 +100,9 @@ impl Core {
             }
         }
         self.wake_at = cx.wake_at;
+        for connection in &mut self.connections {
+            any |= connection.poll()?;
+        }
         self.io.poll();
         self.counters.segments_in_use.set(self.pool.outstanding() as u64);
         Ok(self.io.take_progress() | any)

@@ -5,9 +5,9 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use super::config::IoMode;
+use super::contacts::Contacts;
 use super::messages::{Letter, Report, Reporter, Request};
-use super::prepare::Contacts;
+use super::platform::Platform;
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::Clock;
 use crate::metrics::{Metrics, Number, TaskCounters};
@@ -23,29 +23,7 @@ pub struct Job {
     control: Option<JoinHandle<()>>,
 }
 
-/// What a job got from the system it runs on.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Platform {
-    /// The back end in use, which is never [`IoMode::Auto`].
-    pub io: IoMode,
-    /// Threads that run tasks.
-    pub cores: usize,
-    /// Tasks per stage.
-    pub parallelism: usize,
-    /// All slabs together.
-    pub memory_bytes: u64,
-    /// Whether the slabs are locked in memory.
-    pub memory_locked: bool,
-    /// Whether the slabs are registered with io_uring.
-    pub buffers_registered: bool,
-    /// Whether each thread is pinned to a core.
-    pub pinned: bool,
-    /// A sentence for each thing that was refused and done without.
-    pub notices: Vec<String>,
-}
-
-/// A job's totals since this start.
+/// The totals of this process's tasks since this start.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Stats {
@@ -102,14 +80,9 @@ impl Job {
 
     /// A job whose last checkpoint says that it has nothing left to do.
     pub(super) fn finished(platform: Platform, clock: Clock) -> Self {
-        let (addresses, task_counters, job_counters, metrics) = Default::default();
-        let contacts = Contacts {
-            reporter: Reporter(mpsc::channel().0),
-            addresses,
-            task_counters,
-            job_counters,
-            metrics,
-        };
+        let (tasks, job_counters, metrics) = Default::default();
+        let contacts =
+            Contacts { reporter: Reporter(mpsc::channel().0), tasks, job_counters, metrics };
         let outcome =
             Arc::new(Outcome { result: Mutex::new(Some(Ok(()))), changed: Condvar::new() });
         Self { platform, clock, contacts, outcome, control: None }
@@ -163,12 +136,12 @@ impl Job {
         const RECHECK: Duration = Duration::from_millis(10);
         let (reply, replies) = mpsc::channel();
         let sent = self.clock.now();
-        for address in &self.contacts.addresses {
-            while address.post(Letter::Ping(reply.clone())).is_err() {
+        for task in &self.contacts.tasks {
+            while task.address.post(Letter::Ping(reply.clone())).is_err() {
                 self.wait_timeout(RECHECK).map_or(Ok(()), |_| Err(self.ended()))?;
             }
         }
-        let (mut missing, mut latest) = (self.contacts.addresses.len(), sent);
+        let (mut missing, mut latest) = (self.contacts.tasks.len(), sent);
         while missing > 0 {
             match replies.recv_timeout(RECHECK) {
                 Ok(read) => (missing, latest) = (missing - 1, latest.max(read)),
@@ -196,7 +169,8 @@ impl Job {
 
     /// `None` if the job ended first.
     fn request(&self, savepoint: Option<PathBuf>, stop: bool) -> Option<Result<CheckpointInfo>> {
-        let (reply, answer) = mpsc::channel();
+        let (sender, answer) = mpsc::channel();
+        let reply = Box::new(move |answer| drop(sender.send(answer)));
         self.contacts.reporter.send(Report::Requested(Request { savepoint, stop, reply }));
         answer.recv().ok()
     }
@@ -223,9 +197,9 @@ impl Drop for Job {
 
 impl Contacts {
     pub fn stats(&self) -> Stats {
-        let Contacts { task_counters, job_counters, .. } = self;
+        let Contacts { tasks, job_counters, .. } = self;
         let each = |pick: fn(&TaskCounters) -> &Number| {
-            task_counters.iter().map(move |task| pick(task).get())
+            tasks.iter().map(move |task| pick(&task.counters).get())
         };
         Stats {
             source_records: each(|task| &task.source_records).sum(),

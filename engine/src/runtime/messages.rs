@@ -1,16 +1,19 @@
 //! What passes between a job's handle, its controller and its tasks.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::checkpoint::{Ack, Milestone, Wish};
 use crate::error::{Error, Result};
-use crate::ids::CheckpointId;
+use crate::ids::{Barrier, CheckpointId};
 use crate::store::CheckpointInfo;
 
 /// Something that has happened to a running job.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum JobEvent {
     /// All tasks run, and a checkpoint can complete.
@@ -48,7 +51,7 @@ impl JobEvent {
     }
 }
 
-/// To the controller.
+/// To the control thread.
 pub enum Report {
     Passed(Milestone),
     Acknowledged(Box<Ack>),
@@ -56,13 +59,46 @@ pub enum Report {
     /// From a task that has died, or from a handle that cancels.
     Failed(Error),
     Requested(Request),
+    /// Only in a process other than rank 0.
+    Heard(Down),
 }
+
+/// For the tasks' mailboxes. Whoever drives the controller delivers these.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Notice {
+    /// For source tasks only.
+    Trigger(Barrier),
+    Complete(CheckpointId),
+    Abort(CheckpointId),
+}
+
+/// A report on its way from another process to rank 0.
+#[derive(Serialize, Deserialize)]
+pub enum Up {
+    Passed(Milestone),
+    Acknowledged(Box<Ack>),
+    Declined(CheckpointId, Error),
+    Failed(Error),
+    Requested { number: u64, savepoint: Option<OsString>, stop: bool },
+}
+
+/// From rank 0 to another process.
+#[derive(Serialize, Deserialize)]
+pub enum Down {
+    Notice(Notice),
+    Event(JobEvent),
+    Answer(u64, Result<CheckpointInfo>),
+    End(Result<()>),
+}
+
+/// It is dropped without a call if the job ends first.
+pub type Reply = Box<dyn FnOnce(Result<CheckpointInfo>) + Send>;
 
 /// From a handle: a checkpoint, perhaps with a savepoint or a stop.
 pub struct Request {
     pub savepoint: Option<PathBuf>,
     pub stop: bool,
-    pub reply: mpsc::Sender<Result<CheckpointInfo>>,
+    pub reply: Reply,
 }
 
 impl Request {

@@ -1,19 +1,25 @@
 //! Runs a job: places its tasks on cores, steps them, and coordinates their checkpoints.
 //!
-//! [`prepare`] gives a [`Controller`] and a [`CoreSeed`] for each core. Threads drive those in a
-//! real job, and the simulator drives the same ones by hand.
+//! A start takes the state folder over and lays out a seed for each core. Threads then drive the
+//! cores and the controller in a real job, and the simulator drives the same ones by hand.
 
 mod budget;
 mod config;
+mod contacts;
 mod controller;
 mod core;
+mod follower;
 mod graph;
 mod intake;
 mod job;
+mod layout;
+mod leader;
 mod messages;
-mod prepare;
+mod platform;
 mod seed;
 mod snapshot;
+mod start;
+mod takeover;
 mod task;
 mod threads;
 mod throttle;
@@ -21,15 +27,18 @@ mod throttle;
 pub use budget::Budget;
 pub use config::{Config, IoMode};
 pub use graph::{Build, Edge, Graph, HeadPlan, SinkPlan, StagePlan, Wiring};
-pub use job::{Job, Platform, Stats};
+pub use job::{Job, Stats};
 pub use messages::JobEvent;
-pub use threads::start;
+pub use platform::Platform;
+pub use start::start;
 pub use throttle::Throttle;
 #[cfg(any(test, feature = "internals"))]
 pub use {
     self::core::Core,
-    controller::{Controller, Notice},
-    messages::{Report, Request},
-    prepare::{Contacts, Prepared, Surroundings, prepare},
-    seed::CoreSeed,
+    contacts::Contacts,
+    controller::Controller,
+    layout::{Site, lay_out},
+    messages::{Notice, Report, Reporter, Request},
+    seed::{CoreSeed, Plan},
+    takeover::take_over,
 };

@@ -7,21 +7,23 @@ use std::sync::Arc;
 
 use super::budget::{
     CHANNEL_SEGMENTS, CHECKPOINT_READ_SEGMENTS, CHECKPOINT_WRITE_SEGMENTS, RECOVERY_QUEUE_SEGMENTS,
-    STATE_SEGMENTS,
+    REMOTE_CHANNEL_SEGMENTS, STATE_SEGMENTS,
 };
 use super::config::Config;
 use super::core::{Core, Planted};
 use super::graph::{Graph, HeadPlan, Wiring};
 use super::intake::{Gated, Intake};
-use super::messages::{Letter, Reporter};
+use super::messages::{JobEvent, Letter, Reporter};
 use super::snapshot::Snapshots;
 use super::task::Task;
 use super::throttle::Pacer;
-use crate::channel::{Exchange, Gate, Lane, Output, Receiver, Sender};
+use crate::channel::{
+    Connection, Exchange, Gate, Incoming, Lane, Outgoing, Output, Receiver, Sender,
+};
 use crate::checkpoint::{FlightStaging, Milestone, RecoveryCheckpoints};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{GroupRange, TaskId};
-use crate::io::{Io, Spawner};
+use crate::io::{Io, Socket, Spawner};
 use crate::mailbox::Mailbox;
 use crate::memory::Pool;
 use crate::metrics::{CoreCounters, MetricGroup, TaskCounters};
@@ -43,12 +45,40 @@ pub struct Plan {
     pub reporter: Reporter,
 }
 
+impl Plan {
+    pub fn new(
+        graph: Graph,
+        config: Config,
+        run: u64,
+        segment_bytes: usize,
+        reporter: Reporter,
+    ) -> Arc<Self> {
+        let (state_dir, spawner) =
+            (config.state_dir.as_deref().map(Arc::from), Spawner::like_this_thread());
+        Arc::new(Self { graph, config, run, state_dir, segment_bytes, spawner, reporter })
+    }
+
+    pub fn tell(&self, event: &JobEvent) {
+        event.log();
+        self.config.listener.iter().for_each(|listener| listener(event));
+    }
+}
+
 pub struct CoreSeed {
     pub plan: Arc<Plan>,
     pub doorbell: Arc<Doorbell>,
     pub segments: usize,
     pub counters: Arc<CoreCounters>,
     pub tasks: Vec<TaskSeed>,
+    pub connections: Vec<ConnectionSeed>,
+}
+
+pub struct ConnectionSeed {
+    pub socket: Box<dyn Socket>,
+    pub peer: String,
+    pub outgoing: Vec<Outgoing>,
+    /// Each leads to a gate on this core.
+    pub incoming: Vec<Sender>,
 }
 
 pub struct TaskSeed {
@@ -62,6 +92,17 @@ pub struct TaskSeed {
     pub splits: Vec<Vec<u8>>,
     pub share: Share,
     pub pacer: Option<Pacer>,
+}
+
+impl ConnectionSeed {
+    fn plant(self, pool: &Pool) -> Connection {
+        let reserve = REMOTE_CHANNEL_SEGMENTS;
+        let incoming = self
+            .incoming
+            .into_iter()
+            .map(|gate| Incoming::new(gate, pool.account(reserve), reserve));
+        Connection::new(self.socket, self.peer, self.outgoing, incoming.collect())
+    }
 }
 
 impl CoreSeed {
@@ -79,7 +120,8 @@ impl CoreSeed {
             Error::catch(&name, || self.task(seed, pool, &io)).map(|task| Planted { name, task })
         };
         let tasks = seeds.into_iter().map(plant).collect::<Result<_>>()?;
-        Ok(Core::new(tasks, pool.clone(), io, self.doorbell, self.counters))
+        let connections = self.connections.into_iter().map(|seed| seed.plant(pool)).collect();
+        Ok(Core::new(tasks, connections, pool.clone(), io, self.doorbell, self.counters))
     }
 
     fn map(&self, segments: usize) -> Result<Pool> {

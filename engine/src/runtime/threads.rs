@@ -1,162 +1,87 @@
-//! Starts a job on real threads: one for each core, and one for control.
+//! The threads that run a process's cores.
 
+use std::net::TcpStream;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
-use bytesize::ByteSize;
-
-use super::budget::Budget;
-use super::config::{Config, IoMode};
-use super::controller::Controller;
-use super::graph::Graph;
-use super::job::{Job, Outcome, Platform};
+use super::config::IoMode;
+use super::contacts::Contacts;
 use super::messages::Report;
-use super::prepare::{Contacts, Prepared, Surroundings, prepare};
+use super::platform::{Finding, Platform};
 use super::seed::CoreSeed;
 use crate::error::{Error, ErrorKind, Result};
-use crate::io::{Backend, Blocking, Clock, Disk, Io, Parker, Spawner, Uring};
+use crate::io::{Backend, Blocking, Clock, Disk, Io, Parker, Uring};
 use crate::memory::{Pool, SEGMENT_BYTES};
-use crate::store::job_disk;
-use crate::sync::Doorbell;
 
-pub fn start(graph: Graph, config: Config) -> Result<Job> {
-    config.check()?;
-    let clock = Clock::start();
-    let disk: Arc<dyn Disk> = job_disk();
-    let mut platform = survey(&graph, &config, &*disk)?;
-    let parker = |_| Parker::new().map(Arc::new).map_err(cannot_start);
-    let parkers = (0..config.threads()).map(parker).collect::<Result<Vec<_>>>()?;
-    let doorbells = parkers.iter().map(|parker| Doorbell::new(parker.clone())).collect();
-    let world = Surroundings { disk: disk.clone(), segment_bytes: SEGMENT_BYTES, doorbells };
-    let cpus = config.pin.then(core_affinity::get_core_ids).flatten().unwrap_or_default();
-    let prepared = Error::catch("a connector", || prepare(graph, config, world))?;
-    let Some(Prepared { controller, reports, cores, contacts }) = prepared else {
-        tracing::info!("the job had already finished");
-        return Ok(Job::finished(platform, clock));
-    };
-
-    let spawner = Spawner::like_this_thread();
-    let mut running = Cores { threads: Vec::new(), contacts: contacts.clone() };
-    let (found, findings) = mpsc::channel();
-    for (index, (seed, parker)) in cores.into_iter().zip(parkers).enumerate() {
-        let cpu = cpus.get(index % cpus.len().max(1)).copied();
-        let (disk, found) = (disk.clone(), found.clone());
-        let thread = CoreThread { parker, cpu, io: platform.io, disk, clock, found };
-        let spawned = spawner.spawn(&format!("resurge-core-{index}"), move || thread.run(seed));
-        running.threads.push(spawned.map_err(cannot_start)?);
-    }
-    drop(found);
-    for finding in findings {
-        finding?.add_to(&mut platform);
-    }
-
-    let Platform { parallelism, cores, memory_bytes, io, .. } = platform;
-    tracing::info!(parallelism, cores, memory_bytes, ?io, "the job starts");
-    platform.notices.iter().for_each(|notice| tracing::warn!("{notice}"));
-
-    let outcome = Arc::new(Outcome::default());
-    let announced = outcome.clone();
-    let control = move || announced.set(control(controller, reports, running, clock));
-    let thread = spawner.spawn("resurge-control", control).map_err(cannot_start)?;
-    Ok(Job::running(platform, clock, contacts, outcome, thread))
-}
-
-/// Finds out what can be known before any core starts, and refuses what cannot work.
-fn survey(graph: &Graph, config: &Config, disk: &dyn Disk) -> Result<Platform> {
-    let slabs = Budget::new(graph, config, SEGMENT_BYTES).slabs(config.memory_bytes)?;
-    let memory_bytes = slabs.iter().map(|&segments| (segments * SEGMENT_BYTES) as u64).sum();
-    let system = rustix::system::sysinfo();
-    let machine_bytes = u128::from(system.totalram) * u128::from(system.mem_unit);
-    if u128::from(memory_bytes) > machine_bytes {
-        let message = format!(
-            "the job would take {} of memory, more than this machine has",
-            ByteSize(memory_bytes)
-        );
-        return Err(
-            Error::new(ErrorKind::Config, message).with_hint("less memory, or a lower parallelism")
-        );
-    }
-    if let Some(dir) = &config.spill_dir {
-        disk.create_dir(dir).map_err(|cause| Error::io("create", dir, cause))?;
-    }
-    let mut notices = Vec::new();
-    let io = match (config.io != IoMode::Blocking).then(Uring::ring) {
-        Some(Ok(_)) => IoMode::Uring,
-        Some(Err(cause)) if config.io == IoMode::Uring => {
-            return Err(Error::new(
-                ErrorKind::Config,
-                format!("io_uring is not available: {cause}"),
-            )
-            .with_hint("the automatic or the blocking back end"));
-        }
-        Some(Err(cause)) => {
-            notices
-                .push(format!("io_uring is not available ({cause}), so helper threads do the I/O"));
-            IoMode::Blocking
-        }
-        None => IoMode::Blocking,
-    };
-    Ok(Platform {
-        io,
-        cores: config.threads(),
-        parallelism: config.tasks(),
-        memory_bytes,
-        memory_locked: true,
-        buffers_registered: io == IoMode::Uring,
-        pinned: config.pin,
-        notices,
-    })
-}
-
-fn cannot_start(cause: std::io::Error) -> Error {
-    Error::new(ErrorKind::Io, format!("cannot start the job's threads: {cause}"))
-        .with_hint("raise the limits on threads and open files, or use fewer cores")
+pub struct Machine {
+    pub disk: Arc<dyn Disk>,
+    pub clock: Clock,
+    /// One for each core.
+    pub parkers: Vec<Arc<Parker>>,
+    /// How many of the allowed CPUs to leave to other processes before pinning.
+    pub first_cpu: usize,
+    pub streams: Vec<TcpStream>,
 }
 
 /// Dropping this cancels the tasks and waits for their threads.
-struct Cores {
+pub struct Cores {
     threads: Vec<JoinHandle<()>>,
     contacts: Contacts,
+    /// They stay open after a core has failed, or its peers would blame it for closing them.
+    _streams: Vec<TcpStream>,
 }
 
-impl Drop for Cores {
-    fn drop(&mut self) {
-        self.contacts.addresses.iter().for_each(|address| address.cancel());
+impl Cores {
+    /// Returns once every core has its memory and its back end.
+    pub fn start(
+        seeds: Vec<CoreSeed>,
+        contacts: Contacts,
+        machine: Machine,
+        platform: &mut Platform,
+    ) -> Result<Self> {
+        let Machine { disk, clock, parkers, first_cpu, streams } = machine;
+        let mut cores = Self { threads: Vec::new(), contacts, _streams: streams };
+        let cpus = platform.pinned.then(core_affinity::get_core_ids).flatten().unwrap_or_default();
+        let (found, findings) = mpsc::channel();
+        for (index, (seed, parker)) in seeds.into_iter().zip(parkers).enumerate() {
+            let cpu = cpus.iter().cycle().nth(first_cpu + index).copied();
+            let thread = CoreThread {
+                disk: disk.clone(),
+                parker,
+                cpu,
+                io: platform.io,
+                clock,
+                found: found.clone(),
+            };
+            let spawned = seed
+                .plan
+                .spawner
+                .clone()
+                .spawn(&format!("resurge-core-{index}"), move || thread.run(seed));
+            cores.threads.push(spawned.map_err(cannot_start)?);
+        }
+        drop(found);
+        for finding in findings {
+            finding?.add_to(platform);
+        }
+        Ok(cores)
+    }
+
+    pub fn stop(&mut self) {
+        self.contacts.tasks.iter().for_each(|task| task.address.cancel());
         self.threads.drain(..).for_each(|thread| drop(thread.join()));
     }
 }
 
-fn control(
-    mut controller: Controller,
-    reports: mpsc::Receiver<Report>,
-    cores: Cores,
-    clock: Clock,
-) -> Result<()> {
-    let served = Error::catch("a sink or an event listener", || {
-        while !controller.has_ended() {
-            let deadline = controller.poll(clock.now());
-            for notice in controller.take_notices() {
-                for (task, address) in cores.contacts.addresses.iter().enumerate() {
-                    notice.deliver(address, controller.is_source(task));
-                }
-            }
-            let report = match deadline {
-                _ if controller.has_ended() => None,
-                Some(deadline) => reports.recv_timeout(deadline.saturating_sub(clock.now())).ok(),
-                None => reports.recv().ok(),
-            };
-            report.into_iter().for_each(|report| controller.handle(report, clock.now()));
-        }
-        Ok(())
-    });
-    drop(cores);
-    let outcome = served.and(controller.close());
-    match &outcome {
-        Ok(()) => tracing::info!("the job has ended"),
-        Err(error) if error.kind() == ErrorKind::Cancelled => tracing::info!("{error}"),
-        Err(error) => tracing::error!(%error, "the job has failed"),
+impl Drop for Cores {
+    fn drop(&mut self) {
+        self.stop();
     }
-    outcome
+}
+
+pub fn cannot_start(cause: std::io::Error) -> Error {
+    Error::new(ErrorKind::Io, format!("cannot start the job's threads: {cause}"))
+        .with_hint("raise the limits on threads and open files, or use fewer cores")
 }
 
 struct CoreThread {
@@ -166,13 +91,6 @@ struct CoreThread {
     disk: Arc<dyn Disk>,
     clock: Clock,
     found: mpsc::Sender<Result<Finding>>,
-}
-
-/// What the system granted one core.
-struct Finding {
-    pinned: bool,
-    locked: bool,
-    registered: bool,
 }
 
 impl CoreThread {
@@ -213,21 +131,5 @@ impl CoreThread {
         };
         let io = Io::new(backend, disk, config.spill_place(), SEGMENT_BYTES);
         Ok((pool, io, Finding { pinned, locked, registered }))
-    }
-}
-
-impl Finding {
-    fn add_to(self, platform: &mut Platform) {
-        let mut lose = |feature: &mut bool, granted: bool, notice: &str| {
-            if *feature && !granted {
-                *feature = false;
-                platform.notices.push(notice.to_owned());
-            }
-        };
-        lose(&mut platform.pinned, self.pinned, "the system refused to pin the cores");
-        let notice = "the job's memory is over the limit on locked memory (ulimit -l), so it may be swapped out";
-        lose(&mut platform.memory_locked, self.locked, notice);
-        let notice = "io_uring refused to register the job's memory (ulimit -l), so reads cost a little more";
-        lose(&mut platform.buffers_registered, self.registered, notice);
     }
 }

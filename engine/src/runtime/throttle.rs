@@ -42,6 +42,8 @@ pub struct Pacer {
     throttle: Throttle,
     /// The time, in nanoseconds, up to which the stage's turns are booked.
     booked: Arc<AtomicU64>,
+    /// Of the stage's tasks, how many are in this process, and how many there are.
+    share: (u128, u128),
     rate: u64,
     turn: Duration,
     credit: usize,
@@ -49,9 +51,10 @@ pub struct Pacer {
 
 impl Pacer {
     /// Clone it for each task of the stage.
-    pub fn new(throttle: Throttle) -> Self {
+    pub fn new(throttle: Throttle, own_tasks: usize, tasks: usize) -> Self {
         let rate = throttle.0.load(Relaxed);
-        Self { throttle, booked: Arc::default(), rate, turn: Duration::ZERO, credit: 0 }
+        let share = (own_tasks as u128, tasks as u128);
+        Self { throttle, booked: Arc::default(), share, rate, turn: Duration::ZERO, credit: 0 }
     }
 
     /// How many records may be taken now. If none, the task will be woken.
@@ -79,8 +82,9 @@ impl Pacer {
     }
 
     fn book(&mut self, now: Duration) {
-        let records = self.rate.div_ceil(TURNS_PER_SECOND);
-        let length = (u128::from(records) * 1_000_000_000 / u128::from(self.rate)) as u64;
+        let (records, (own_tasks, tasks)) = (self.rate.div_ceil(TURNS_PER_SECOND), self.share);
+        let length = (u128::from(records) * 1_000_000_000 * tasks
+            / (u128::from(self.rate) * own_tasks)) as u64;
         self.booked.fetch_max(now.saturating_sub(CATCH_UP).as_nanos() as u64, Relaxed);
         self.turn = Duration::from_nanos(self.booked.fetch_add(length, Relaxed));
         self.credit = records as usize;

@@ -1,21 +1,17 @@
-//! One life of a simulated job: the scheduler, and the checks when it is over.
+//! One life of a simulated job, and the checks when it is over.
 
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
 
 use super::plan::{End, LifePlan};
-use super::process::{Flag, SimCore};
+use super::scheduler::{Launch, Scheduler};
 use super::script::Step;
-use super::world::{Faults, Shared, World};
+use super::world::{Faults, Shared};
 use super::{Checked, Simulation, audit, job};
 use crate::io::Disk;
 use crate::memory::Pool;
-use crate::runtime::{
-    Budget, Contacts, Controller, Notice, Prepared, Report, Request, Surroundings, prepare,
-};
+use crate::runtime::{Report, Request};
 use crate::store::Folder;
-use crate::sync::Doorbell;
 use crate::{
     CheckpointInfo, Config, Error, ErrorKind, JobEvent, RecoveryCheckpoints, Result, Stats,
     Throttle,
@@ -43,7 +39,7 @@ impl Simulation {
             (self.disk.mounted(), Vec::new(), Obituary::default());
         let failure = self.run(plan, self.mount(disk.clone()), &mut pools, &mut obituary).err();
         let excused = |error: &Error| match error.kind() {
-            ErrorKind::Io => self.world.has_injected(),
+            ErrorKind::Io | ErrorKind::Peer => self.world.has_injected(),
             ErrorKind::Locked => matches!(plan.end, End::Superseded(_)),
             ErrorKind::Cancelled => matches!(plan.end, End::Cancel(_)),
             ErrorKind::Other => {
@@ -124,44 +120,19 @@ impl Simulation {
         obituary: &mut Obituary,
     ) -> Result<()> {
         let throttle = plan.rate.map_or_else(Throttle::unlimited, Throttle::per_second);
-        let graph = job::describe(&self.script, &self.ledger, &throttle).into_graph()?;
+        let graph = &|| job::describe(&self.script, &self.ledger, &throttle).into_graph();
         let (completed, segment_bytes) = (Shared::new(Vec::new()), self.script.segment_bytes);
-        let config = self.configure(plan, completed.clone());
-        let least_bytes = Budget::new(&graph, &config, segment_bytes).least_bytes();
-        obituary.memory_bytes = least_bytes + plan.spare_segments * segment_bytes as u64;
-        let flags: Vec<Arc<Flag>> = (0..config.threads()).map(|_| Arc::default()).collect();
-        let doorbells = flags.iter().map(|flag| Doorbell::new(flag.clone())).collect();
-        let surroundings = Surroundings { disk: disk.clone(), segment_bytes, doorbells };
-        let prepared = prepare(graph, config.memory(obituary.memory_bytes), surroundings)?;
-        let Some(Prepared { controller, reports, cores: seeds, contacts }) = prepared else {
+        let (config, folder) = (
+            self.configure(plan, completed.clone()),
+            Folder::new(disk.clone(), &self.state_dir, segment_bytes),
+        );
+        let launch = Launch { graph, config, disk, folder, segment_bytes };
+        let Some(mut life) = Scheduler::start(&self.world, plan, launch, pools)? else {
             return Ok(());
         };
-        let mut cores = Vec::new();
-        for (seed, flag) in seeds.into_iter().zip(flags) {
-            pools.push(seed.map_slab()?);
-            cores.push(Some(SimCore::start(
-                seed,
-                &pools[cores.len()],
-                flag,
-                &self.world,
-                &disk,
-                plan.delay_micros,
-            )?));
-        }
-        let (world, control_at) = (self.world.clone(), Some(Duration::ZERO));
-        let mut life = Life {
-            world,
-            plan,
-            controller,
-            reports,
-            unread: None,
-            control_at,
-            contacts,
-            cores,
-            notices: Vec::new(),
-        };
+        obituary.memory_bytes = life.memory_bytes;
 
-        let (reply, answer) = mpsc::channel();
+        let (sender, answer) = mpsc::channel();
         let savepoint = self.place(&format!("savepoint-{}", self.summary.lives));
         let (mut turn, mut completed_as_owner) = (0, usize::MAX);
         while !life.controller.has_ended() && !self.world.is_dead() {
@@ -176,11 +147,10 @@ impl Simulation {
                     life.contacts.reporter.send(Report::Failed(Error::cancelled()))
                 }
                 End::Stop { turn: last, savepoint: saves } if turn == last => {
-                    let request = Request {
-                        savepoint: saves.then(|| savepoint.clone()),
-                        stop: true,
-                        reply: reply.clone(),
-                    };
+                    let sender = sender.clone();
+                    let reply = Box::new(move |answer| drop(sender.send(answer)));
+                    let request =
+                        Request { savepoint: saves.then(|| savepoint.clone()), stop: true, reply };
                     life.contacts.reporter.send(Report::Requested(request));
                 }
                 _ => {}
@@ -205,78 +175,5 @@ impl Simulation {
             obituary.saved_to = saved.then_some(savepoint);
         }
         Ok(())
-    }
-}
-
-struct Life<'a> {
-    world: World,
-    plan: &'a LifePlan,
-    controller: Controller,
-    reports: mpsc::Receiver<Report>,
-    unread: Option<Report>,
-    control_at: Option<Duration>,
-    contacts: Contacts,
-    /// `None` once a core has failed.
-    cores: Vec<Option<SimCore>>,
-    /// Each with the time at which it arrives, and its task.
-    notices: Vec<(Duration, usize, Notice)>,
-}
-
-impl Life<'_> {
-    /// Lets one of the threads that can run do so. False if none ever can again.
-    fn turn(&mut self) -> bool {
-        self.unread = self.unread.take().or_else(|| self.reports.try_recv().ok());
-        let control = if self.unread.is_some() { Some(Duration::ZERO) } else { self.control_at };
-        let post = self.notices.iter().map(|notice| notice.0).min();
-        let dues: Vec<_> = [control, post]
-            .into_iter()
-            .chain(self.cores.iter().map(|core| core.as_ref()?.due()))
-            .collect();
-        let Some(&first) = dues.iter().flatten().min() else { return false };
-        self.world.advance_to(first);
-        let now = self.world.now();
-        let runnable: Vec<_> =
-            (0..dues.len()).filter(|&thread| dues[thread].is_some_and(|due| due <= now)).collect();
-        match self.world.choose(&runnable) {
-            0 => self.control(now),
-            1 => {
-                for (_, task, notice) in self.notices.extract_if(.., |notice| notice.0 <= now) {
-                    notice.deliver(&self.contacts.addresses[task], self.controller.is_source(task));
-                }
-            }
-            thread => {
-                if let Some(Err(error)) = self.cores[thread - 2].as_mut().map(SimCore::round) {
-                    self.cores[thread - 2] = None;
-                    self.contacts.reporter.send(Report::Failed(error));
-                }
-            }
-        }
-        true
-    }
-
-    fn control(&mut self, now: Duration) {
-        while !self.controller.has_ended()
-            && let Some(report) = self.unread.take()
-        {
-            self.controller.handle(report, now);
-            self.unread = self.reports.try_recv().ok();
-            if self.world.one_in(8) {
-                break;
-            }
-        }
-        self.control_at = self.controller.poll(now);
-        let odds = self.plan.faults.lost_notices;
-        for notice in self.controller.take_notices() {
-            // A lost trigger costs a timeout, and three of those end the life.
-            let losses = if matches!(notice, Notice::Trigger(_)) { odds * 3 } else { odds };
-            for task in 0..self.contacts.addresses.len() {
-                if !self.world.one_in(losses) {
-                    self.notices.push((self.world.soon(self.plan.delay_micros), task, notice));
-                }
-                if self.world.one_in(odds) {
-                    self.notices.push((self.world.soon(60_000), task, notice));
-                }
-            }
-        }
     }
 }

@@ -1,5 +1,5 @@
 //! A deterministic simulator. One seed chooses a job, its schedule and its faults, and the shipped
-//! engine runs on a simulated disk and clock.
+//! engine runs on a simulated disk, network and clock.
 //!
 //! A simulation is a series of lives on one state folder. Each ends in a crash, a failure or a
 //! stop. The last has no faults, and must finish with every record published exactly once.
@@ -8,11 +8,13 @@ mod audit;
 mod disk;
 mod job;
 mod life;
+mod network;
 mod objects;
 mod plan;
 mod process;
 #[cfg(test)]
 mod scenarios;
+mod scheduler;
 mod script;
 mod sink;
 mod world;

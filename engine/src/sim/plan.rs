@@ -9,10 +9,12 @@ use crate::{CheckpointMode, Config, RecoveryCheckpoints, RecoveryMode};
 pub struct LifePlan {
     /// All but the memory and the folders.
     pub config: Config,
+    /// At most: each needs a task.
+    pub processes: usize,
     pub spare_segments: u64,
     /// Records per second for the keyed stages, if limited.
     pub rate: Option<u64>,
-    /// The longest that an operation on the disk, or a notice, takes.
+    /// The longest that an operation on the disk, a packet or a notice takes.
     pub delay_micros: u64,
     pub faults: Faults,
     pub end: End,
@@ -62,6 +64,7 @@ impl LifePlan {
             .send_handles(world.one_in(8));
         Self {
             config,
+            processes: world.choose(&[1, 1, 1, 2, 3]),
             spare_segments: world.choose(&[0, 0, 4, 30, 300]),
             rate: None,
             delay_micros: world.choose(&[0, 300, 4_000]),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use super::network::SimSocket;
 use super::world::World;
 use crate::error::Result;
 use crate::io::{Backend, Disk, Io, Outcome, Request};
@@ -63,6 +64,7 @@ pub struct SimCore {
     doorbell: Arc<Doorbell>,
     rung: Arc<Flag>,
     requests: Requests,
+    pub sockets: Vec<SimSocket>,
     /// After one round in which nothing moved it dozes, and after two it is parked.
     quiet_rounds: u32,
 }
@@ -85,7 +87,15 @@ impl SimCore {
         };
         let io = Io::new(Box::new(backend), disk.clone(), "/spill".into(), seed.plan.segment_bytes);
         let core = seed.plant(pool, io)?;
-        Ok(Self { world: world.clone(), core, doorbell, rung, requests, quiet_rounds: 0 })
+        Ok(Self {
+            world: world.clone(),
+            core,
+            doorbell,
+            rung,
+            requests,
+            sockets: Vec::new(),
+            quiet_rounds: 0,
+        })
     }
 
     /// When it could next run. `None` if only another's ring can wake it.
@@ -93,7 +103,8 @@ impl SimCore {
         if self.quiet_rounds < 2 || self.rung.0.load(Relaxed) {
             return Some(Duration::ZERO);
         }
-        self.requests.borrow().iter().map(|request| request.0).chain(self.core.wake_at()).min()
+        let others = self.sockets.iter().filter_map(SimSocket::due).chain(self.core.wake_at());
+        self.requests.borrow().iter().map(|request| request.0).chain(others).min()
     }
 
     pub fn round(&mut self) -> Result<()> {

@@ -28,7 +28,7 @@ fn keyed(seed: u64, adjust: impl FnOnce(&mut Script, &World)) -> Simulation {
 
 impl Simulation {
     fn must_live(&mut self, parallelism: usize, mut plan: LifePlan) -> Obituary {
-        plan.config = plan.config.parallelism(parallelism);
+        (plan.config, plan.processes) = (plan.config.parallelism(parallelism), 1);
         self.live(&plan).unwrap()
     }
 

@@ -88,6 +88,12 @@ impl Folder {
 
     pub fn read_manifest(&self, id: CheckpointId) -> Result<Manifest> {
         let name = Name::Manifest(id);
+        let manifest = Manifest::decode(id, &self.read_note(name)?);
+        manifest.ok_or_else(|| Error::damaged(&self.path(name), "it is not a manifest"))
+    }
+
+    /// Reads a file that is one block of any length.
+    pub fn read_note(&self, name: Name) -> Result<Vec<u8>> {
         let file = self.open(name)?;
         let size = file.size().map_err(|cause| self.unread("open", name, cause))?;
         if size > MANIFEST_BYTES_MAX {
@@ -95,8 +101,14 @@ impl Folder {
         }
         let mut bytes = vec![0; size as usize];
         let filled = self.read(name, &*file, &mut bytes, 0)?;
-        Manifest::decode(id, &bytes[..filled])
-            .map_err(|fault| Error::damaged(&self.path(name), fault))
+        let payload = block::verify(block::address(&name.to_string(), 0), &bytes[..filled]);
+        payload
+            .map(<[u8]>::to_vec)
+            .map_err(|fault| Error::damaged(&self.path(name), format!("it {fault}")))
+    }
+
+    pub fn write_note(&self, name: Name, payload: &[u8]) -> Result<()> {
+        self.write_file(name, &block::whole(&name.to_string(), 0, payload))
     }
 
     /// Takes a run number, durably.
@@ -107,7 +119,7 @@ impl Folder {
     /// The steps of I8 up to the rename. If this fails, the checkpoint has simply not happened.
     pub fn draft(&self, run: u64, manifest: &Manifest) -> Result<()> {
         self.sync()?;
-        let bytes = manifest.encode();
+        let bytes = block::whole(&Name::Manifest(manifest.id).to_string(), 0, &manifest.encode());
         if bytes.len() as u64 > MANIFEST_BYTES_MAX {
             let message = "the sources' positions and sinks' pending output come to over 1 GiB";
             return Err(
@@ -174,7 +186,7 @@ impl Folder {
         let file = self.disk.open(&path, Mode::Create).map_err(failed)?;
         let mut slot = 0;
         fill(&mut |payload| {
-            let bytes = [&block::header(block::address(&name, slot), payload), payload].concat();
+            let bytes = block::whole(&name, slot, payload);
             slot += 1;
             write_all(&*file, &bytes, (slot - 1) * self.block_bytes as u64).map_err(failed)
         })?;

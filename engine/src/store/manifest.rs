@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::names::{FileId, Name};
+use super::names::FileId;
 use super::run::Run;
 use crate::ids::{CheckpointId, GroupRange};
-use crate::io::block;
 use crate::record;
 
 /// Stored as one block of any length, whose payload is this in postcard. So the order of fields
@@ -62,7 +61,7 @@ pub struct SinkRecord {
 }
 
 /// A summary of a completed checkpoint.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CheckpointInfo {
     /// Its number. A later checkpoint has a higher one.
@@ -113,16 +112,17 @@ impl Manifest {
     pub(super) fn encode(&self) -> Vec<u8> {
         let mut payload = Vec::new();
         record::append(self, &mut payload).expect("a manifest is plain data");
-        [&block::header(address(self.id), &payload), &payload[..]].concat()
+        payload
     }
 
-    pub(super) fn decode(id: CheckpointId, bytes: &[u8]) -> Result<Self, String> {
-        let payload = block::verify(address(id), bytes).map_err(|fault| format!("it {fault}"))?;
-        let sound = |manifest: &Self| manifest.id == id && manifest.runs().all(Run::is_well_formed);
-        record::deserialize(payload).ok().filter(sound).ok_or("it is not a manifest".into())
+    pub fn decode(id: CheckpointId, payload: &[u8]) -> Option<Self> {
+        let sound = |manifest: &Self| manifest.id == id && manifest.is_well_formed();
+        record::deserialize(payload).ok().filter(sound)
     }
-}
 
-fn address(id: CheckpointId) -> u32 {
-    block::address(&Name::Manifest(id).to_string(), 0)
+    fn is_well_formed(&self) -> bool {
+        let mut watermarks = self.stages.iter().flat_map(|stage| &stage.watermarks);
+        self.runs().all(Run::is_well_formed)
+            && watermarks.all(|(groups, _)| groups.start < groups.end)
+    }
 }

@@ -45,6 +45,8 @@ pub enum Name {
     },
     /// An empty file that shows a run's number to be taken.
     Claim(u64),
+    /// Tells a run's other processes how to reach rank 0.
+    Invitation(u64),
     Data(FileId),
 }
 
@@ -54,6 +56,7 @@ impl fmt::Display for Name {
             Self::Manifest(id) => write!(f, "checkpoint-{}", id.0),
             Self::Draft { run, id } => write!(f, "{run}-{}.draft", id.0),
             Self::Claim(run) => write!(f, "run-{run}"),
+            Self::Invitation(run) => write!(f, "invitation-{run}"),
             Self::Data(FileId { run, checkpoint, task, contents }) => {
                 let extension = contents.extension();
                 write!(f, "{run}-{}-{}-{}.{extension}", checkpoint.0, task.stage, task.index)
@@ -67,7 +70,10 @@ impl Name {
     pub fn run(self) -> u64 {
         match self {
             Self::Manifest(_) => 0,
-            Self::Claim(run) | Self::Draft { run, .. } | Self::Data(FileId { run, .. }) => run,
+            Self::Claim(run)
+            | Self::Invitation(run)
+            | Self::Draft { run, .. }
+            | Self::Data(FileId { run, .. }) => run,
         }
     }
 
@@ -81,7 +87,11 @@ impl Name {
         // The bound leaves room to count on, and for the mailbox's flags beside an id.
         let number = |digits: &str| digits.parse().ok().filter(|&number: &u64| number < 1 << 60);
         let candidates = match *digits.map(number).collect::<Option<Vec<_>>>()? {
-            [number] => vec![Self::Manifest(CheckpointId(number)), Self::Claim(number)],
+            [number] => vec![
+                Self::Manifest(CheckpointId(number)),
+                Self::Claim(number),
+                Self::Invitation(number),
+            ],
             [run, id] => vec![Self::Draft { run, id: CheckpointId(id) }],
             [run, id, stage, index] => {
                 let task = TaskId { stage: stage as usize, index: index as usize };

@@ -1,6 +1,7 @@
 //! Whole jobs on real threads and files, through the public API.
 
 mod bad_jobs;
+mod cluster;
 mod event_time;
 mod metrics;
 mod recovery;

@@ -1,0 +1,125 @@
+//! A control connection: messages both ways, and heartbeats so that silence means trouble.
+//!
+//! A frame is a length (u32, little-endian) and a message in postcard. An empty one is a heartbeat.
+
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::error::{Error, Result};
+use crate::io::Spawner;
+use crate::record;
+
+/// As much as a manifest may hold. Memory is taken only as the bytes arrive.
+const MESSAGE_BYTES_MAX: u32 = 1 << 30;
+const HEARTBEATS_PER_TIMEOUT: u32 = 5;
+
+pub fn frame(message: &impl Serialize) -> Vec<u8> {
+    let mut frame = vec![0; size_of::<u32>()];
+    record::append(message, &mut frame).expect("a message is plain data");
+    let length = u32::try_from(frame.len() - size_of::<u32>()).unwrap_or(u32::MAX);
+    frame[..size_of::<u32>()].copy_from_slice(&length.to_le_bytes());
+    frame
+}
+
+/// Reads past heartbeats to the next message.
+pub fn read_message<T: DeserializeOwned>(mut from: impl Read) -> io::Result<T> {
+    let mut length = [0; size_of::<u32>()];
+    while length == [0; size_of::<u32>()] {
+        from.read_exact(&mut length)?;
+    }
+    let (length, mut bytes) = (u32::from_le_bytes(length), Vec::new());
+    if length <= MESSAGE_BYTES_MAX
+        && from.take(length.into()).read_to_end(&mut bytes)? < length as usize
+    {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    record::deserialize(&bytes)
+        .map_err(|_| io::Error::other("it sent a message that breaks the protocol"))
+}
+
+/// Sends on a [`Line`], from any thread and without waiting. `None` ends the writer.
+#[derive(Clone)]
+pub struct Post(mpsc::Sender<Option<Vec<u8>>>);
+
+impl Post {
+    /// If the line is broken, its listener hears of that.
+    pub fn send(&self, message: &impl Serialize) {
+        let _ = self.0.send(Some(frame(message)));
+    }
+}
+
+/// Dropping it sends what is queued, and waits for the peer to hang up or fall silent.
+pub struct Line {
+    pub post: Post,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Line {
+    /// `listener` gets each message, and at last an error that names the peer.
+    pub fn open<T: DeserializeOwned>(
+        stream: TcpStream,
+        peer: String,
+        silence: Duration,
+        mut listener: impl FnMut(Result<T>, &Post) + Send + 'static,
+    ) -> io::Result<Self> {
+        stream.set_read_timeout(Some(silence))?;
+        stream.set_write_timeout(Some(silence))?;
+        let ((sender, frames), writing) = (mpsc::channel(), stream.try_clone()?);
+        let (spawner, post) = (Spawner::like_this_thread(), Post(sender));
+        let mut line = Self { post: post.clone(), threads: Vec::new() };
+        let write = move || write_all_frames(writing, &frames, silence / HEARTBEATS_PER_TIMEOUT);
+        line.threads.push(spawner.spawn("resurge-post", write)?);
+        line.threads.push(spawner.spawn("resurge-listen", move || {
+            let cause = loop {
+                match read_message(&stream) {
+                    Ok(message) => listener(Ok(message), &post),
+                    Err(cause) => break cause,
+                }
+            };
+            listener(Err(lost(&peer, cause, silence)), &post);
+        })?);
+        Ok(line)
+    }
+}
+
+pub fn lost(peer: &str, cause: io::Error, silence: Duration) -> Error {
+    match cause.kind() {
+        io::ErrorKind::WouldBlock => {
+            Error::lost_peer(peer, format_args!("it has been silent for {silence:?}"))
+        }
+        io::ErrorKind::UnexpectedEof => Error::lost_peer(peer, "it closed the connection"),
+        _ => Error::lost_peer(peer, cause),
+    }
+}
+
+fn write_all_frames(
+    mut stream: TcpStream,
+    frames: &mpsc::Receiver<Option<Vec<u8>>>,
+    heartbeat: Duration,
+) {
+    loop {
+        let frame = match frames.recv_timeout(heartbeat) {
+            Ok(Some(frame)) => frame,
+            Err(RecvTimeoutError::Timeout) => frame(&()),
+            Ok(None) | Err(RecvTimeoutError::Disconnected) => break,
+        };
+        if stream.write_all(&frame).is_err() {
+            break;
+        }
+    }
+    // Closing outright could reset the connection before the peer has read the last message.
+    let _ = stream.shutdown(Shutdown::Write);
+}
+
+impl Drop for Line {
+    fn drop(&mut self) {
+        let _ = self.post.0.send(None);
+        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+    }
+}

@@ -1,0 +1,14 @@
+//! How a job's processes find each other, and talk outside the data path.
+//!
+//! Rank 0 listens, and leaves its address and a secret in the state folder. The others knock, and
+//! each is told where the rest are. Then every core connects to every core of the other processes.
+//! After that nobody listens any more.
+
+mod door;
+mod launcher;
+mod line;
+mod meeting;
+
+pub use launcher::Cluster;
+pub use line::{Line, Post};
+pub use meeting::{Meeting, Peer};

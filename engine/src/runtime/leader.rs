@@ -1,0 +1,91 @@
+//! The control thread of rank 0, or of a job's only process.
+
+use std::sync::mpsc;
+
+use super::contacts::Contacts;
+use super::controller::Controller;
+use super::messages::{Down, Report, Request, Up};
+use super::threads::{Cores, cannot_start};
+use crate::cluster::{Line, Meeting, Post};
+use crate::error::{Error, Result};
+use crate::io::Clock;
+
+pub struct Leader {
+    controller: Controller,
+    contacts: Contacts,
+    followers: Vec<Line>,
+}
+
+impl Leader {
+    pub fn new(
+        mut controller: Controller,
+        contacts: Contacts,
+        meeting: Option<Meeting>,
+    ) -> Result<Self> {
+        let mut followers = Vec::new();
+        for (member, stream, silence) in meeting.into_iter().flat_map(Meeting::into_controls) {
+            let (reporter, name) = (contacts.reporter.clone(), member.to_string());
+            let listener = move |heard: Result<Up>, post: &Post| {
+                reporter
+                    .send(heard.map_or_else(Report::Failed, |heard| report(heard, &name, post)));
+            };
+            followers.push(
+                Line::open(stream, member.to_string(), silence, listener).map_err(cannot_start)?,
+            );
+        }
+        controller.followers = followers.iter().map(|line| line.post.clone()).collect();
+        Ok(Self { controller, contacts, followers })
+    }
+
+    pub fn run(
+        self,
+        reports: mpsc::Receiver<Report>,
+        mut cores: Cores,
+        clock: Clock,
+    ) -> Result<()> {
+        let Self { mut controller, contacts, followers } = self;
+        let tell = |message| followers.iter().for_each(|line| line.post.send(&message));
+        let served = Error::catch("a sink or an event listener", || {
+            while !controller.has_ended() {
+                let deadline = controller.poll(clock.now());
+                for notice in controller.take_notices() {
+                    tell(Down::Notice(notice));
+                    contacts.deliver(notice);
+                }
+                let report = match deadline {
+                    _ if controller.has_ended() => None,
+                    Some(deadline) => {
+                        reports.recv_timeout(deadline.saturating_sub(clock.now())).ok()
+                    }
+                    None => reports.recv().ok(),
+                };
+                report.into_iter().for_each(|report| controller.handle(report, clock.now()));
+            }
+            Ok(())
+        });
+        cores.stop();
+        // Requests that came while the last checkpoint was being stored are answered by it too.
+        reports
+            .try_iter()
+            .filter(|report| matches!(report, Report::Requested(_)))
+            .for_each(|report| controller.handle(report, clock.now()));
+        let outcome = served.and(controller.close());
+        tell(Down::End(outcome.clone()));
+        drop(followers);
+        outcome
+    }
+}
+
+fn report(heard: Up, follower: &str, post: &Post) -> Report {
+    match heard {
+        Up::Passed(milestone) => Report::Passed(milestone),
+        Up::Acknowledged(ack) => Report::Acknowledged(ack),
+        Up::Declined(id, error) => Report::Declined(id, error.within(follower)),
+        Up::Failed(error) => Report::Failed(error.within(follower)),
+        Up::Requested { number, savepoint, stop } => {
+            let post = post.clone();
+            let reply = Box::new(move |answer| post.send(&Down::Answer(number, answer)));
+            Report::Requested(Request { savepoint: savepoint.map(Into::into), stop, reply })
+        }
+    }
+}

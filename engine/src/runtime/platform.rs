@@ -1,0 +1,102 @@
+//! What a job asks of the system, and what it gets.
+
+use bytesize::ByteSize;
+
+use super::budget::Budget;
+use super::config::{Config, IoMode};
+use super::graph::Graph;
+use crate::error::{Error, ErrorKind, Result};
+use crate::io::{Disk, Uring};
+use crate::memory::SEGMENT_BYTES;
+
+/// What a job got from the system it runs on.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Platform {
+    /// The back end in use, which is never [`IoMode::Auto`].
+    pub io: IoMode,
+    /// Threads that run tasks.
+    pub cores: usize,
+    /// Tasks per stage.
+    pub parallelism: usize,
+    /// All slabs together.
+    pub memory_bytes: u64,
+    /// Whether the slabs are locked in memory.
+    pub memory_locked: bool,
+    /// Whether the slabs are registered with io_uring.
+    pub buffers_registered: bool,
+    /// Whether each thread is pinned to a core.
+    pub pinned: bool,
+    /// A sentence for each thing that was refused and done without.
+    pub notices: Vec<String>,
+}
+
+/// Finds out what can be known before any core starts, and refuses what cannot work.
+pub fn survey(graph: &Graph, config: &Config, disk: &dyn Disk) -> Result<Platform> {
+    let slabs = Budget::new(graph, config, SEGMENT_BYTES).slabs(config.memory_bytes)?;
+    let memory_bytes = slabs.iter().map(|&segments| (segments * SEGMENT_BYTES) as u64).sum();
+    let system = rustix::system::sysinfo();
+    let machine_bytes = u128::from(system.totalram) * u128::from(system.mem_unit);
+    if u128::from(memory_bytes) > machine_bytes {
+        let message = format!(
+            "the job would take {} of memory, more than this machine has",
+            ByteSize(memory_bytes)
+        );
+        return Err(
+            Error::new(ErrorKind::Config, message).with_hint("less memory, or a lower parallelism")
+        );
+    }
+    if let Some(dir) = &config.spill_dir {
+        disk.create_dir(dir).map_err(|cause| Error::io("create", dir, cause))?;
+    }
+    let mut notices = Vec::new();
+    let io = match (config.io != IoMode::Blocking).then(Uring::ring) {
+        Some(Ok(_)) => IoMode::Uring,
+        Some(Err(cause)) if config.io == IoMode::Uring => {
+            return Err(Error::new(
+                ErrorKind::Config,
+                format!("io_uring is not available: {cause}"),
+            )
+            .with_hint("the automatic or the blocking back end"));
+        }
+        Some(Err(cause)) => {
+            notices
+                .push(format!("io_uring is not available ({cause}), so helper threads do the I/O"));
+            IoMode::Blocking
+        }
+        None => IoMode::Blocking,
+    };
+    Ok(Platform {
+        io,
+        cores: config.threads(),
+        parallelism: config.tasks(),
+        memory_bytes,
+        memory_locked: true,
+        buffers_registered: io == IoMode::Uring,
+        pinned: config.pin,
+        notices,
+    })
+}
+
+/// What the system granted one core.
+pub struct Finding {
+    pub pinned: bool,
+    pub locked: bool,
+    pub registered: bool,
+}
+
+impl Finding {
+    pub fn add_to(self, platform: &mut Platform) {
+        let mut lose = |feature: &mut bool, granted: bool, notice: &str| {
+            if *feature && !granted {
+                *feature = false;
+                platform.notices.push(notice.to_owned());
+            }
+        };
+        lose(&mut platform.pinned, self.pinned, "the system refused to pin the cores");
+        let notice = "the job's memory is over the limit on locked memory (ulimit -l), so it may be swapped out";
+        lose(&mut platform.memory_locked, self.locked, notice);
+        let notice = "io_uring refused to register the job's memory (ulimit -l), so reads cost a little more";
+        lose(&mut platform.buffers_registered, self.registered, notice);
+    }
+}

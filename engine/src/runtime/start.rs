@@ -1,0 +1,149 @@
+//! Starts a job for real: finds its place among the processes, then starts its threads.
+
+use std::collections::BTreeMap;
+use std::net::TcpStream;
+use std::sync::{Arc, mpsc};
+
+use super::config::Config;
+use super::controller::Controller;
+use super::follower::Follower;
+use super::graph::Graph;
+use super::job::{Job, Outcome};
+use super::layout::{Site, lay_out};
+use super::leader::Leader;
+use super::messages::Reporter;
+use super::platform::survey;
+use super::seed::Plan;
+use super::takeover::{Briefing, Takeover, take_over};
+use super::threads::{Cores, Machine, cannot_start};
+use crate::cluster::Meeting;
+use crate::error::{Error, Result};
+use crate::io::{Clock, Disk, Parker, Socket};
+use crate::memory::SEGMENT_BYTES;
+use crate::store::{Folder, job_disk};
+use crate::sync::Doorbell;
+
+/// This process's part in a job that has not finished.
+enum Role {
+    Leader(Box<Takeover>),
+    Follower(Briefing),
+}
+
+pub fn start(graph: Graph, config: Config) -> Result<Job> {
+    config.check()?;
+    let clock = Clock::start();
+    let disk: Arc<dyn Disk> = job_disk();
+    let mut platform = survey(&graph, &config, &*disk)?;
+    let folder = config.state_dir.as_ref().map(|dir| Folder::new(disk.clone(), dir, SEGMENT_BYTES));
+    let Some((role, mut meeting)) = find_role(&graph, &config, folder.as_ref())? else {
+        return Ok(Job::finished(platform, clock));
+    };
+    let (rank, processes) = config.rank_and_processes();
+    let (briefing, restored) = match &role {
+        Role::Leader(takeover) => {
+            (takeover.briefing.of_rank(rank, processes), takeover.restored.clone())
+        }
+        Role::Follower(briefing) => {
+            let read =
+                briefing.restored.zip(folder.as_ref()).map(|(id, folder)| folder.read_manifest(id));
+            (briefing.clone(), read.transpose()?)
+        }
+    };
+
+    let parker = |_| Parker::new().map(Arc::new).map_err(cannot_start);
+    let parkers = (0..config.threads()).map(parker).collect::<Result<Vec<_>>>()?;
+    let (site, streams) = site(&parkers, meeting.as_mut())?;
+    let (sender, reports) = mpsc::channel();
+    let plan = Plan::new(graph, config, briefing.run, SEGMENT_BYTES, Reporter(sender));
+    let (seeds, contacts) = lay_out(&plan, briefing.tasks, restored.as_ref(), site)?;
+    let first_cpu = meeting.as_ref().map_or(0, Meeting::cores_before_on_this_host);
+    let control: Box<dyn FnOnce(Cores) -> Result<()> + Send> = match role {
+        Role::Leader(takeover) => {
+            let controller = Controller::new(plan.clone(), *takeover, &contacts);
+            let leader = Leader::new(controller, contacts.clone(), meeting)?;
+            Box::new(move |cores| leader.run(reports, cores, clock))
+        }
+        Role::Follower(_) => {
+            let follower =
+                Follower::new(plan.clone(), contacts.clone(), meeting.expect("it has joined"))?;
+            Box::new(move |cores| follower.run(reports, cores))
+        }
+    };
+    let machine = Machine { disk, clock, parkers, first_cpu, streams };
+    let cores = Cores::start(seeds, contacts.clone(), machine, &mut platform)?;
+
+    let outcome = Arc::new(Outcome::default());
+    let announced = outcome.clone();
+    let thread = plan.spawner.spawn("resurge-control", move || announced.set(control(cores)));
+    Ok(Job::running(platform, clock, contacts, outcome, thread.map_err(cannot_start)?))
+}
+
+fn find_role(
+    graph: &Graph,
+    config: &Config,
+    folder: Option<&Folder>,
+) -> Result<Option<(Role, Option<Meeting>)>> {
+    let cluster = config.cluster.as_ref().filter(|cluster| cluster.size > 1).zip(folder);
+    let job = shape(graph, config);
+    let introduction = (job.as_str(), config.threads());
+    if let Some((cluster, folder)) = cluster.filter(|(cluster, _)| cluster.rank > 0) {
+        let joined =
+            Meeting::join(cluster, folder, introduction, || has_finished(graph, config, folder))?;
+        return Ok(joined.map(|(meeting, briefing)| (Role::Follower(briefing), Some(meeting))));
+    }
+    let Some(takeover) = Error::catch("a connector", || take_over(graph, config, folder))? else {
+        return Ok(None);
+    };
+    let briefing = &takeover.briefing;
+    let meeting = cluster.map(|(cluster, folder)| {
+        Meeting::host(cluster, (folder, briefing.run), introduction, |rank| {
+            briefing.of_rank(rank, cluster.size)
+        })
+    });
+    let meeting = meeting.transpose()?;
+    Ok(Some((Role::Leader(Box::new(takeover)), meeting)))
+}
+
+/// All that a job's processes must agree on.
+fn shape(graph: &Graph, config: &Config) -> String {
+    let stages: Vec<_> = graph.stages.iter().map(|stage| &stage.name).collect();
+    let edges: Vec<_> = graph.edges.iter().map(|edge| (edge.from, edge.to)).collect();
+    let sinks: Vec<_> = graph.sinks.iter().map(|sink| &sink.name).collect();
+    format!(
+        "{:?} at parallelism {} in {} processes (stages {stages:?}, edges {edges:?}, sinks {sinks:?}, {:?})",
+        graph.identity,
+        config.tasks(),
+        config.rank_and_processes().1,
+        config.recovery_checkpoints,
+    )
+}
+
+/// Whether rank 0 will find nothing to run, and so invite nobody.
+fn has_finished(graph: &Graph, config: &Config, folder: &Folder) -> bool {
+    let latest = folder.checkpoints().ok().and_then(|ids| folder.read_manifest(*ids.last()?).ok());
+    latest.is_some_and(|latest| {
+        let resumes =
+            config.origin.as_ref().is_none_or(|origin| latest.origin == Some(origin.label()));
+        latest.finished && resumes && latest.identity == graph.identity
+    })
+}
+
+/// Also gives a second handle to each data connection.
+fn site(parkers: &[Arc<Parker>], meeting: Option<&mut Meeting>) -> Result<(Site, Vec<TcpStream>)> {
+    let doorbells = parkers.iter().map(|parker| Doorbell::new(parker.clone())).collect();
+    let mut site = Site {
+        doorbells,
+        processes: vec![(String::new(), parkers.len())],
+        sockets: BTreeMap::new(),
+    };
+    let mut streams = Vec::new();
+    if let Some(meeting) = meeting {
+        site.processes =
+            meeting.members.iter().map(|member| (member.to_string(), member.cores)).collect();
+        for (ends, stream) in meeting.connect_cores()? {
+            streams.push(stream.try_clone().map_err(cannot_start)?);
+            site.sockets.insert(ends, Box::new(stream) as Box<dyn Socket>);
+        }
+    }
+    Ok((site, streams))
+}

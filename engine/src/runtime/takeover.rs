@@ -1,0 +1,161 @@
+//! Rank 0's start: takes the state folder over, and works out what each task begins with.
+
+use serde::{Deserialize, Serialize};
+
+use super::config::Config;
+use super::graph::{Graph, HeadPlan};
+use crate::checkpoint::{Archive, Opening, RecoveryCheckpoints};
+use crate::error::{Error, ErrorKind, Result};
+use crate::ids::{CheckpointId, GroupRange, TaskId};
+use crate::recovery::{RestoreMessage, Share, match_sinks, match_stages};
+use crate::store::{Contents, Folder, Manifest};
+
+/// What the controller starts with.
+pub struct Takeover {
+    pub archive: Option<Archive>,
+    /// The highest checkpoint number that has been used.
+    pub latest: CheckpointId,
+    pub restored: Option<Manifest>,
+    pub briefing: Briefing,
+}
+
+/// What tasks start with.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Briefing {
+    pub run: u64,
+    pub restored: Option<CheckpointId>,
+    /// Stage by stage.
+    pub tasks: Vec<TaskBriefing>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct TaskBriefing {
+    pub id: TaskId,
+    pub splits: Vec<Vec<u8>>,
+    pub restore: Option<RestoreMessage>,
+}
+
+impl Briefing {
+    /// The part for one process.
+    pub fn of_rank(&self, rank: usize, processes: usize) -> Self {
+        let tasks = self.tasks.iter().filter(|task| task.id.index % processes == rank);
+        Self { tasks: tasks.cloned().collect(), ..*self }
+    }
+}
+
+/// `None` if the job had already finished.
+pub fn take_over(
+    graph: &Graph,
+    config: &Config,
+    folder: Option<&Folder>,
+) -> Result<Option<Takeover>> {
+    let fits = |found: Option<&_>| {
+        deal_splits(graph, found, &accept(graph, found)?)?;
+        graph.sinks.iter().try_for_each(|plan| plan.sink.reserve())
+    };
+    let opening = folder
+        .map(|folder| Opening::new(folder.clone(), config.origin.as_ref(), fits))
+        .transpose()?;
+    let restored = opening.as_ref().and_then(|opening| opening.manifest.as_ref());
+    let places = accept(graph, restored)?;
+    let splits = deal_splits(graph, restored, &places)?;
+    if let Some(opening) = opening.as_ref().filter(|opening| opening.is_finished()) {
+        opening.folder().sync()?;
+        return recover_sinks(graph, restored).map(|()| None);
+    }
+
+    let pin = config.recovery_checkpoints == RecoveryCheckpoints::Copy;
+    let (mut archive, restored, latest) =
+        match opening.map(|opening| opening.claim(config.retain, pin)).transpose()? {
+            Some((archive, restored, latest)) => (Some(archive), restored, latest),
+            None => (None, None, CheckpointId::default()),
+        };
+    recover_sinks(graph, restored.as_ref())?;
+    archive.iter_mut().for_each(|archive| archive.sweep(latest));
+
+    let (parallelism, handles, mut tasks) =
+        (config.tasks(), folder.filter(|_| config.send_handles), Vec::new());
+    for (stage, (splits, place)) in splits.into_iter().zip(places).enumerate() {
+        for index in 0..parallelism {
+            let groups = GroupRange::of_task(index, parallelism);
+            let restore = restored
+                .as_ref()
+                .zip(place)
+                .map(|(manifest, place)| restore_message(manifest, place, groups, handles));
+            let splits = splits.iter().skip(index).step_by(parallelism).cloned().collect();
+            tasks.push(TaskBriefing {
+                id: TaskId { stage, index },
+                splits,
+                restore: restore.transpose()?,
+            });
+        }
+    }
+    let run = archive.as_ref().map_or(0, Archive::run);
+    let briefing = Briefing { run, restored: restored.as_ref().map(|manifest| manifest.id), tasks };
+    Ok(Some(Takeover { archive, latest, restored, briefing }))
+}
+
+/// Refuses a checkpoint of another job. Gives each stage's place in it.
+fn accept(graph: &Graph, restored: Option<&Manifest>) -> Result<Vec<Option<usize>>> {
+    let Some(manifest) = restored else { return Ok(vec![None; graph.stages.len()]) };
+    if manifest.identity != graph.identity {
+        let (theirs, ours) = (&manifest.identity, &graph.identity);
+        let message =
+            format!("the stored state belongs to another job: {theirs:?}, and not {ours:?}");
+        return Err(Error::new(ErrorKind::Mismatch, message).with_hint(
+            "run that job to resume it, or give this one new state and output folders",
+        ));
+    }
+    match_sinks(manifest, &sink_names(graph))?;
+    let stages: Vec<_> =
+        graph.stages.iter().map(|stage| (stage.name.as_str(), stage.kind)).collect();
+    match_stages(manifest, &stages)
+}
+
+fn sink_names(graph: &Graph) -> Vec<&str> {
+    graph.sinks.iter().map(|sink| sink.name.as_str()).collect()
+}
+
+fn deal_splits(
+    graph: &Graph,
+    restored: Option<&Manifest>,
+    places: &[Option<usize>],
+) -> Result<Vec<Vec<Vec<u8>>>> {
+    let saved = |place: &Option<usize>| Some(&restored?.stages[(*place)?].splits[..]);
+    let deal = |(head, place): (&HeadPlan, _)| match head {
+        HeadPlan::Source { source, .. } => source.deal(saved(place)),
+        HeadPlan::Gate { .. } => Ok(Vec::new()),
+    };
+    graph.stages.iter().map(|stage| &stage.head).zip(places).map(deal).collect()
+}
+
+fn recover_sinks(graph: &Graph, restored: Option<&Manifest>) -> Result<()> {
+    let pending = match restored {
+        Some(manifest) => match_sinks(manifest, &sink_names(graph))?,
+        None => vec![None; graph.sinks.len()],
+    };
+    graph.sinks.iter().zip(pending).try_for_each(|(plan, pending)| plan.sink.recover(pending))
+}
+
+/// With a folder to read payloads from, the message spells everything out.
+fn restore_message(
+    manifest: &Manifest,
+    stage: usize,
+    groups: GroupRange,
+    handles: Option<&Folder>,
+) -> Result<RestoreMessage> {
+    let Some(folder) = handles else {
+        return Ok(RestoreMessage::Pointer { checkpoint: manifest.id, stage, groups });
+    };
+    let (share, mut payloads) = (Share::of(&manifest.stages[stage], groups), Vec::new());
+    let inline = share.state.iter().filter(|run| run.file.contents == Contents::Inline);
+    let mut blocks: Vec<_> = inline.map(|run| (run.file, run.slots.clone())).collect();
+    blocks.dedup();
+    for (file, slots) in blocks {
+        folder.scan(file, slots, |payload| {
+            payloads.push(payload.to_vec());
+            Ok(())
+        })?;
+    }
+    Ok(RestoreMessage::Handles { share, payloads })
+}

@@ -1,0 +1,208 @@
+//! A running simulated job: all its processes' cores, its controller, and whose turn it is.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use super::network::SimSocket;
+use super::plan::LifePlan;
+use super::process::{Flag, SimCore};
+use super::world::World;
+use crate::cluster::Peer;
+use crate::io::{Disk, Socket};
+use crate::memory::Pool;
+use crate::runtime::{
+    Budget, Contacts, Controller, Graph, Notice, Plan, Report, Reporter, Site, lay_out, take_over,
+};
+use crate::store::Folder;
+use crate::sync::Doorbell;
+use crate::{Cluster, Config, Result};
+
+pub struct Scheduler<'a> {
+    world: World,
+    plan: &'a LifePlan,
+    pub controller: Controller,
+    /// Of all processes' tasks. Control messages between processes are only delayed, like any notice.
+    pub contacts: Contacts,
+    /// `None` once a core has failed.
+    pub cores: Vec<Option<SimCore>>,
+    pub memory_bytes: u64,
+    reports: mpsc::Receiver<Report>,
+    unread: Option<Report>,
+    control_at: Option<Duration>,
+    /// Each with the time at which it arrives, and its task.
+    notices: Vec<(Duration, usize, Notice)>,
+}
+
+pub struct Launch<'a> {
+    pub graph: &'a dyn Fn() -> Result<Graph>,
+    pub config: Config,
+    pub disk: Arc<dyn Disk>,
+    pub folder: Folder,
+    pub segment_bytes: usize,
+}
+
+impl<'a> Scheduler<'a> {
+    /// Adds each core's pool to `pools`. `None` if the job had already finished.
+    pub fn start(
+        world: &World,
+        plan: &'a LifePlan,
+        launch: Launch<'_>,
+        pools: &mut Vec<Pool>,
+    ) -> Result<Option<Self>> {
+        let Launch { graph, config, disk, folder, segment_bytes } = launch;
+        let Some(takeover) = take_over(&graph()?, &config, Some(&folder))? else { return Ok(None) };
+        let processes = plan.processes.min(config.tasks());
+        let configs: Vec<_> = (0..processes)
+            .map(|rank| config.clone().cluster(Cluster::new(rank, processes)))
+            .collect();
+        let names: Vec<_> = configs
+            .iter()
+            .zip(0..)
+            .map(|(config, rank)| (format!("rank {rank}"), config.threads()))
+            .collect();
+        let sockets = connect(world, plan, &names);
+        let (sender, reports) = mpsc::channel();
+        let (mut cores, mut memory_bytes, mut laid_out) = (Vec::new(), 0, Vec::new());
+        for (rank, config) in configs.into_iter().enumerate() {
+            let graph = graph()?;
+            let bytes = Budget::new(&graph, &config, segment_bytes).least_bytes()
+                + plan.spare_segments * segment_bytes as u64;
+            memory_bytes += bytes;
+            let flags: Vec<Arc<Flag>> = (0..config.threads()).map(|_| Arc::default()).collect();
+            let own = || sockets.iter().filter(|((from, _), _)| from.rank == rank);
+            let site = Site {
+                doorbells: flags.iter().map(|flag| Doorbell::new(flag.clone())).collect(),
+                processes: names.clone(),
+                sockets: own()
+                    .map(|((from, to), socket)| {
+                        ((from.core, *to), Box::new(socket.clone()) as Box<dyn Socket>)
+                    })
+                    .collect(),
+            };
+            let briefing = takeover.briefing.of_rank(rank, processes);
+            let shared = Plan::new(
+                graph,
+                config.memory(bytes),
+                briefing.run,
+                segment_bytes,
+                Reporter(sender.clone()),
+            );
+            let (seeds, contacts) =
+                lay_out(&shared, briefing.tasks, takeover.restored.as_ref(), site)?;
+            for (index, (seed, flag)) in seeds.into_iter().zip(flags).enumerate() {
+                pools.push(seed.map_slab()?);
+                let mut core = SimCore::start(
+                    seed,
+                    &pools[cores.len()],
+                    flag,
+                    world,
+                    &disk,
+                    plan.delay_micros,
+                )?;
+                core.sockets.extend(
+                    own()
+                        .filter(|((from, _), _)| from.core == index)
+                        .map(|(_, socket)| socket.clone()),
+                );
+                cores.push(Some(core));
+            }
+            laid_out.push((shared, contacts));
+        }
+        let (leader, mut contacts) = laid_out.remove(0);
+        contacts.tasks.extend(laid_out.into_iter().flat_map(|(_, contacts)| contacts.tasks));
+        let (world, controller) = (world.clone(), Controller::new(leader, takeover, &contacts));
+        let (unread, control_at, notices) = (None, Some(Duration::ZERO), Vec::new());
+        Ok(Some(Self {
+            world,
+            plan,
+            controller,
+            contacts,
+            cores,
+            memory_bytes,
+            reports,
+            unread,
+            control_at,
+            notices,
+        }))
+    }
+
+    /// Lets one of the threads that can run do so. False if none ever can again.
+    pub fn turn(&mut self) -> bool {
+        self.unread = self.unread.take().or_else(|| self.reports.try_recv().ok());
+        let control = if self.unread.is_some() { Some(Duration::ZERO) } else { self.control_at };
+        let post = self.notices.iter().map(|notice| notice.0).min();
+        let dues: Vec<_> = [control, post]
+            .into_iter()
+            .chain(self.cores.iter().map(|core| core.as_ref()?.due()))
+            .collect();
+        let Some(&first) = dues.iter().flatten().min() else { return false };
+        self.world.advance_to(first);
+        let now = self.world.now();
+        let runnable: Vec<_> =
+            (0..dues.len()).filter(|&thread| dues[thread].is_some_and(|due| due <= now)).collect();
+        match self.world.choose(&runnable) {
+            0 => self.control(now),
+            1 => {
+                for (_, task, notice) in self.notices.extract_if(.., |notice| notice.0 <= now) {
+                    self.contacts.tasks[task].deliver(notice);
+                }
+            }
+            thread => {
+                if let Some(Err(error)) = self.cores[thread - 2].as_mut().map(SimCore::round) {
+                    self.cores[thread - 2] = None;
+                    self.contacts.reporter.send(Report::Failed(error));
+                }
+            }
+        }
+        true
+    }
+
+    fn control(&mut self, now: Duration) {
+        while !self.controller.has_ended()
+            && let Some(report) = self.unread.take()
+        {
+            self.controller.handle(report, now);
+            self.unread = self.reports.try_recv().ok();
+            if self.world.one_in(8) {
+                break;
+            }
+        }
+        self.control_at = self.controller.poll(now);
+        let odds = self.plan.faults.lost_notices;
+        for notice in self.controller.take_notices() {
+            // A lost trigger costs a timeout, and three of those end the life.
+            let losses = if matches!(notice, Notice::Trigger(_)) { odds * 3 } else { odds };
+            for task in 0..self.contacts.tasks.len() {
+                if !self.world.one_in(losses) {
+                    self.notices.push((self.world.soon(self.plan.delay_micros), task, notice));
+                }
+                if self.world.one_in(odds) {
+                    self.notices.push((self.world.soon(60_000), task, notice));
+                }
+            }
+        }
+    }
+}
+
+/// A socket from each core to each core of another process.
+fn connect(
+    world: &World,
+    plan: &LifePlan,
+    processes: &[(String, usize)],
+) -> BTreeMap<(Peer, Peer), SimSocket> {
+    let cores_of = |(rank, (_, cores)): (usize, &(String, usize))| {
+        (0..*cores).map(move |core| Peer { rank, core })
+    };
+    let (cores, mut sockets) = (processes.iter().enumerate().flat_map(cores_of), BTreeMap::new());
+    for one in cores.clone() {
+        for other in cores.clone().filter(|other| other.rank > one.rank) {
+            sockets.extend(
+                [(one, other), (other, one)]
+                    .into_iter()
+                    .zip(SimSocket::pair(world, plan.delay_micros)),
+            );
+        }
+    }
+    sockets
+}
