@@ -24,7 +24,7 @@ impl FlinkScenario for Checkpoint {
 
     fn settings(&self, mode: Mode) -> Settings {
         let settings = Settings::job(mode.backend, &self.engine).with_interval(ON_REQUEST_ONLY);
-        settings.with_prompt_flushes().with_compression().retaining().as_after_failover()
+        settings.with_prompt_flushes().with_compression().retaining().like_a_failover()
     }
 
     fn measure(&self, trial: &mut Trial<'_>) -> Result<Measurement> {

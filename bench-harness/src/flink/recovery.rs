@@ -49,7 +49,7 @@ impl FlinkScenario for Recovery {
         let settings = Settings::job(mode.backend, &self.engine)
             .with_interval(interval)
             .with_compression()
-            .as_after_failover();
+            .like_a_failover();
         switches.into_iter().fold(settings, |all, key| all.with(key, mode.during_recovery))
     }
 
@@ -64,6 +64,8 @@ impl FlinkScenario for Recovery {
         let network = network_holding(backlog, &stream, self.from);
         let settings = Settings::job(trial.mode.backend, &self.engine);
         let settings = settings.with_interval(ON_REQUEST_ONLY).with_compression().retaining();
+        // Flink may take a checkpoint of its own before the kill, which must not replace ours.
+        let settings = settings.with("execution.checkpointing.num-retained", 10);
         let filled = trial.session.fill(&fill, &settings, network, trial.deadline)?;
 
         let settings = self.settings(trial.mode).restoring(&filled.checkpoint);

@@ -113,7 +113,7 @@ impl Settings {
 
     /// As after a failover, the next checkpoint may build on the restored files. They are not
     /// claimed, since the next run restores them again.
-    pub fn as_after_failover(self) -> Self {
+    pub fn like_a_failover(self) -> Self {
         self.with("execution.state-recovery.claim-mode", "LEGACY")
     }
 
