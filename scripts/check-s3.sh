@@ -7,4 +7,4 @@ if [ -z "${RESURGE:-}" ]; then
   cargo build --quiet --package resurge-bench --features s3
   RESURGE=${CARGO_TARGET_DIR:-target}/debug/resurge
 fi
-RESURGE=$(realpath "$RESURGE") exec scripts/with-minio.sh python3 scripts/s3_checks.py "$@"
+RESURGE=$(realpath "$RESURGE") exec scripts/with-minio.sh scripts/s3_checks.py "$@"

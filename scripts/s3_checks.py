@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Checks of `resurge` on an object store. check-s3.sh starts the server and runs them."""
 
 import http.client
@@ -42,7 +43,9 @@ def objects(prefix: str) -> dict[str, str]:
 def resurge(*arguments: str, **settings: str) -> subprocess.CompletedProcess[str]:
     env = os.environ | settings
     command = [RESURGE, *arguments]
-    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=180, check=False)
+    return subprocess.run(
+        command, env=env, capture_output=True, text=True, timeout=180, check=False
+    )
 
 
 def succeed(*arguments: str, **settings: str) -> str:

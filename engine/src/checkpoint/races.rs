@@ -8,9 +8,9 @@ use std::path::Path;
 use std::sync::{Arc, Condvar, Mutex};
 
 use super::Opening;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{CheckpointId, GroupRange, TaskId};
-use crate::io::LocalDisk;
+use crate::io::{LocalDisk, Spawner};
 use crate::store::object::Sizes;
 use crate::store::object::memory::{Fate, Store, Verb};
 use crate::store::{Contents, FileId, Folder, Manifest, Run, StageKind, StageRecord};
@@ -141,11 +141,11 @@ fn race(seed: u64) -> (usize, usize) {
     let race = Arc::new(Race { store, state, moved: Condvar::new() });
     let start = |racer| {
         let race = race.clone();
-        std::thread::spawn(move || {
+        Spawner::like_this_thread().spawn("racer", move || {
             let (shared, mut number) = (race.clone(), 0);
             let fate = move |verb, key: &str| shared.before_request(racer, verb, key);
             let run = || race.run(folder(&race.store, fate), 1 + racer % 2, &mut number);
-            let outcome = crate::Error::catch("a run", run);
+            let outcome = Error::catch("a run", run);
             let mut state = race.state();
             state.ended.insert(racer);
             state.pass_turn();
@@ -153,7 +153,7 @@ fn race(seed: u64) -> (usize, usize) {
             (number, outcome)
         })
     };
-    let racers: Vec<_> = (0..RUNS).map(start).collect();
+    let racers: Vec<_> = (0..RUNS).map(|racer| start(racer).unwrap()).collect();
     let outcomes: Vec<_> = racers.into_iter().map(|racer| racer.join().unwrap()).collect();
 
     race.store.land_delayed();
@@ -185,7 +185,7 @@ fn a_job_that_is_refused_leaves_the_owner_alone() {
     let owner = folder(&store, |_, _| Fate::Done);
     let _archive = Opening::new(owner.clone(), None, |_| Ok(())).unwrap().claim(1, false).unwrap();
     let before = store.contents().objects.clone();
-    let refuse = |_: Option<&_>| Err(crate::Error::new(ErrorKind::Mismatch, "another job"));
+    let refuse = |_: Option<&_>| Err(Error::new(ErrorKind::Mismatch, "another job"));
     assert!(Opening::new(folder(&store, |_, _| Fate::Done), None, refuse).is_err());
     assert_eq!(store.contents().objects, before);
     owner.list().unwrap();

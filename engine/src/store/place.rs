@@ -1,6 +1,6 @@
 //! Decides what serves a path.
 
-use std::hash::{BuildHasher, RandomState};
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 #[cfg(feature = "s3")]
@@ -12,7 +12,8 @@ use crate::io::LocalDisk;
 /// and no two jobs may.
 pub fn job_disk() -> Arc<ObjectDisk> {
     // Its keys come from the system's random numbers, and differ from one call to the next.
-    let random = RandomState::new();
+    #[allow(clippy::disallowed_types, reason = "the simulator deals out tokens of its own")]
+    let random = std::hash::RandomState::new();
     let token = u128::from(random.hash_one(0)) << 64 | u128::from(random.hash_one(1));
     Arc::new(ObjectDisk::new(Arc::new(LocalDisk), token, Sizes::S3, connect))
 }
