@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 if [ -z "${RESURGE:-}" ]; then
-  cargo build --quiet --package resurge-bench --features s3
+  cargo build --quiet --package resurge-bench
   RESURGE=${CARGO_TARGET_DIR:-target}/debug/resurge
 fi
 RESURGE=$(realpath "$RESURGE") exec scripts/with-minio.sh scripts/s3_checks.py "$@"

@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-steps=(format scripts clippy docs tests simulate loom example duckdb flink)
+steps=(format scripts clippy docs tests simulate loom example duckdb s3 flink)
 
 fail() {
   echo "error: $*" >&2
@@ -85,6 +85,11 @@ step_duckdb() {
     for (n = 0; n < 50000; n++) printf "shop-%d,%d,%.3f\n", rand() * 500, rand() * 2000 - 999, rand()
   }' >"$rows"
   scripts/check-duckdb.py "$rows" --key shop --values cents,weight --binary "$RESURGE"
+}
+
+step_s3() {
+  find_binary
+  scripts/check-s3.sh
 }
 
 step_flink() {

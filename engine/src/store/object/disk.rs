@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use super::address::{is_url, join, split};
 use super::allowance::{Allowance, Sizes};
-use super::bucket::{Bucket, Reply, create_or_read};
+use super::bucket::{Bucket, Reply};
 use super::download::Download;
 use super::ledger::{Ledger, manifest_object};
 use super::upload::Upload;
@@ -19,8 +19,6 @@ use crate::store::Name;
 
 /// One at a time, deletes would fall behind a job with many tasks.
 const DELETES_UNDER_WAY_MAX: usize = 32;
-/// An object store cannot rename, so what is not a manifest is copied.
-const RENAMED_BYTES_MAX: u64 = 1 << 20;
 
 type Connect = dyn Fn(&str) -> io::Result<Arc<dyn Bucket>> + Send + Sync;
 
@@ -154,19 +152,11 @@ impl Disk for ObjectDisk {
         if !is_url(from) {
             return self.local.rename(from, to);
         }
-        if let Some(Name::Draft { run, id }) = name_of(from) {
-            return self.with_ledger(dir_of(from), |ledger| ledger.publish(run, id));
-        }
-        let ((bucket, source), (_, target)) = (self.locate(from)?, self.locate(to)?);
-        let piece = bucket.get(&source, 0..RENAMED_BYTES_MAX)()?;
-        if piece.object_bytes > RENAMED_BYTES_MAX {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-        self.remove(to)?;
-        match create_or_read(&*bucket, &target, &piece.bytes)? {
-            None => bucket.delete(&source)(),
-            Some(_) => Err(io::ErrorKind::AlreadyExists.into()),
-        }
+        // An object store cannot rename, and the ledger does so only for manifests.
+        let Some(Name::Draft { run, id }) = name_of(from) else {
+            return Err(io::ErrorKind::Unsupported.into());
+        };
+        self.with_ledger(dir_of(from), |ledger| ledger.publish(run, id))
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
@@ -179,9 +169,8 @@ impl Disk for ObjectDisk {
         }
         // An owner deletes only what the ledger has ceased to name, and such a name is never used
         // again. So it does not matter when the delete lands, or who owns the folder by then.
-        let is_garbage = self.with_ledger(dir, |ledger| match name {
-            Some(_) => ledger.refuse_if_superseded().map(|()| !ledger.is_reader()),
-            None => ledger.check().map(|()| false),
+        let is_garbage = self.with_ledger(dir, |ledger| {
+            ledger.refuse_if_superseded().map(|()| !ledger.is_reader())
         })?;
         let (bucket, key) = self.locate(path)?;
         if !is_garbage {

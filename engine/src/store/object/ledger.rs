@@ -147,7 +147,7 @@ impl Ledger {
     }
 
     /// Finds out whether the owner still is the owner.
-    pub fn check(&mut self) -> io::Result<()> {
+    fn check(&mut self) -> io::Result<()> {
         if let Role::Owner(_) = self.role {
             let last = self.numbers()?.last().copied().unwrap_or(0);
             // A later entry may be our own, from a request that seemed to fail.

@@ -116,15 +116,13 @@ fn a_failed_write_leaves_no_object_and_no_parts() {
 }
 
 #[test]
-fn a_taken_name_is_refused_and_a_rename_replaces() {
+fn a_taken_name_is_refused() {
     let store = Store::new(SIZES);
     let (disk, _) = mount(&store, Verb::Get, Fate::Done);
     write(&disk, "s3://b/x/old", b"one").unwrap();
     write(&disk, "s3://b/x/old", b"two").unwrap_err();
-    write(&disk, "s3://b/x/new", b"three").unwrap();
-    disk.rename(Path::new("s3://b/x/new"), Path::new("s3://b/x/old")).unwrap();
     assert_eq!(disk.list(Path::new("s3://b/x/")).unwrap(), ["old"]);
-    assert_eq!(store.contents().objects["x/old"], "three");
+    assert_eq!(store.contents().objects["x/old"], "one");
 }
 
 #[test]
