@@ -9,6 +9,7 @@ mod host;
 mod inspect;
 mod interrupt;
 mod native;
+mod nexmark;
 mod process;
 mod results;
 mod run;
@@ -34,6 +35,9 @@ fn dispatch(line: CommandLine) -> Result<()> {
         Command::Throughput(flags) => scenario::run(flags, &line.points),
         Command::Latency(flags) => scenario::run(flags, &line.points),
         Command::Checkpoint(flags) => scenario::run(flags, &line.points),
+        Command::Nexmark(flags) => scenario::run(flags, &line.points),
+        Command::NexmarkEvents(flags) => nexmark::export::print_events(&flags),
+        Command::NexmarkJob(flags) => nexmark::export::run_job(&flags),
         Command::Simulate(flags) => simulate::run(&flags),
         Command::Doctor(flags) => doctor::run(&flags),
         Command::Compare(flags) => compare::run(&flags),

@@ -15,7 +15,7 @@ use crate::compare::CompareFlags;
 use crate::flink::InstallFlags;
 use crate::inspect::InspectFlags;
 use crate::run::RunFlags;
-use crate::scenario::{Checkpoint, Latency, Recovery, ScenarioFlags, Throughput};
+use crate::scenario::{Checkpoint, Latency, Nexmark, Recovery, ScenarioFlags, Throughput};
 
 /// A stream engine that recovers at once, and the harness that measures it.
 #[derive(Parser)]
@@ -35,6 +35,12 @@ pub enum Command {
     Latency(ScenarioFlags<Latency>),
     /// Measure what a checkpoint costs when little of a large state has changed
     Checkpoint(ScenarioFlags<Checkpoint>),
+    /// Measure events per second through the queries of the Nexmark auction benchmark
+    Nexmark(ScenarioFlags<Nexmark>),
+    /// Print the Nexmark events as JSON Lines
+    NexmarkEvents(crate::nexmark::EventFlags),
+    /// Write one Nexmark query's rows to a folder, exactly once through any crash
+    NexmarkJob(crate::nexmark::export::JobFlags),
     /// Run the engine in a deterministic simulator that injects crashes and faults
     Simulate(crate::simulate::Flags),
     /// Say what works on this machine and how to mend the rest, and measure its memory and disk

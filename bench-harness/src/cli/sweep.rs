@@ -16,12 +16,15 @@ const MAX_POINTS: usize = 10_000;
 const RUNS: &str = "runs";
 
 /// At least one line. The list typed first varies slowest.
-pub fn expand(grammar: &Command, line: Vec<OsString>) -> Result<Vec<Vec<OsString>>> {
+pub fn expand(grammar: &Command, mut line: Vec<OsString>) -> Result<Vec<Vec<OsString>>> {
     let subcommand = line.get(1).and_then(|name| grammar.find_subcommand(name));
     let Some(scenario) = subcommand.filter(|it| it.get_arguments().any(|arg| arg.get_id() == RUNS))
     else {
         return Ok(vec![line]);
     };
+    let defaults: Vec<_> =
+        scenario.get_arguments().filter_map(|arg| default_list(arg, &line)).collect();
+    line.splice(2..2, defaults);
     let mut lines = vec![Vec::new()];
     for (index, word) in line.iter().enumerate() {
         let previous = index.checked_sub(1).and_then(|index| line[index].to_str());
@@ -37,6 +40,14 @@ pub fn expand(grammar: &Command, line: Vec<OsString>) -> Result<Vec<Vec<OsString
         lines = lines.iter().flat_map(extend).collect();
     }
     Ok(lines)
+}
+
+/// The flag with its default spelled out, if that is a sweep and the flag was not typed.
+fn default_list(arg: &Arg, line: &[OsString]) -> Option<OsString> {
+    let (flag, default) =
+        (format!("--{}", arg.get_long()?), arg.get_default_values().first()?.to_str()?);
+    let is_typed = line.iter().any(|word| word.to_string_lossy().split('=').next() == Some(&flag));
+    (sweeps(arg) && default.contains(',') && !is_typed).then(|| format!("{flag}={default}").into())
 }
 
 /// What may stand in the place of `word`, if it is the value of a flag that sweeps.
@@ -81,6 +92,14 @@ mod tests {
                 "--to 1 --io=blocking"
             ]
         );
+    }
+
+    #[test]
+    fn a_default_list_sweeps_unless_its_flag_is_typed() {
+        let lines = expanded("resurge nexmark --seed 1");
+        assert_eq!((lines.len(), &*lines[7]), (8, "--query=q11 --seed 1"));
+        assert_eq!(expanded("resurge nexmark --query q5"), ["--query q5"]);
+        assert_eq!(expanded("resurge nexmark --query=q5"), ["--query=q5"]);
     }
 
     #[test]

@@ -6,6 +6,7 @@ mod driver;
 mod flags;
 mod install;
 mod latency;
+mod nexmark;
 mod protocol;
 mod recovery;
 mod session;
@@ -25,6 +26,7 @@ pub use tools::{Installation, Java};
 
 use crate::cli::{EngineFlags, Failure, Result};
 use crate::host::Moment;
+use crate::nexmark::Query;
 use crate::results::Params;
 use crate::scenario::{CommonFlags, Measurement, Peer, Peers, Run, WorkloadFlags, params};
 use flags::Backend;
@@ -61,11 +63,13 @@ pub struct Demand<'a> {
     engine: &'a EngineFlags,
     /// Where checkpoints go, if not under `--work-dir`.
     storage: Option<&'a Path>,
+    /// Code that the JVM has compiled for another query would slow this one, so it gets a new JVM.
+    query: Option<Query>,
 }
 
 impl<'a> Demand<'a> {
     fn new(keys: u64, engine: &'a EngineFlags) -> Self {
-        Self { keys, padding_bytes: 0, is_about_state: false, engine, storage: None }
+        Self { keys, padding_bytes: 0, is_about_state: false, engine, storage: None, query: None }
     }
 }
 

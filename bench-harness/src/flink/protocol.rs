@@ -7,6 +7,7 @@ use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
 use super::settings::Settings;
+use crate::nexmark::Query;
 use crate::results::Audit;
 use crate::scenario::latency_histogram;
 use crate::workload::{self, Tally};
@@ -44,6 +45,7 @@ pub enum Kind {
     Mailbox,
     Series,
     Resume,
+    Nexmark,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize)]
@@ -69,6 +71,13 @@ pub struct Workload {
     pub heartbeat_keys: u64,
     pub rate: u64,
     pub throttle: u64,
+    pub nexmark: Option<NexmarkPlan>,
+}
+
+#[derive(Clone, PartialEq, Serialize)]
+pub struct NexmarkPlan {
+    pub query: Query,
+    pub spacing_nanos: u64,
 }
 
 #[derive(Clone, PartialEq, Serialize)]

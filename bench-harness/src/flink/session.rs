@@ -20,6 +20,7 @@ use super::tools::{Installation, Java};
 use super::{Demand, FlinkFlags};
 use crate::cli::{Failure, Result};
 use crate::host;
+use crate::nexmark::Query;
 use crate::results::Params;
 use crate::scenario::{CommonFlags, WorkloadFlags, params};
 use crate::workload::{self, Draft};
@@ -62,10 +63,10 @@ impl Flink {
         work: impl FnOnce(&mut Session) -> Result<T>,
     ) -> Result<T> {
         let heap = self.setup.heap_bytes(demand);
-        let warm = self.sessions.borrow_mut().remove(&heap);
+        let warm = self.sessions.borrow_mut().remove(&heap).filter(|it| it.query == demand.query);
         let mut session = match warm {
             Some(session) => session,
-            None => Session::open(&self.setup, heap, demand.storage, deadline)?,
+            None => Session::open(&self.setup, heap, demand, deadline)?,
         };
         let outcome = work(&mut session)?;
         self.sessions.borrow_mut().insert(heap, session);
@@ -113,6 +114,7 @@ pub struct Session {
     driver: Driver,
     opening: Opening,
     heap_bytes: u64,
+    query: Option<Query>,
     /// Of an existing cluster.
     remote: Option<Overview>,
     jobs: u64,
@@ -129,14 +131,14 @@ impl Session {
     fn open(
         setup: &Rc<Setup>,
         heap_bytes: u64,
-        storage: Option<&Path>,
+        demand: &Demand<'_>,
         deadline: Instant,
     ) -> Result<Self> {
         let (flags, launcher) = (&setup.flags, &setup.launcher);
         let scratch = host::scratch_in(&setup.work_dir)?;
         let job_prefix = format!("resurge-{:016x}", RandomState::new().hash_one(()));
         let own_storage =
-            storage.filter(|_| flags.storage.is_none()).map(host::scratch_in).transpose()?;
+            demand.storage.filter(|_| flags.storage.is_none()).map(host::scratch_in).transpose()?;
         let root = match &flags.storage {
             Some(uri) if uri.contains("://") => uri.trim_end_matches('/').to_owned(),
             Some(folder) => uri_of(Path::new(folder))?,
@@ -167,6 +169,7 @@ impl Session {
             driver,
             opening,
             heap_bytes,
+            query: demand.query,
             remote,
             jobs: 0,
             warm: Vec::new(),

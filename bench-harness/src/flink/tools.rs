@@ -27,6 +27,7 @@ macro_rules! sources {
 const SOURCES: &[(&str, &str)] = &sources![
     Auditor Board Clock Cluster Conductor Cursor Driver Jobs KeyAudit RecordReader RecordSource Records
     Split Tape Waits Workload
+    Digest Events EventSource FixedSource Nexmark PlainQueries WindowQueries
 ];
 
 /// A JDK: the one in `JAVA_HOME`, or else the one on the path.

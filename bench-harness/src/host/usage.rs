@@ -53,12 +53,17 @@ impl Usage {
 
     /// Sets the metrics for having processed the audited records between `self` and `end`.
     pub fn charge(self, end: Self, measurement: &mut Measurement) {
+        let (records, allocations) =
+            (measurement.audit.records, end.allocations - self.allocations);
+        measurement.set("allocations_per_record", allocations as f64 / records as f64);
+        self.charge_for(("records_per_s", records), end, measurement);
+    }
+
+    /// Sets the metric `rate` for `count` things done between `self` and `end`, and what they took.
+    pub fn charge_for(self, (rate, count): (&str, u64), end: Self, measurement: &mut Measurement) {
         measurement.phase = Some((self.at, end.at));
-        let records = measurement.audit.records as f64;
-        measurement.set("records_per_s", records / end.at.since(self.at).as_secs_f64());
+        measurement.set(rate, count as f64 / end.at.since(self.at).as_secs_f64());
         measurement.set("cpu_s", (end.cpu - self.cpu).as_secs_f64());
-        let allocations = end.allocations - self.allocations;
-        measurement.set("allocations_per_record", allocations as f64 / records);
         if let Some(bytes) = peak_rss_bytes() {
             measurement.set("peak_rss_bytes", bytes as f64);
         }

@@ -3,6 +3,7 @@
 mod checkpoint;
 mod consumer;
 mod latency;
+mod nexmark;
 mod per_task;
 mod recovery;
 mod running;
@@ -37,6 +38,7 @@ pub enum Assignment {
     Restore(recovery::Restore),
     Checkpoints(checkpoint::Series),
     Reload(checkpoint::Reload),
+    Nexmark(nexmark::TimedQuery),
 }
 
 impl Assignment {
@@ -52,6 +54,7 @@ impl Assignment {
             Self::Restore(job) => job.carry_out(),
             Self::Checkpoints(job) => job.carry_out(),
             Self::Reload(job) => job.carry_out(),
+            Self::Nexmark(job) => job.carry_out(),
         }
     }
 }

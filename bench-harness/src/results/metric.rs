@@ -14,6 +14,7 @@ const READING_ORDER: &[&str] = &[
     "drained_s",
     "drained_after_ready_s",
     "records_per_s",
+    "events_per_s",
     "p50_s",
     "p99_s",
     "p999_s",

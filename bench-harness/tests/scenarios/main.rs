@@ -3,5 +3,6 @@
 mod checkpoint;
 mod command;
 mod load;
+mod nexmark;
 mod recovery;
 mod usage;

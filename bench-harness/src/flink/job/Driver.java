@@ -94,9 +94,11 @@ public final class Driver {
             return Jobs.fill(cluster, order.workload(), settings);
         }
         try {
-            return order.workload().kind() == Workload.Kind.SERIES
-                    ? Jobs.series(cluster, order.workload(), settings)
-                    : Jobs.run(cluster, order.workload(), settings);
+            return switch (order.workload().kind()) {
+                case SERIES -> Jobs.series(cluster, order.workload(), settings);
+                case NEXMARK -> Nexmark.run(cluster, order.workload(), settings);
+                default -> Jobs.run(cluster, order.workload(), settings);
+            };
         } finally {
             cluster.cancelJobs(opening.jobPrefix());
             settle();

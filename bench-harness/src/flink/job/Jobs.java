@@ -162,7 +162,7 @@ final class Jobs {
         }
     }
 
-    private static JobExecutionResult outcome(CompletableFuture<JobResult> result) throws Exception {
+    static JobExecutionResult outcome(CompletableFuture<JobResult> result) throws Exception {
         return result.get().toJobExecutionResult(Jobs.class.getClassLoader());
     }
 
@@ -172,7 +172,7 @@ final class Jobs {
         return entries == null ? file.length() : Arrays.stream(entries).mapToLong(Jobs::bytesUnder).sum();
     }
 
-    private static long cpuNanos() {
+    static long cpuNanos() {
         return ManagementFactory.getPlatformMXBean(OperatingSystemMXBean.class).getProcessCpuTime();
     }
 }

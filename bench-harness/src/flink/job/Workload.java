@@ -40,7 +40,8 @@ record Workload(
         long changedRecords,
         int heartbeatKeys,
         long rate,
-        long throttle)
+        long throttle,
+        Nexmark.Plan nexmark)
         implements Serializable {
 
     enum Kind {
@@ -53,7 +54,9 @@ record Workload(
         /** Loads the keys, then takes a series of checkpoints. */
         SERIES,
         /** Restores the end of a series, only to audit it. */
-        RESUME
+        RESUME,
+        /** A query over the first {@code records} events. */
+        NEXMARK
     }
 
     /** A restored job's sources write with this, which tells their records from the backlog. */

@@ -1,0 +1,86 @@
+package resurge;
+
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import org.apache.flink.api.common.eventtime.Watermark;
+import org.apache.flink.api.connector.source.ReaderOutput;
+import org.apache.flink.api.connector.source.SourceReader;
+import org.apache.flink.api.connector.source.SourceReaderContext;
+import org.apache.flink.core.io.InputStatus;
+import resurge.Events.Event;
+
+/** Deals the Nexmark events to the tasks in turn. */
+final class EventSource extends FixedSource<Event> {
+    private static final long serialVersionUID = 1;
+    /** Flink's own generator source takes a poll for each event, which costs more than making it. */
+    private static final int BATCH = 1024;
+
+    private final Workload workload;
+    private final boolean timed;
+
+    /** @param timed whether events get timestamps and watermarks, which only windows need */
+    EventSource(Workload workload, boolean timed) {
+        this.workload = workload;
+        this.timed = timed;
+    }
+
+    @Override
+    public SourceReader<Event, Split> createReader(SourceReaderContext context) {
+        return new Reader(context.getIndexOfSubtask());
+    }
+
+    private final class Reader implements SourceReader<Event, Split> {
+        private final Events events = new Events(workload.seed(), workload.nexmark().spacingNanos());
+        private final int task;
+        private long next;
+
+        Reader(int task) {
+            this.task = task;
+            next = task;
+        }
+
+        @Override
+        public InputStatus pollNext(ReaderOutput<Event> output) {
+            int step = workload.parallelism();
+            long end = Math.min(workload.records(), next + (long) BATCH * step);
+            long number = next;
+            for (; number < end; number += step) {
+                long time = events.time(number);
+                if (timed) {
+                    output.collect(events.make(number, time), time);
+                } else {
+                    output.collect(events.make(number, time));
+                }
+            }
+            next = number;
+            if (timed) {
+                output.emitWatermark(new Watermark(events.time(next) - 1));
+            }
+            return next < workload.records() ? InputStatus.MORE_AVAILABLE : InputStatus.END_OF_INPUT;
+        }
+
+        @Override
+        public List<Split> snapshotState(long checkpoint) {
+            return List.of(new Split(task, false, next / workload.parallelism(), 0, 0));
+        }
+
+        @Override
+        public void addSplits(List<Split> restored) {
+            throw new UnsupportedOperationException("a Nexmark job is never restored");
+        }
+
+        @Override
+        public CompletableFuture<Void> isAvailable() {
+            return CompletableFuture.completedFuture(null);
+        }
+
+        @Override
+        public void start() {}
+
+        @Override
+        public void notifyNoMoreSplits() {}
+
+        @Override
+        public void close() {}
+    }
+}

@@ -1,0 +1,74 @@
+package resurge;
+
+import java.io.Serializable;
+import org.apache.flink.api.common.JobExecutionResult;
+import org.apache.flink.api.common.accumulators.LongMinimum;
+import org.apache.flink.api.common.eventtime.WatermarkStrategy;
+import org.apache.flink.api.common.functions.OpenContext;
+import org.apache.flink.api.common.functions.RichFlatMapFunction;
+import org.apache.flink.api.common.typeinfo.Types;
+import org.apache.flink.configuration.Configuration;
+import org.apache.flink.streaming.api.datastream.DataStream;
+import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
+import resurge.Events.Event;
+
+/** Runs one Nexmark query to its end. */
+final class Nexmark {
+    private static final String BEGAN_AT = "began at";
+
+    private Nexmark() {}
+
+    /** @param spacingNanos the event time between two events */
+    record Plan(String query, long spacingNanos) implements Serializable {}
+
+    record Rows(long rows, long sum) {}
+
+    /** @param nanos from when the first source is about to start until the last row is in the digest */
+    record Outcome(Rows digest, long nanos, long cpuNanos, long checkpoints) {}
+
+    /** The first operator of every query. It is chained to the source, and so starts the clock. */
+    abstract static class Select<T> extends RichFlatMapFunction<Event, T> {
+        private static final long serialVersionUID = 1;
+
+        @Override
+        public void open(OpenContext context) {
+            getRuntimeContext().addAccumulator(BEGAN_AT, new LongMinimum(Clock.now()));
+        }
+    }
+
+    static Outcome run(Cluster cluster, Workload workload, Configuration settings) throws Exception {
+        var environment = new StreamExecutionEnvironment(settings);
+        environment.setParallelism(workload.parallelism());
+        switch (workload.nexmark().query()) {
+            case "q0" -> PlainQueries.bids(events(environment, workload, false));
+            case "q1" -> PlainQueries.bidsInEuros(events(environment, workload, false));
+            case "q2" -> PlainQueries.selectedBids(events(environment, workload, false));
+            case "q3" -> PlainQueries.localItems(events(environment, workload, false));
+            case "q5" -> WindowQueries.hotItems(events(environment, workload, true));
+            case "q7" -> WindowQueries.highestBids(events(environment, workload, true));
+            case "q8" -> WindowQueries.newSellers(events(environment, workload, true));
+            case "q11" -> WindowQueries.sessions(events(environment, workload, true));
+            default -> throw new IllegalArgumentException("no query " + workload.nexmark().query());
+        }
+        var graph = environment.getStreamGraph();
+        graph.setJobName(workload.name());
+        var job = graph.getJobGraph();
+
+        long cpuBefore = Jobs.cpuNanos();
+        JobExecutionResult result = Jobs.outcome(cluster.client.requestJobResult(cluster.submit(job).get()));
+        return new Outcome(
+                new Rows(number(result, Digest.ROWS), number(result, Digest.SUM)),
+                number(result, Digest.ENDED_AT) - number(result, BEGAN_AT),
+                Jobs.cpuNanos() - cpuBefore,
+                number(result, Digest.CHECKPOINTS));
+    }
+
+    private static DataStream<Event> events(StreamExecutionEnvironment environment, Workload workload, boolean timed) {
+        return environment.fromSource(
+                new EventSource(workload, timed), WatermarkStrategy.noWatermarks(), "events", Types.POJO(Event.class));
+    }
+
+    private static long number(JobExecutionResult result, String accumulator) {
+        return result.<Long>getAccumulatorResult(accumulator);
+    }
+}

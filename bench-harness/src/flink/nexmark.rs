@@ -1,0 +1,71 @@
+//! `nexmark` on Flink.
+
+use serde::Deserialize;
+
+use super::protocol::{Kind, NexmarkPlan, Workload, seconds};
+use super::settings::{Mode, Settings};
+use super::{Demand, FlinkFlags, FlinkScenario, Trial};
+use crate::cli::Result;
+use crate::nexmark::{Digest, Query};
+use crate::scenario::{Measurement, Nexmark};
+
+/// Enough for the optimizing compiler to finish: a few seconds' worth.
+const WARM_UP_EVENTS: u64 = 100_000_000;
+const WARM_UP_EVENTS_IF_ALL_CROSS: u64 = 10_000_000;
+/// q3 never forgets a seller, and each takes about as much of the heap as this many plain keys.
+const Q3_EVENTS_PER_KEY: u64 = 25;
+
+/// See `Nexmark.java`.
+#[derive(Deserialize)]
+struct Outcome {
+    digest: Digest,
+    nanos: u64,
+    cpu_nanos: u64,
+    checkpoints: u64,
+}
+
+impl FlinkScenario for Nexmark {
+    fn demand(&self) -> Demand<'_> {
+        let keys = if self.query == Query::Q3 { self.events.events / Q3_EVENTS_PER_KEY } else { 0 };
+        Demand { query: Some(self.query), ..Demand::new(keys, &self.engine) }
+    }
+
+    fn refuse(&self, _: &FlinkFlags) -> Result<()> {
+        Ok(())
+    }
+
+    fn settings(&self, mode: Mode) -> Settings {
+        // The source sends its watermarks itself, as often as Resurge's does.
+        Settings::job(mode.backend, &self.engine).with("pipeline.auto-watermark-interval", "0ms")
+    }
+
+    fn measure(&self, trial: &mut Trial<'_>) -> Result<Measurement> {
+        let (settings, expected) = (self.settings(trial.mode), self.expected());
+        let first = |records: u64| Workload {
+            kind: Kind::Nexmark,
+            parallelism: self.engine.tasks(),
+            seed: self.events.seed.cast_signed(),
+            records: records.min(self.events.events),
+            nexmark: Some(NexmarkPlan {
+                query: self.query,
+                spacing_nanos: self.events.spacing_ns(),
+            }),
+            ..Workload::default()
+        };
+        let warm_up_events = match self.query {
+            Query::Q5 | Query::Q7 | Query::Q11 => WARM_UP_EVENTS_IF_ALL_CROSS,
+            _ => WARM_UP_EVENTS,
+        };
+        trial.session.warm_up(&first(warm_up_events), &settings, trial.deadline)?;
+        let outcome: Outcome = trial.session.run(&first(u64::MAX), &settings, trial.deadline)?;
+
+        let audit = outcome.digest.against(expected);
+        let mut measurement = Measurement { audit, ..Measurement::default() };
+        measurement.set("events_per_s", self.events.events as f64 / seconds(outcome.nanos));
+        measurement.set("checkpoints", outcome.checkpoints as f64);
+        if trial.session.is_local() {
+            measurement.set("cpu_s", seconds(outcome.cpu_nanos));
+        }
+        Ok(measurement)
+    }
+}

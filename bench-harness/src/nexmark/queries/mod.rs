@@ -1,0 +1,67 @@
+//! The queries, each a function from the events to its rows. They use the public API alone.
+//!
+//! The events are never late, so the windowed queries discard that output.
+
+mod q0;
+mod q1;
+mod q11;
+mod q2;
+mod q3;
+mod q5;
+mod q7;
+mod q8;
+mod top;
+
+use std::hash::Hash;
+
+use clap::ValueEnum;
+use resurge::Stream;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::events::Event;
+
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Query {
+    /// Every bid
+    Q0,
+    /// Every bid, in euros
+    Q1,
+    /// The bids for some auctions
+    Q2,
+    /// Who in three states sells in one category
+    Q3,
+    /// The auctions with the most bids, in sliding windows
+    Q5,
+    /// The highest bids, in tumbling windows
+    Q7,
+    /// People who sell in the window in which they joined
+    Q8,
+    /// Bids per bidder's session
+    Q11,
+}
+
+pub trait Row: Hash + Serialize + DeserializeOwned + 'static {}
+
+impl<T: Hash + Serialize + DeserializeOwned + 'static> Row for T {}
+
+/// Where a query's rows go, whatever their type.
+pub trait Destination {
+    fn take<T: Row>(self, rows: Stream<T>);
+}
+
+impl Query {
+    pub fn build(self, events: Stream<Event>, to: impl Destination) {
+        match self {
+            Self::Q0 => to.take(q0::bids(events)),
+            Self::Q1 => to.take(q1::bids_in_euros(events)),
+            Self::Q2 => to.take(q2::selected_bids(events)),
+            Self::Q3 => to.take(q3::local_items(events)),
+            Self::Q5 => to.take(q5::hot_items(events)),
+            Self::Q7 => to.take(q7::highest_bids(events)),
+            Self::Q8 => to.take(q8::new_sellers(events)),
+            Self::Q11 => to.take(q11::sessions(events)),
+        }
+    }
+}

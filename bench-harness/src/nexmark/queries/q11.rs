@@ -1,0 +1,35 @@
+//! q11, user sessions: how many bids each bidder made before pausing for ten seconds or more.
+
+use std::time::Duration;
+
+use resurge::connectors::Discard;
+use resurge::{Stream, Window, Windows};
+use serde::{Deserialize, Serialize};
+
+use crate::nexmark::events::{Bid, Event};
+
+const GAP: Duration = Duration::from_secs(10);
+
+#[derive(Hash, Serialize, Deserialize)]
+pub struct Session {
+    bidder: u64,
+    bids: u64,
+    start: i64,
+    end: i64,
+}
+
+pub fn sessions(events: Stream<Event>) -> Stream<Session> {
+    let bids = events.flat_map::<(u64, i64)>(|event, out| {
+        if let Event::Bid(Bid { bidder, time, .. }) = event {
+            out.emit((bidder, time));
+        }
+    });
+    let (counts, late) = bids.key_by(|(bidder, _)| bidder).window(
+        "bids per session",
+        Windows::session(GAP, |count, later| *count += later),
+        |(_, time)| *time,
+        |count: &mut u64, _| *count += 1,
+    );
+    late.sink("late bids", Discard::new());
+    counts.map(|(bidder, Window { start, end }, bids)| Session { bidder, bids, start, end })
+}

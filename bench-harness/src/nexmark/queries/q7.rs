@@ -1,0 +1,58 @@
+//! q7, highest bid: the highest bids of each ten seconds.
+//!
+//! One key per window would leave one task to do it all, so each of many shards first finds its own.
+
+use std::time::Duration;
+
+use resurge::connectors::Discard;
+use resurge::{Encoder, Record, Result, Stream, Windows};
+
+use super::top::Top;
+use crate::nexmark::events::{Bid, Event, Text};
+
+const SIZE: Duration = Duration::from_secs(10);
+const SHARDS: u64 = 256;
+
+/// A bid whose text is read in place. Only one that takes the lead needs a copy.
+struct Borrowed;
+
+impl Record for Borrowed {
+    type View<'a> = Bid<&'a str>;
+
+    fn encode(bid: &Bid<&str>, to: &mut Encoder<'_>) -> Result<()> {
+        to.serialize(bid)
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Bid<&str>> {
+        resurge::deserialize(bytes)
+    }
+}
+
+pub fn highest_bids(events: Stream<Event>) -> Stream<Bid> {
+    let bids = events.flat_map::<Borrowed>(|event, out| {
+        if let Event::Bid(bid) = &event {
+            out.emit(bid.with_extra(&*bid.extra));
+        }
+    });
+    let (shards, late) = bids.key_by_value(|bid| bid.price % SHARDS).window(
+        "highest per shard",
+        Windows::tumbling(SIZE),
+        |bid| bid.time,
+        |top: &mut Top<Bid>, bid| {
+            top.offer(bid.price, || bid.with_extra(Text::Owned(bid.extra.into())));
+        },
+    );
+    late.sink("late bids", Discard::new());
+
+    let (tops, late) = shards.key_by(|(_, window, _)| &window.start).window(
+        "highest",
+        Windows::tumbling(SIZE),
+        |(_, window, _)| window.end - 1,
+        |top: &mut Top<Bid>, (.., shard)| {
+            shard.items.iter().for_each(|bid| top.offer(bid.price, || bid.clone()));
+        },
+    );
+    late.sink("late shards", Discard::new());
+
+    tops.flat_map::<Bid>(|(.., top), out| top.items.into_iter().for_each(|bid| out.emit(bid)))
+}
