@@ -85,6 +85,7 @@ step_duckdb() {
     for (n = 0; n < 50000; n++) printf "shop-%d,%d,%.3f\n", rand() * 500, rand() * 2000 - 999, rand()
   }' >"$rows"
   scripts/check-duckdb.py "$rows" --key shop --values cents,weight --binary "$RESURGE"
+  scripts/check-nexmark.py --events 150000 --binary "$RESURGE"
 }
 
 step_s3() {
