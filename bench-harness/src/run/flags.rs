@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use resurge::connectors::TimeFormat;
 
@@ -23,7 +24,7 @@ pub struct RunFlags {
     #[arg(long, value_name = "WHEN", default_value = "final")]
     pub emit: Emit,
     /// Write DIR/part-*, and resume after a crash [default: print a table, store nothing]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = local_folder())]
     pub out: Option<PathBuf>,
     /// The format of the parts
     #[arg(long, value_name = "FORMAT", default_value = "jsonl", requires = "out")]
@@ -74,7 +75,7 @@ pub struct TimeFlags {
     /// Put a row in OUT/late/ if its file has had one newer by more than this [default: never]
     #[arg(long, value_name = "DURATION", requires = "time", value_parser = units::duration)]
     pub lateness: Option<Duration>,
-    /// day-first, month-first, seconds, milliseconds, or a pattern such as %Y%m%d
+    /// day-first, month-first, seconds, milliseconds, spreadsheet, or a pattern such as %Y%m%d
     #[arg(long, value_name = "FORMAT", default_value = "auto", requires = "time")]
     pub time_format: TimeFormat,
     /// The zone of times without an offset, such as Europe/Paris [default: UTC]
@@ -130,6 +131,14 @@ pub enum Decimal {
     Point,
     /// As in 1.234,5
     Comma,
+}
+
+/// A URL would otherwise become a folder named `s3:`.
+fn local_folder() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| match path.to_string_lossy().contains("://") {
+        true => Err("it must be a local or mounted folder"),
+        false => Ok(path),
+    })
 }
 
 fn window(text: &str) -> Result<Duration, String> {

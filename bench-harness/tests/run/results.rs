@@ -138,6 +138,7 @@ fn flags_that_make_no_sense_are_wrong_usage() {
         ("--key count", "two output columns"),
         ("--key shop --state state", "--out"),
         ("--key shop --throttle 0", "at least 1"),
+        ("--key shop --out s3://bucket/out", "local"),
         ("--key shop --window 1h", "--time"),
         ("--key shop --time item --window 1us", "milliseconds"),
         ("--key shop --time item --window 1h --time-zone Mars/Base", "time zone"),

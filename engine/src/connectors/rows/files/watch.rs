@@ -21,7 +21,8 @@ use crate::connectors::rows::text::Text;
 use crate::{Error, Result};
 
 const LEAST_PAUSE: Duration = Duration::from_millis(250);
-/// Keeps the looking to a twentieth of the thread's time, however many files there are.
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// Between those, this keeps the looking to a twentieth of the thread's time.
 const PAUSE_PER_LOOK: u32 = 19;
 /// How many times longer a file must be left alone if it ends in the middle of a line.
 const UNENDED_FACTOR: u32 = 10;
@@ -73,7 +74,7 @@ pub fn watch(
         let listed = list(source, |id| watcher.splits.contains_key(&id.share(watcher.of)))?;
         watcher.forget_all_but(&listed, feed)?;
         let ready = watcher.choose(listed)?;
-        let next_look = (start.elapsed() * PAUSE_PER_LOOK).max(LEAST_PAUSE);
+        let next_look = (start.elapsed() * PAUSE_PER_LOOK).clamp(LEAST_PAUSE, LONGEST_PAUSE);
         let watermark_of = |file: &Ready| {
             watcher.known.get(&file.start.id).unwrap_or(&file.start).watermark_ms(source)
         };

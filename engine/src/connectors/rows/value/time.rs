@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::str::FromStr;
 
-use jiff::Timestamp;
-use jiff::civil::{DateTime, Time};
+use jiff::civil::{DateTime, Time, date};
 use jiff::fmt::strtime;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::{Offset, TimeZone};
+use jiff::{SignedDuration, Timestamp};
 
 use crate::{Error, ErrorKind};
 
@@ -34,13 +34,15 @@ const NANOS_PER_SECOND: i128 = 1_000_000_000;
 
 const UNKNOWN: &str = "is not a time such as 2024-03-04T10:30:00Z; --time-format takes a pattern \
                        such as %d.%m.%y for other spellings";
-const UNIT_UNKNOWN: &str = "is ambiguous: it could be seconds, milliseconds or a date; settle it \
-                            with --time-format seconds, milliseconds or a pattern such as %Y%m%d";
+const UNIT_UNKNOWN: &str = "is ambiguous: it could count seconds, milliseconds or days, or be a \
+                            date; settle it with --time-format seconds, milliseconds, spreadsheet \
+                            or a pattern such as %Y%m%d";
+const TOO_FAR: &str = "lies beyond the year 9999";
 const CLOCK_CHANGE: &str = "is ambiguous: the clocks change then in that --time-zone, so it needs \
                             an offset such as +01:00";
 
 /// How times are spelled. It parses from `auto`, `day-first`, `month-first`, `seconds`,
-/// `milliseconds`, or a pattern.
+/// `milliseconds`, `spreadsheet`, or a pattern.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum TimeFormat {
@@ -55,6 +57,8 @@ pub enum TimeFormat {
     Seconds,
     /// As `Auto`, and a number counts milliseconds since 1970.
     Milliseconds,
+    /// As `Auto`, and a number counts days as spreadsheets do: 45355.5 is noon on 4 March 2024.
+    Spreadsheet,
     /// Only this `strptime` pattern, such as `%Y%m%d`.
     Pattern(String),
 }
@@ -69,10 +73,11 @@ impl FromStr for TimeFormat {
             "month-first" => Self::MonthFirst,
             "seconds" => Self::Seconds,
             "milliseconds" => Self::Milliseconds,
+            "spreadsheet" => Self::Spreadsheet,
             _ if text.contains('%') => Self::Pattern(text.to_owned()),
             _ => {
-                let message = "it is not day-first, month-first, seconds, milliseconds or a \
-                               pattern such as %Y%m%d";
+                let message = "it is not day-first, month-first, seconds, milliseconds, spreadsheet \
+                               or a pattern such as %Y%m%d";
                 return Err(Error::new(ErrorKind::Config, message));
             }
         })
@@ -148,6 +153,7 @@ fn count_in_billionths(text: &str) -> Option<i128> {
 fn by_count(billionths: i128, format: &TimeFormat) -> Result<Written, &'static str> {
     let count = billionths / NANOS_PER_SECOND;
     let per_second = match format {
+        TimeFormat::Spreadsheet => return by_days(billionths).ok_or(TOO_FAR),
         TimeFormat::Seconds => 1,
         TimeFormat::Milliseconds => 1000,
         _ if RUN_TOGETHER.contains(&count) => return Err(UNIT_UNKNOWN),
@@ -157,7 +163,14 @@ fn by_count(billionths: i128, format: &TimeFormat) -> Result<Written, &'static s
             .ok_or(UNIT_UNKNOWN)?,
     };
     let instant = Timestamp::from_nanosecond(billionths.div_euclid(per_second));
-    instant.map(Written::Instant).map_err(|_| "lies beyond the year 9999")
+    instant.map(Written::Instant).map_err(|_| TOO_FAR)
+}
+
+/// To the nearest second, because an hour is no finite decimal of a day.
+fn by_days(billionths: i128) -> Option<Written> {
+    let seconds = (billionths * 86_400 + NANOS_PER_SECOND / 2).div_euclid(NANOS_PER_SECOND);
+    let elapsed = SignedDuration::from_secs(seconds.try_into().ok()?);
+    date(1899, 12, 30).at(0, 0, 0, 0).checked_add(elapsed).ok().map(Written::Local)
 }
 
 fn iso(text: &str) -> Option<Written> {
@@ -282,6 +295,7 @@ mod tests {
             ("5000", "seconds", "1970-01-01T01:23:20Z"),
             ("-1.5", "seconds", "1969-12-31T23:59:58.5Z"),
             ("5000", "milliseconds", "1970-01-01T00:00:05Z"),
+            ("45355.04166666", "spreadsheet", "2024-03-04T01:00:00Z"),
             ("20240304", "%Y%m%d", "2024-03-04T00:00:00Z"),
             ("202403042105", "%Y%m%d%H%M", "2024-03-04T21:05:00Z"),
             ("04.03.24", "%d.%m.%y", "2024-03-04T00:00:00Z"),
