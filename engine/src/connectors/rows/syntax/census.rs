@@ -36,8 +36,13 @@ fn search(text: Text, missing: &mut Vec<&String>, seen: &mut BTreeSet<String>) -
     let mut reader = BufReader::new(text);
     let mut line = Vec::new();
     while !missing.is_empty()
-        && reader.by_ref().take(MAX_ROW_BYTES as u64).read_until(b'\n', &mut line)? > 0
+        && reader.by_ref().take(MAX_ROW_BYTES as u64 + 1).read_until(b'\n', &mut line)? > 0
     {
+        // Reading will refuse this line, and need not wait for a search of all that follows.
+        if line.len() > MAX_ROW_BYTES && !line.ends_with(b"\n") {
+            missing.clear();
+            break;
+        }
         let text = western::decode_any(&line);
         let outcome = for_each_member(text.trim_start_matches('\u{FEFF}'), |name, _| {
             missing.retain(|column| !is_like(name, column));

@@ -161,6 +161,8 @@ fn each_limit_admits_its_figure_and_refuses_one_more() {
     let long = |bytes| format!("key,value\n{},1\nb,2\n", "a".repeat(bytes - ",1".len()));
     assert_eq!(read(long(MAX_ROW_BYTES)).unwrap().len(), 2);
     assert!(refusal(long(MAX_ROW_BYTES + 1)).contains("line 2: the row is longer than 16 MiB"));
+    let json = format!("{{\"x\":1}}\n{{\"x\":\"{}", "a".repeat(MAX_ROW_BYTES));
+    assert!(refusal(json).contains("line 2: the row is longer than 16 MiB"));
 
     let wide = |fields| format!("key,value{0}\na,1{0}\n", ",".repeat(fields - 2));
     assert_eq!(read(wide(MAX_FIELDS)).unwrap(), ["2:a|1"]);
