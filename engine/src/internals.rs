@@ -13,7 +13,7 @@ pub use crate::sim::{Summary, simulate};
 pub use crate::state::{Stored, Table};
 pub use crate::store::job_disk;
 pub use crate::store::object::is_url;
-pub use crate::sync::{Doorbell, Signal, ring::ring};
+pub use crate::sync::{Doorbell, Signal, list::List, ring::ring};
 
 /// Encodes a record into `room` as a channel does, and gives its length.
 #[inline]

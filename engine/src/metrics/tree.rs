@@ -35,7 +35,7 @@ impl Tree {
 
     /// Shows `each` all series with their groups' labels, and gives the number of groups.
     pub fn walk(&self, each: &mut dyn FnMut(&[Label<'_>], &dyn Series)) -> usize {
-        walk(&self.0, &[], each)
+        self.0.read(|list| walk(list, &[], each))
     }
 }
 

@@ -86,6 +86,13 @@ impl<T: Send + Sync> List<T> {
         }
     }
 
+    /// Runs a long walk, and then helps to free what the walk has held up.
+    pub fn read<R>(&self, walk: impl FnOnce(&Self) -> R) -> R {
+        let found = walk(self);
+        epoch::pin().flush();
+        found
+    }
+
     /// Empties the list for good, and shows `removed` each value that was in it.
     pub fn close(&self, mut removed: impl FnMut(&T)) {
         let mut at = {
