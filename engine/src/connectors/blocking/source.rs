@@ -58,6 +58,7 @@ struct Parcel<B> {
 /// Carries batches from a [`BlockingSource`] to its task.
 pub struct Feed<B> {
     desk: Desk<Parcel<B>>,
+    task: TaskInfo,
 }
 
 impl<B> Feed<B> {
@@ -70,6 +71,11 @@ impl<B> Feed<B> {
         let outcome = refill(&mut batch)?;
         self.desk.give_back(Parcel { split, batch });
         Ok(outcome)
+    }
+
+    /// The task that is fed, for its [metrics](TaskInfo::split_metrics).
+    pub fn task(&self) -> &TaskInfo {
+        &self.task
     }
 
     /// Sleeps for `time`, but fails as soon as the job has ended.
@@ -93,8 +99,8 @@ impl<S: BlockingSource> Source for S {
     }
 
     fn open(&self, splits: Vec<Self::Split>, task: &TaskInfo) -> Result<Self::Reader> {
-        let (source, starts) = (self.clone(), splits.clone());
-        let read = move |desk| source.read(starts, &mut Feed { desk });
+        let (source, starts, fed) = (self.clone(), splits.clone(), task.clone());
+        let read = move |desk| source.read(starts, &mut Feed { desk, task: fed });
         let mut worker = Worker::spawn(task, "source", read)?;
         (0..PARCELS).for_each(|_| worker.send(Parcel::default()));
         Ok(BatchReader { worker, splits, current: None, emitted: 0, watermark: Watermark::START })

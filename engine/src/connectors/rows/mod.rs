@@ -8,6 +8,7 @@ mod batch;
 mod files;
 mod input;
 mod notices;
+mod progress;
 mod row;
 mod syntax;
 #[cfg(test)]
@@ -206,7 +207,7 @@ impl BlockingSource for RowSource {
         for ((index, file), hold_ms) in unread.into_iter().zip(holds) {
             let mut input = Input::open(file.clone(), self, None, &is_wanted)?;
             input.hold_ms = hold_ms;
-            while feed.fill(index, |batch| input.fill(batch))? {}
+            progress::read_to_end(&mut input, index, feed)?;
         }
         Ok(())
     }

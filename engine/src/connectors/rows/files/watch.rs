@@ -17,6 +17,7 @@ use crate::connectors::rows::RowSource;
 use crate::connectors::rows::batch::RowBatch;
 use crate::connectors::rows::input::{Input, IsWanted};
 use crate::connectors::rows::notices::Topic;
+use crate::connectors::rows::progress::read_to_end;
 use crate::connectors::rows::text::Text;
 use crate::{Error, Result};
 
@@ -195,7 +196,7 @@ impl Watcher<'_> {
         let split = self.split_of(start.id);
         let mut input = Input::open(start, self.source, Some(length), self.is_wanted)?;
         input.hold_ms = hold_ms;
-        while feed.fill(split, |batch| input.fill(batch))? {}
+        read_to_end(&mut input, split, feed)?;
         self.known.insert(input.position.id, input.position);
         Ok(())
     }
