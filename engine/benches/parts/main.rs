@@ -2,6 +2,7 @@
 //! `cargo bench -p resurge --features internals --bench parts`.
 
 mod codec;
+mod detach;
 mod filter;
 mod mailbox;
 mod ring;
@@ -31,6 +32,7 @@ criterion_group!(
     mailbox::bench,
     codec::bench,
     table::bench,
-    filter::bench
+    filter::bench,
+    detach::bench
 );
 criterion_main!(parts);
