@@ -4,6 +4,7 @@ mod child;
 mod cli;
 mod compare;
 mod doctor;
+mod exporter;
 mod flink;
 mod host;
 mod inspect;
@@ -35,6 +36,7 @@ fn dispatch(line: CommandLine) -> Result<()> {
         Command::Throughput(flags) => scenario::run(flags, &line.points),
         Command::Latency(flags) => scenario::run(flags, &line.points),
         Command::Checkpoint(flags) => scenario::run(flags, &line.points),
+        Command::Leak(flags) => scenario::run(flags, &line.points),
         Command::Nexmark(flags) => scenario::run(flags, &line.points),
         Command::NexmarkEvents(flags) => nexmark::export::print_events(&flags),
         Command::NexmarkJob(flags) => nexmark::export::run_job(&flags),

@@ -1,5 +1,6 @@
 //! The flags that configure the engine, wherever one runs.
 
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -42,11 +43,19 @@ pub struct EngineFlags {
     /// Where records go that outrun the memory
     #[arg(long, value_name = "DIR")]
     pub spill_dir: Option<PathBuf>,
+    /// Serve /metrics for Prometheus at this address, such as 127.0.0.1:9464
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    pub metrics: Option<SocketAddr>,
 }
 
 /// The time between checkpoints; `None` is `off`.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Interval(pub Option<Duration>);
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let found = text.to_socket_addrs().ok().and_then(|mut found| found.next());
+    found.ok_or("expected an address of this machine and a port, such as 127.0.0.1:9464".into())
+}
 
 fn interval(text: &str) -> Result<Interval, String> {
     match text {

@@ -15,7 +15,7 @@ use crate::compare::CompareFlags;
 use crate::flink::InstallFlags;
 use crate::inspect::InspectFlags;
 use crate::run::RunFlags;
-use crate::scenario::{Checkpoint, Latency, Nexmark, Recovery, ScenarioFlags, Throughput};
+use crate::scenario::{Checkpoint, Latency, Leak, Nexmark, Recovery, ScenarioFlags, Throughput};
 
 /// A stream engine that recovers at once, and the harness that measures it.
 #[derive(Parser)]
@@ -35,6 +35,8 @@ pub enum Command {
     Latency(ScenarioFlags<Latency>),
     /// Measure what a checkpoint costs when little of a large state has changed
     Checkpoint(ScenarioFlags<Checkpoint>),
+    /// Measure whether anything grows with finished splits, checkpoints or restarts
+    Leak(ScenarioFlags<Leak>),
     /// Measure events per second through the queries of the Nexmark auction benchmark
     Nexmark(ScenarioFlags<Nexmark>),
     /// Print the Nexmark events as JSON Lines

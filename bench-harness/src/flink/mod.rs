@@ -6,6 +6,7 @@ mod driver;
 mod flags;
 mod install;
 mod latency;
+mod leak;
 mod nexmark;
 mod protocol;
 mod recovery;

@@ -45,6 +45,7 @@ pub enum Kind {
     Mailbox,
     Series,
     Resume,
+    Leak,
     Nexmark,
 }
 
@@ -71,6 +72,7 @@ pub struct Workload {
     pub heartbeat_keys: u64,
     pub rate: u64,
     pub throttle: u64,
+    pub steps: Vec<u64>,
     pub nexmark: Option<NexmarkPlan>,
 }
 

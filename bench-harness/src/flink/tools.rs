@@ -25,7 +25,7 @@ macro_rules! sources {
 }
 
 const SOURCES: &[(&str, &str)] = &sources![
-    Auditor Board Clock Cluster Conductor Cursor Driver Jobs KeyAudit RecordReader RecordSource Records
+    Auditor Board ChurnReader Clock Cluster Conductor Cursor Driver Jobs KeyAudit RecordReader RecordSource Records
     Split Tape Waits Workload
     Digest Events EventSource FixedSource Nexmark PlainQueries WindowQueries
 ];

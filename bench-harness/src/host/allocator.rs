@@ -1,4 +1,4 @@
-//! The system allocator, with a count of its calls.
+//! The system allocator, with a count of its calls and, on request, of its live bytes.
 //!
 //! Threads count on cache lines of their own. One shared counter would slow down exactly the peer
 //! that allocates most.
@@ -8,14 +8,20 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64, AtomicUsize};
 
 const SHARDS: usize = 64;
 
 #[repr(align(128))]
-struct Shard(AtomicU64);
+struct Shard {
+    calls: AtomicU64,
+    /// Below zero for a thread that frees what others allocate.
+    bytes: AtomicIsize,
+}
 
-static ALLOCATIONS: [Shard; SHARDS] = [const { Shard(AtomicU64::new(0)) }; SHARDS];
+static COUNTS: [Shard; SHARDS] =
+    [const { Shard { calls: AtomicU64::new(0), bytes: AtomicIsize::new(0) } }; SHARDS];
+static TRACKS_HEAP: AtomicBool = AtomicBool::new(false);
 static THREADS: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
@@ -25,13 +31,45 @@ thread_local! {
 
 /// Allocations and reallocations so far, by all threads.
 pub fn allocations() -> u64 {
-    ALLOCATIONS.iter().map(|shard| shard.0.load(Relaxed)).sum()
+    COUNTS.iter().map(|shard| shard.calls.load(Relaxed)).sum()
 }
 
-fn count() {
+/// Starts counting bytes, which the timed scenarios should not pay for.
+pub fn track_heap() {
+    TRACKS_HEAP.store(true, Relaxed);
+}
+
+/// Bytes allocated since [`track_heap`], less those freed.
+pub fn heap_bytes() -> isize {
+    COUNTS.iter().map(|shard| shard.bytes.load(Relaxed)).sum()
+}
+
+/// Has the allocator give up the pages that it keeps for later, so that RSS shows what is in use.
+pub fn return_free_pages() {
+    #[cfg(target_env = "gnu")]
+    {
+        unsafe extern "C" {
+            safe fn malloc_trim(keep_bytes: usize) -> std::ffi::c_int;
+        }
+        malloc_trim(0);
+    }
+}
+
+fn count(bytes: isize) {
+    shard().calls.fetch_add(1, Relaxed);
+    weigh(bytes);
+}
+
+fn weigh(bytes: isize) {
+    if TRACKS_HEAP.load(Relaxed) {
+        shard().bytes.fetch_add(bytes, Relaxed);
+    }
+}
+
+fn shard() -> &'static Shard {
     let shard = SHARD.get().unwrap_or_else(|| THREADS.fetch_add(1, Relaxed) % SHARDS);
     SHARD.set(Some(shard));
-    ALLOCATIONS[shard].0.fetch_add(1, Relaxed);
+    &COUNTS[shard]
 }
 
 struct Counting;
@@ -39,27 +77,28 @@ struct Counting;
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-// SAFETY: every call goes to `System` unchanged, and `count` neither allocates nor unwinds.
+// SAFETY: every call goes to `System` unchanged, and counting neither allocates nor unwinds.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        count();
+        count(layout.size() as isize);
         // SAFETY: the caller's promises are those that `System` needs.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        count();
+        count(layout.size() as isize);
         // SAFETY: the caller's promises are those that `System` needs.
         unsafe { System.alloc_zeroed(layout) }
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
-        count();
+        count(new_size as isize - layout.size() as isize);
         // SAFETY: `block` came from `System`, with this layout.
         unsafe { System.realloc(block, layout, new_size) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        weigh(-(layout.size() as isize));
         // SAFETY: `block` came from `System`, with this layout.
         unsafe { System.dealloc(block, layout) }
     }

@@ -2,6 +2,7 @@
 
 mod allocator;
 mod engine;
+mod holdings;
 mod limits;
 pub mod page_cache;
 mod procfs;
@@ -11,7 +12,9 @@ mod usage;
 
 use std::num::NonZero;
 
+pub use allocator::track_heap;
 pub use engine::{io_name, probe_engine};
+pub use holdings::holdings;
 pub use limits::limits;
 pub use state_folder::StateFolder;
 pub use storage::{bytes_under, scratch_in};

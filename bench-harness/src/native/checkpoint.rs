@@ -78,7 +78,7 @@ impl Plan {
             .state_dir(&self.folder)
             .checkpoint_every(None)
             .send_handles(point.send_handles);
-        let running = Running::start(flow, config)?;
+        let running = Running::start(flow, config, &point.engine)?;
         Ok(Rig { running, changes, heartbeat, throttle, longest_gap_ns, findings })
     }
 

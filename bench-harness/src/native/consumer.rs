@@ -118,7 +118,7 @@ pub fn audited_flow<const SIZE: usize>(
     (flow, findings)
 }
 
-fn audit<const SIZE: usize, A: Accounts>(
+pub fn audit<const SIZE: usize, A: Accounts>(
     records: Stream<Bytes<SIZE>>,
     throttle: Throttle,
     accounts: A,

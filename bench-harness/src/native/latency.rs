@@ -81,7 +81,7 @@ impl OpenLoop {
         let judge = self.timing_judge(Arc::clone(&valve), waits.clone(), records / 2);
         let lanes = vec![Lane::new(&self.workload, &valve)];
         let (flow, findings) = audited_flow::<ANY>(lanes, Throttle::unlimited(), Lean, judge);
-        let running = Running::start(flow, self.config("paced"))?;
+        let running = Running::start(flow, self.config("paced"), &self.point.engine)?;
         let mut measurement = running.measurement();
         valve.end_at(records);
         let timeline = running.finish()?;
@@ -119,7 +119,7 @@ impl OpenLoop {
     fn time_letters(&self, measurement: &mut Measurement) -> Result<()> {
         let (valve, mut waits) = (Valve::new(), Waits::default());
         let (flow, findings) = plain_flow(&self.workload, &valve);
-        let running = Running::start(flow, self.config("full-load"))?;
+        let running = Running::start(flow, self.config("full-load"), &self.point.engine)?;
         valve.open_to(u64::MAX);
         let end = Instant::now() + self.point.duration.min(LONGEST_FULL_LOAD);
         while waits.0.is_empty() || Instant::now() < end {

@@ -3,6 +3,7 @@
 mod checkpoint;
 mod consumer;
 mod latency;
+mod leak;
 mod nexmark;
 mod per_task;
 mod recovery;
@@ -38,6 +39,7 @@ pub enum Assignment {
     Restore(recovery::Restore),
     Checkpoints(checkpoint::Series),
     Reload(checkpoint::Reload),
+    Leak(leak::Soak),
     Nexmark(nexmark::TimedQuery),
 }
 
@@ -53,6 +55,7 @@ impl Assignment {
             Self::Fill(job) => job.carry_out(),
             Self::Restore(job) => job.carry_out(),
             Self::Checkpoints(job) => job.carry_out(),
+            Self::Leak(job) => job.carry_out(),
             Self::Reload(job) => job.carry_out(),
             Self::Nexmark(job) => job.carry_out(),
         }
@@ -68,6 +71,7 @@ fn settings(flags: &EngineFlags, own: serde_json::Value) -> Params {
         "checkpoint_mode": flags.checkpoint_mode,
         "io": (flags.io != Io::Auto).then_some(flags.io),
         "pin": !flags.no_pin,
+        "metrics": flags.metrics,
         "spill_dir": flags.spill_dir.as_ref().map(|path| path.to_string_lossy()),
     }));
     all.extend(params(own));

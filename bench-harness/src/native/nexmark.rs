@@ -54,7 +54,8 @@ impl TimedQuery {
         let (flow, digests) = (Dataflow::new("nexmark"), Digests::default());
         query.build(events.stream(&flow, |_| ()), digests.clone());
         let began = Usage::now();
-        let running = Running::start(flow, engine.config().state_dir(self.folder.join("state")))?;
+        let running =
+            Running::start(flow, engine.config().state_dir(self.folder.join("state")), &engine)?;
         let mut measurement = running.measurement();
         let timeline = running.finish()?;
         began.charge_for(("events_per_s", events.events), Usage::now(), &mut measurement);

@@ -6,7 +6,8 @@ use std::time::Duration;
 use resurge::{CheckpointInfo, Config, Dataflow, Job, JobEvent};
 use serde_json::json;
 
-use crate::cli::{Failure, Result};
+use crate::cli::{EngineFlags, Failure, Result};
+use crate::exporter;
 use crate::host::{self, Moment};
 use crate::scenario::{Measurement, params};
 
@@ -30,13 +31,14 @@ pub struct Running {
 
 impl Running {
     /// Returns when all tasks run.
-    pub fn start(flow: Dataflow, config: Config) -> Result<Self> {
+    pub fn start(flow: Dataflow, config: Config, flags: &EngineFlags) -> Result<Self> {
         let (sender, events) = mpsc::channel();
         let config = config.on_event(move |event| {
             // The receiver is gone only when nobody waits for the job any more.
             let _ = sender.send((Moment::now(), event.clone()));
         });
-        let mut running = Self { job: flow.start(config)?, timeline: Timeline::default(), events };
+        let job = exporter::start_job(flow, config, flags.metrics)?;
+        let mut running = Self { job, timeline: Timeline::default(), events };
         running.wait_for(|timeline| timeline.running)?;
         Ok(running)
     }
@@ -52,6 +54,11 @@ impl Running {
                 Err(_) => self.rest(Duration::ZERO)?,
             }
         }
+    }
+
+    /// For a run that must not itself grow with the job's checkpoints.
+    pub fn forget_events(&mut self) -> Result<()> {
+        self.events.try_iter().try_for_each(|event| Timeline::default().note(event))
     }
 
     /// Waits for something that no event announces.

@@ -47,7 +47,7 @@ impl Flood {
         let valve = Valve::new();
         let config = self.point.engine.config().state_dir(self.folder.join("state"));
         let (flow, findings) = plain_flow(&self.workload, &valve);
-        let running = Running::start(flow, config)?;
+        let running = Running::start(flow, config, &self.point.engine)?;
         let mut measurement = running.measurement();
         let began = Usage::now();
         if let Some(records) = self.point.records {

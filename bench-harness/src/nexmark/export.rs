@@ -61,12 +61,13 @@ pub fn run_job(flags: &JobFlags) -> Result<()> {
     query.build(events, Folder(out));
 
     let (sender, checkpoints) = mpsc::channel();
-    let job = flow.start(engine.config().state_dir(out.join(".state")).on_event(move |event| {
+    let config = engine.config().state_dir(out.join(".state")).on_event(move |event| {
         if let JobEvent::CheckpointCompleted(info) = event {
             // The receiver is gone only when nobody waits for the job any more.
             let _ = sender.send(info.clone());
         }
-    }))?;
+    });
+    let job = crate::exporter::start_job(flow, config, engine.metrics)?;
     loop {
         let outcome = job.wait_timeout(LOOK_EVERY);
         for checkpoint in checkpoints.try_iter() {

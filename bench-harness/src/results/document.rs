@@ -7,7 +7,7 @@ use std::ops::AddAssign;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Spread, metric};
+use super::{Growth, Spread, metric};
 
 pub const SCHEMA: u32 = 1;
 
@@ -55,6 +55,9 @@ pub struct EngineResult {
     /// The latency curve of all runs' histograms merged.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub percentiles: Vec<Percentile>,
+    /// What `leak` saw, in the first run or in one that failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub growth: Option<Growth>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -19,6 +19,8 @@ const READING_ORDER: &[&str] = &[
     "p99_s",
     "p999_s",
     "max_s",
+    "heap_bytes_per_split",
+    "rss_bytes_per_split",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,6 +49,7 @@ pub fn format(metric: &str, value: f64) -> String {
     let bytes = || ByteSize(value as u64).display().iec();
     match metric {
         _ if metric.ends_with("_bytes_per_s") => format!("{}/s", bytes()),
+        _ if metric.ends_with("_bytes") && value < 0.0 => format!("-{}", format(metric, -value)),
         _ if metric.ends_with("_bytes") => bytes().to_string(),
         _ if metric.ends_with("_per_s") => {
             format!("{}/s", scaled(value, &[(1e9, " G"), (1e6, " M"), (1e3, " k"), (1.0, "")]))

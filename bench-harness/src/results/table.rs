@@ -17,6 +17,9 @@ pub fn render(document: &Document, baselines: &[Option<usize>]) -> String {
         if result.audit.records > 0 {
             text += &format!(" audit: {}\n", result.audit);
         }
+        if let Some(growth) = &result.growth {
+            text += &format!(" verdict: {}\n", growth.verdict());
+        }
         for failure in &result.failed {
             text += &format!(" FAILED: {}\n", failure.lines().next().unwrap_or_default());
         }

@@ -21,6 +21,7 @@ use resurge::connectors::{DecimalMark, RowSource};
 use resurge::{Config, Dataflow, Sink, Throttle};
 
 use crate::cli::{Failure, Result, output};
+use crate::exporter::start_job;
 use entry::{Aside, Entries};
 pub use flags::RunFlags;
 use flags::{Decimal, Emit, StateFlags};
@@ -103,8 +104,11 @@ fn run_to_folder(
             .say(&format!("warning: {folder} holds a savepoint already; move it before the stop"));
     }
     let sink = parts::sink(out, query);
-    let job =
-        dataflow(flags, query, source, sink).start(progress.listen(stored_config(flags, out)))?;
+    let job = start_job(
+        dataflow(flags, query, source, sink),
+        progress.listen(stored_config(flags, out)),
+        flags.engine.metrics,
+    )?;
     let ending = stop::wait(&job, &signals, savepoint, progress)?;
 
     let parts = out.join(format!("part-*.{}", parts::extension(query.format)));
@@ -137,7 +141,8 @@ fn run_to_table(
 ) -> Result<()> {
     let table = Table::default();
     let config = progress.listen(flags.engine.config().checkpoint_every(None));
-    let job = dataflow(flags, query, source, table.clone()).start(config)?;
+    let job =
+        start_job(dataflow(flags, query, source, table.clone()), config, flags.engine.metrics)?;
     progress.follow(&job, || false).transpose()?;
     for warning in table.warnings() {
         eprintln!("warning: {warning}");

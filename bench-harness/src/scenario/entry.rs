@@ -46,7 +46,11 @@ impl<S: Scenario> Entry<'_, S> {
             self.intervals.push(Interval { began, length, latencies });
             self.result.percentiles = curve(&self.intervals);
         }
-        Ok(())
+        // The curves of a run that failed are the ones to look at.
+        if self.result.growth.is_none() || run.objection.is_some() {
+            self.result.growth = run.growth;
+        }
+        run.objection.map_or(Ok(()), Err)
     }
 }
 

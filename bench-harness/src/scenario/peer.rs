@@ -8,9 +8,9 @@ use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
 use super::{CommonFlags, Engine};
-use crate::cli::Result;
+use crate::cli::{Failure, Result};
 use crate::host::Moment;
-use crate::results::{Audit, Params};
+use crate::results::{Audit, Growth, Params};
 
 /// One point of a scenario's sweep: its flags, each with a single value.
 pub trait Scenario: clap::Args + Sized {
@@ -77,6 +77,9 @@ pub struct Measurement {
     pub latencies: Option<Histogram<u64>>,
     /// When the clocks ran, for a profile to leave out the rest. Without it, the whole run.
     pub phase: Option<(Moment, Moment)>,
+    pub growth: Option<Growth>,
+    /// Fails the run but keeps its figures, which are the evidence.
+    pub objection: Option<Failure>,
 }
 
 impl Measurement {

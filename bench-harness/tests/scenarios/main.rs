@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod command;
+mod leak;
 mod load;
 mod nexmark;
 mod recovery;

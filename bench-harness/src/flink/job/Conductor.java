@@ -109,7 +109,7 @@ final class Conductor {
                 }
             }
             case RESTORE -> steerRestore();
-            case SERIES -> {} // The driver steers, since it takes the checkpoints.
+            case SERIES, LEAK -> {} // The driver steers, since it takes the checkpoints.
             case RESUME -> stopped = true;
             default -> steerLoad();
         }

@@ -96,6 +96,7 @@ public final class Driver {
         try {
             return switch (order.workload().kind()) {
                 case SERIES -> Jobs.series(cluster, order.workload(), settings);
+                case LEAK -> Jobs.churn(cluster, order.workload(), settings);
                 case NEXMARK -> Nexmark.run(cluster, order.workload(), settings);
                 default -> Jobs.run(cluster, order.workload(), settings);
             };

@@ -3,6 +3,7 @@ package resurge;
 import com.sun.management.OperatingSystemMXBean;
 import java.io.File;
 import java.lang.management.ManagementFactory;
+import java.lang.management.MemoryType;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
@@ -42,6 +43,8 @@ final class Jobs {
             List<long[]> waits,
             long cpuNanos,
             Long firstCheckpointBytes) {}
+
+    record Churned(Finished finished, List<Long> heapBytes, long workingNanos) {}
 
     /** Builds up a backlog and checkpoints it. The job runs on, for the harness to kill. */
     static Filled fill(Cluster cluster, Workload workload, Configuration settings) throws Exception {
@@ -84,6 +87,37 @@ final class Jobs {
         }
     }
 
+    /** Lets the job finish splits step by step, and reads the live heap after each. */
+    static Churned churn(Cluster cluster, Workload workload, Configuration settings) throws Exception {
+        Conductor conductor = Conductor.join(workload);
+        try {
+            long submittedAt = Clock.now();
+            JobID job = cluster.submit(build(workload, settings)).get();
+            CompletableFuture<JobResult> result = cluster.client.requestJobResult(job);
+            await(result, conductor.board::allOpen);
+            List<Long> heapBytes = new ArrayList<>();
+            long workingNanos = 0;
+            for (long splits : workload.steps()) {
+                long began = Clock.now();
+                conductor.limit = splits;
+                await(result, () -> conductor.board.sum(Column.PROCESSED) >= splits * workload.lapRecords());
+                workingNanos += Clock.now() - began;
+                checkpoint(cluster, job, result);
+                System.gc();
+                heapBytes.add(ManagementFactory.getMemoryPoolMXBeans().stream()
+                        .filter(pool -> pool.getType() == MemoryType.HEAP)
+                        .mapToLong(pool -> pool.getCollectionUsage().getUsed())
+                        .sum());
+            }
+            conductor.stopped = true;
+            outcome(result);
+            var finished = new Finished(submittedAt, conductor.board.byColumn(), List.of(), 0, null);
+            return new Churned(finished, heapBytes, workingNanos);
+        } finally {
+            conductor.leave();
+        }
+    }
+
     static Finished run(Cluster cluster, Workload workload, Configuration settings) throws Exception {
         JobGraph graph = build(workload, settings);
         boolean restores = workload.kind() == Workload.Kind.RESTORE;
@@ -112,10 +146,14 @@ final class Jobs {
     private static JobGraph build(Workload workload, Configuration settings) {
         var environment = new StreamExecutionEnvironment(settings);
         environment.setParallelism(workload.parallelism());
+        // With event time, so that Flink tracks each split as it does in most real jobs.
+        WatermarkStrategy<byte[]> watermarks = workload.kind() == Workload.Kind.LEAK
+                ? WatermarkStrategy.forMonotonousTimestamps()
+                : WatermarkStrategy.noWatermarks();
         environment
                 .fromSource(
                         new RecordSource(workload),
-                        WatermarkStrategy.noWatermarks(),
+                        watermarks,
                         "records",
                         PrimitiveArrayTypeInfo.BYTE_PRIMITIVE_ARRAY_TYPE_INFO)
                 .uid("records")

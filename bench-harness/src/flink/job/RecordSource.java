@@ -15,6 +15,9 @@ final class RecordSource extends FixedSource<byte[]> {
 
     @Override
     public SourceReader<byte[], Split> createReader(SourceReaderContext context) {
-        return new RecordReader(workload, context.getIndexOfSubtask());
+        int task = context.getIndexOfSubtask();
+        return workload.kind() == Workload.Kind.LEAK
+                ? new ChurnReader(workload, task)
+                : new RecordReader(workload, task);
     }
 }

@@ -19,6 +19,8 @@ import java.util.List;
  * @param heartbeatKeys keys past {@code keys}, whose records flow whenever the stream stands still
  * @param rate records per second of a latency job, or of the heartbeat; zero is as many as fit
  * @param throttle the most records per second that the consumers take together
+ * @param steps a leak job's finished splits at each reading; its {@code splits} are lanes, and a
+ *     lap is one split
  */
 record Workload(
         String name,
@@ -41,6 +43,7 @@ record Workload(
         int heartbeatKeys,
         long rate,
         long throttle,
+        long[] steps,
         Nexmark.Plan nexmark)
         implements Serializable {
 
@@ -55,6 +58,8 @@ record Workload(
         SERIES,
         /** Restores the end of a series, only to audit it. */
         RESUME,
+        /** Finishes uniquely named splits, while the heap is watched. */
+        LEAK,
         /** A query over the first {@code records} events. */
         NEXMARK
     }

@@ -41,7 +41,7 @@ impl Fill {
             memory.saturating_add(point.state_size.unwrap_or_default()),
             "a smaller --in-flight, --state-size, --keys or --from",
         )?;
-        let running = Running::start(flow, config.memory(memory))?;
+        let running = Running::start(flow, config.memory(memory), &point.engine)?;
 
         let lap = workload.records_per_lap();
         valve.open_to(lap);

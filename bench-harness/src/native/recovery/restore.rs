@@ -42,7 +42,7 @@ impl Restore {
         let (flow, findings) =
             self.plan.flow(workload.fixed_size(), lane, &throttle, generations.judge());
         let config = point.engine.config().state_dir(folder).parallelism(point.to);
-        let running = Running::start(flow, config)?;
+        let running = Running::start(flow, config, &point.engine)?;
         if self.is_last {
             self.drain(running, &valve, &throttle, generations, findings)
         } else {

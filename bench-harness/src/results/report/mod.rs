@@ -2,6 +2,7 @@
 
 mod chart;
 mod curves;
+mod growth;
 mod timeline;
 
 use std::path::Path;
@@ -45,6 +46,7 @@ fn page(document: &Document, baselines: &[Option<usize>]) -> Markup {
                 (section("Recovery timeline", timeline::NOTE, timeline::figures(document)))
                 (section("Sweeps", curves::SWEEPS_NOTE, curves::sweeps(document)))
                 (section("Latency", curves::LATENCY_NOTE, curves::latency(document)))
+                (section("Growth", growth::NOTE, growth::figures(document)))
                 (results(document, baselines))
             }
         }
@@ -123,6 +125,9 @@ fn card(
             }
             @if result.audit.records > 0 {
                 p.failed[!result.audit.is_clean()] { "Audit: " (result.audit) "." }
+            }
+            @if let Some(growth) = &result.growth {
+                p { "Verdict: " b { (growth.verdict()) } "." }
             }
             details { summary { "Settings" } (settings(&result.params)) }
         }
