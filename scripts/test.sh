@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-steps=(format scripts clippy docs tests simulate loom example duckdb s3 flink)
+steps=(format scripts clippy docs tests simulate loom example duckdb s3 metrics flink)
 
 fail() {
   echo "error: $*" >&2
@@ -91,6 +91,11 @@ step_duckdb() {
 step_s3() {
   find_binary
   scripts/check-s3.sh
+}
+
+step_metrics() {
+  find_binary
+  scripts/check-metrics.sh
 }
 
 step_flink() {

@@ -1,0 +1,86 @@
+#!/usr/bin/env bash
+# Has a real Prometheus scrape `resurge run` while it reads an awkwardly named file, and has promtool
+# lint the page. Without Prometheus on the path, Debian's package is unpacked into a scratch folder.
+# RESURGE names the binary; without it, a debug build is made.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+fail() {
+  echo "error: $*" >&2
+  tail -n 5 "$work"/*.log >&2 2>/dev/null || true
+  exit 1
+}
+
+work=$(realpath "$(mktemp -d)")
+pids=()
+clean_up() {
+  ((${#pids[@]} == 0)) || kill "${pids[@]}" 2>/dev/null || true
+  wait
+  rm -rf "$work"
+}
+trap clean_up EXIT
+
+missing=()
+for tool in curl jq python3; do
+  command -v "$tool" >/dev/null || missing+=("$tool")
+done
+if ((EUID == 0)) && { ((${#missing[@]} > 0)) || ! apt-cache show prometheus >/dev/null 2>&1; }; then
+  apt-get update -qq
+  apt-get install -y -qq "${missing[@]}" >/dev/null
+elif ((${#missing[@]} > 0)); then
+  fail "install these packages first: ${missing[*]}"
+fi
+if ! command -v prometheus >/dev/null || ! command -v promtool >/dev/null; then
+  # Installing the package would also start a server.
+  (cd "$work" && apt-get download -qq prometheus 2>apt.log && dpkg --extract prometheus_*.deb debian) ||
+    fail "install prometheus and promtool first"
+  PATH=$work/debian/usr/bin:$PATH
+fi
+if [ -z "${RESURGE:-}" ]; then
+  cargo build --quiet --package resurge-bench
+  RESURGE=${CARGO_TARGET_DIR:-target}/debug/resurge
+fi
+
+read -r job server < <(python3 -c 'import socket
+held = [socket.create_server(("127.0.0.1", 0)) for _ in range(2)]
+print(*("127.0.0.1:%d" % it.getsockname()[1] for it in held))')
+file=$work/in/$'a "b"\\c\n} 1.csv'
+
+# await CLAIM QUERY JQ_FILTER: until Prometheus's answer passes the filter, for at most three minutes.
+await() {
+  local deadline=$((SECONDS + 180))
+  until curl --silent --noproxy '*' "http://$server/api/v1/query" --data-urlencode "query=$2" |
+    jq --exit-status --null-input --arg file "$file" "input.data.result | $3" >/dev/null 2>&1; do
+    ((SECONDS < deadline)) || fail "never true: $1"
+    sleep 0.2
+  done
+  echo "ok: $1"
+}
+
+mkdir "$work/in"
+"$RESURGE" run "$work/in" --follow --key k --agg count --out "$work/out" --throttle 100k \
+  --parallelism 2 --memory 2MiB --no-pin --metrics "$job" 2>"$work/job.log" &
+pids+=($!)
+cat >"$work/prometheus.yml" <<END
+scrape_configs:
+  - {job_name: resurge, scrape_interval: 1s, static_configs: [{targets: ["$job"]}]}
+END
+prometheus --config.file "$work/prometheus.yml" --storage.tsdb.path "$work/tsdb" \
+  --web.listen-address "$server" 2>"$work/prometheus.log" &
+pids+=($!)
+await "Prometheus scrapes the job" 'up == 1' 'length == 1'
+
+# The throttle and the small memory keep the file open for several seconds.
+awk 'BEGIN { print "k"; for (n = 0; n < 1000000; n++) print n % 10 }' >"$work/rows"
+mv "$work/rows" "$file"
+# shellcheck disable=SC2016 # $file is jq's
+await "the file's name is one label" 'resurge_split_position_lines' 'map(.metric.split) == [$file]'
+curl --silent --show-error --fail --noproxy '*' "http://$job/metrics" >"$work/page"
+grep --quiet '^resurge_split_' "$work/page" || fail "the page to be linted has no split"
+promtool check metrics <"$work/page" || fail "promtool finds fault with the page"
+echo "ok: promtool accepts the page"
+
+await "every row is counted" 'sum(resurge_processed_records_total) == 1e6' 'length == 1'
+await "back-pressure shows" 'sum(resurge_back_pressured_seconds_total) > 1' 'length == 1'
+await "checkpoints show" 'resurge_checkpoint_duration_seconds_count > 0' 'length == 1'
+await "the finished file's series are gone" 'absent({split!=""}) and on() up == 1' 'length == 1'
