@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-export RUSTFLAGS="${RUSTFLAGS:-} --cfg resurge_loom"
+export RUSTFLAGS="${RUSTFLAGS:-} --cfg resurge_loom --cfg crossbeam_loom"
 # A folder of its own, or each change of the flag would rebuild everything.
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-target}/loom
 

@@ -3,6 +3,7 @@
 
 mod doorbell;
 mod letters;
+mod metrics;
 mod notices;
 mod ring;
 mod segments;

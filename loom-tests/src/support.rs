@@ -16,6 +16,12 @@ pub fn explore_bounded<T: Ord + Send + 'static>(model: fn() -> T) -> Vec<T> {
     run(Some(3), model)
 }
 
+/// For a model with crossbeam's epochs inside, each of whose calls is dozens of steps: only one,
+/// which lets the spawned thread run whole at each step of the first.
+pub fn explore_briefly<T: Ord + Send + 'static>(model: fn() -> T) -> Vec<T> {
+    run(Some(1), model)
+}
+
 fn run<T: Ord + Send + 'static>(preemptions: Option<usize>, model: fn() -> T) -> Vec<T> {
     let mut builder = loom::model::Builder::new();
     // Loom reads these from the environment, and passes a model that one of them has cut short.
