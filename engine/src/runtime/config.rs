@@ -200,6 +200,12 @@ impl Config {
         self.cores.unwrap_or_else(machine_cores).min(self.own_tasks())
     }
 
+    /// Fixes the defaults that depend on the machine. A pinned thread would count only its own core.
+    pub(crate) fn settled(self) -> Self {
+        let cores = self.cores.unwrap_or_else(machine_cores);
+        Self { parallelism: Some(self.tasks()), cores: Some(cores), ..self }
+    }
+
     pub(crate) fn spill_place(&self) -> PathBuf {
         let local_state = self.state_dir.clone().filter(|dir| !is_url(dir));
         self.spill_dir.clone().or(local_state).unwrap_or_else(std::env::temp_dir)

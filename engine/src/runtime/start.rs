@@ -30,6 +30,7 @@ enum Role {
 }
 
 pub fn start(graph: Graph, config: Config) -> Result<Job> {
+    let config = config.settled();
     config.check()?;
     let clock = Clock::start();
     let disk: Arc<dyn Disk> = job_disk();

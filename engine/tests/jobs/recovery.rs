@@ -1,5 +1,5 @@
 use resurge::connectors::Generator;
-use resurge::{Dataflow, IoMode, RecoveryCheckpoints, RecoveryMode, Throttle};
+use resurge::{Config, Dataflow, IoMode, RecoveryCheckpoints, RecoveryMode, Throttle};
 
 use crate::support::{Collect, Sums, config, until};
 
@@ -108,4 +108,11 @@ fn a_deleted_key_stays_deleted_through_a_split_and_a_merge() {
     }
     start(1, Throttle::unlimited()).wait().unwrap();
     assert_eq!(out.sorted(), (0..KEYS).filter(|key| key % 50 != 0).collect::<Vec<_>>());
+}
+
+#[test]
+fn pinned_cores_agree_on_the_default_parallelism() {
+    let sums = Sums::new();
+    sums.crash_busy(3);
+    sums.finish(Config::default().state_dir(sums.state()).pin(true));
 }
