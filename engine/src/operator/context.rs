@@ -59,7 +59,7 @@ impl TaskInfo {
     }
 
     /// A number that no earlier start on this state folder had, for naming output. Without a state
-    /// folder it is 0.
+    /// folder it is 0. A sink may [raise](crate::Sink::run_number) it.
     pub fn run(&self) -> u64 {
         self.run
     }

@@ -30,6 +30,12 @@ pub trait Sink: Send + Sync + 'static {
     /// that the job starts from, if any. Then it may discard all other unpublished output.
     fn recover(&self, pending: Option<Vec<Self::Pending>>) -> Result<()>;
 
+    /// Raises [`TaskInfo::run`], in every process. That starts again in a new state folder, so a sink
+    /// that keeps older output must go higher. It runs after `recover`.
+    fn run_number(&self, run: u64) -> u64 {
+        run
+    }
+
     /// Publishes output durably. It may be given the same again after a crash. It runs off the
     /// cores, and may block.
     fn commit(&self, pending: Vec<Self::Pending>) -> Result<()>;
@@ -67,6 +73,7 @@ pub trait SinkWriter: 'static {
 pub trait Commit: Send + Sync {
     fn reserve(&self) -> Result<()>;
     fn recover(&self, pending: Option<&[Vec<u8>]>) -> Result<()>;
+    fn run_number(&self, run: u64) -> u64;
     fn commit(&self, pending: &[Vec<u8>]) -> Result<()>;
 }
 
@@ -77,6 +84,10 @@ impl<S: Sink> Commit for S {
 
     fn recover(&self, pending: Option<&[Vec<u8>]>) -> Result<()> {
         Sink::recover(self, pending.map(record::decode_all).transpose()?)
+    }
+
+    fn run_number(&self, run: u64) -> u64 {
+        Sink::run_number(self, run)
     }
 
     fn commit(&self, pending: &[Vec<u8>]) -> Result<()> {

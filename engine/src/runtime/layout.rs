@@ -73,7 +73,9 @@ pub fn lay_out(
             }
             _ => None,
         };
-        for TaskBriefing { id, splits, restore } in tasks.by_ref().take(config.own_tasks()) {
+        for TaskBriefing { id, output_run, splits, restore } in
+            tasks.by_ref().take(config.own_tasks())
+        {
             let (address, mailbox) =
                 mailbox(MAILBOX_LETTERS, site.doorbells[site.home(id.index).core].clone());
             let (group, counters) = metrics.add_task(&stage_group, id.index);
@@ -92,7 +94,18 @@ pub fn lay_out(
             let (outputs, inputs, pacer) = (BTreeMap::new(), Vec::new(), pacer.clone());
             seeds.insert(
                 id,
-                TaskSeed { id, mailbox, group, counters, outputs, inputs, splits, share, pacer },
+                TaskSeed {
+                    id,
+                    output_run,
+                    mailbox,
+                    group,
+                    counters,
+                    outputs,
+                    inputs,
+                    splits,
+                    share,
+                    pacer,
+                },
             );
         }
     }

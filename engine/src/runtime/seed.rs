@@ -83,6 +83,7 @@ pub struct ConnectionSeed {
 
 pub struct TaskSeed {
     pub id: TaskId,
+    pub output_run: u64,
     pub mailbox: Mailbox<Letter>,
     pub group: Arc<MetricGroup>,
     pub counters: Arc<TaskCounters>,
@@ -133,7 +134,18 @@ impl CoreSeed {
 
     fn task(&self, seed: TaskSeed, pool: &Pool, io: &Io) -> Result<Task> {
         let Plan { graph, config, run, state_dir, spawner, reporter, .. } = &*self.plan;
-        let TaskSeed { id, mailbox, group, counters, outputs, inputs, splits, share, pacer } = seed;
+        let TaskSeed {
+            id,
+            output_run,
+            mailbox,
+            group,
+            counters,
+            outputs,
+            inputs,
+            splits,
+            share,
+            pacer,
+        } = seed;
         let (parallelism, stage) = (config.tasks(), &graph.stages[id.stage]);
         let groups = GroupRange::of_task(id.index, parallelism);
         let shelf = state_dir.clone().map(|dir| Shelf { io: io.clone(), dir });
@@ -147,7 +159,7 @@ impl CoreSeed {
             task: TaskInfo {
                 index: id.index,
                 parallelism,
-                run: *run,
+                run: output_run,
                 spawner: spawner.clone(),
                 metrics: group,
             },

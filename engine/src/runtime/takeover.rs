@@ -31,6 +31,8 @@ pub struct Briefing {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct TaskBriefing {
     pub id: TaskId,
+    /// What output is named by. Only rank 0's sinks have seen which names are taken.
+    pub output_run: u64,
     pub splits: Vec<Vec<u8>>,
     pub restore: Option<RestoreMessage>,
 }
@@ -73,6 +75,8 @@ pub fn take_over(
     recover_sinks(graph, restored.as_ref())?;
     archive.iter_mut().for_each(|archive| archive.sweep(latest));
 
+    let run = archive.as_ref().map_or(0, Archive::run);
+    let output_run = graph.sinks.iter().map(|plan| plan.sink.run_number(run)).fold(run, u64::max);
     let (parallelism, handles, mut tasks) =
         (config.tasks(), folder.filter(|_| config.send_handles), Vec::new());
     for (stage, (splits, place)) in splits.into_iter().zip(places).enumerate() {
@@ -85,12 +89,12 @@ pub fn take_over(
             let splits = splits.iter().skip(index).step_by(parallelism).cloned().collect();
             tasks.push(TaskBriefing {
                 id: TaskId { stage, index },
+                output_run,
                 splits,
                 restore: restore.transpose()?,
             });
         }
     }
-    let run = archive.as_ref().map_or(0, Archive::run);
     let briefing = Briefing { run, restored: restored.as_ref().map(|manifest| manifest.id), tasks };
     Ok(Some(Takeover { archive, latest, restored, briefing }))
 }

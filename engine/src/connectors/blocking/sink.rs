@@ -19,7 +19,7 @@ const BUFFER_BYTES: usize = 128 << 10;
 pub struct PartId {
     /// Which of the sink's outputs the part belongs to.
     pub output: usize,
-    /// The run that wrote it: [`BlockingSink::run_number`].
+    /// The run that wrote it: [`TaskInfo::run`].
     pub run: u64,
     /// The task that wrote it.
     pub task: usize,
@@ -55,8 +55,7 @@ pub trait BlockingSink: Clone + Send + Sync + 'static {
         0
     }
 
-    /// The number in this run's part names, given [`TaskInfo::run`]. That starts again in a new state
-    /// folder, so a sink that keeps older parts must go higher. Called after `restore`.
+    /// Raises the number in this run's part names, as [`Sink::run_number`] does.
     fn run_number(&self, run: u64) -> u64 {
         run
     }
@@ -105,6 +104,10 @@ impl<S: BlockingSink> Sink for S {
         self.restore(pending.map(|pending| pending.concat()).as_deref())
     }
 
+    fn run_number(&self, run: u64) -> u64 {
+        BlockingSink::run_number(self, run)
+    }
+
     fn commit(&self, pending: Vec<Vec<Part>>) -> Result<()> {
         self.publish(&pending.concat())
     }
@@ -112,9 +115,8 @@ impl<S: BlockingSink> Sink for S {
     fn open(&self, task: &TaskInfo) -> Result<PartWriter<S>> {
         let sink = self.clone();
         let worker = Worker::spawn(task, "sink", move |desk| write_parts(&sink, desk))?;
-        let run = self.run_number(task.run());
         let first_part = |output| {
-            let id = PartId { output, run, task: task.index(), number: 0 };
+            let id = PartId { output, run: task.run(), task: task.index(), number: 0 };
             OpenPart { part: Part { id, bytes: 0 }, buffer: Vec::new() }
         };
         let open = (0..self.outputs()).map(first_part).collect();
