@@ -3,6 +3,7 @@
 mod child;
 mod cli;
 mod compare;
+mod crew;
 mod doctor;
 mod exporter;
 mod flink;

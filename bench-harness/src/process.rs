@@ -43,17 +43,24 @@ impl Supervised {
     /// The next line of output. Fails on Ctrl-C, at the deadline, and if the child has died.
     pub fn next_line(&mut self, deadline: Instant) -> Result<String> {
         loop {
-            interrupt::check()?;
-            let left = deadline.saturating_duration_since(Instant::now());
-            match self.lines.recv_timeout(left.min(INTERRUPT_CHECK_EVERY)) {
-                Ok(line) => return Ok(line),
-                Err(RecvTimeoutError::Disconnected) => return Err(self.ended()),
-                Err(RecvTimeoutError::Timeout) if left.is_zero() => {
-                    return Err(Failure::new(format!("{} did not finish in time", self.name))
-                        .with_hint("a longer --timeout"));
-                }
-                Err(RecvTimeoutError::Timeout) => {}
+            if let Some(line) = self.poll_line(deadline)? {
+                return Ok(line);
             }
+        }
+    }
+
+    /// Like [`next_line`](Self::next_line), but waits only for a moment.
+    pub fn poll_line(&mut self, deadline: Instant) -> Result<Option<String>> {
+        interrupt::check()?;
+        let left = deadline.saturating_duration_since(Instant::now());
+        match self.lines.recv_timeout(left.min(INTERRUPT_CHECK_EVERY)) {
+            Err(RecvTimeoutError::Disconnected) => Err(self.ended()),
+            // Children that keep in step talk all the time, so a line does not put the deadline off.
+            _ if left.is_zero() => {
+                Err(Failure::new(format!("{} did not finish in time", self.name))
+                    .with_hint("a longer --timeout"))
+            }
+            line => Ok(line.ok()),
         }
     }
 

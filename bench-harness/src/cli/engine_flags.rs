@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 
-use super::units;
+use super::{Failure, units};
 use crate::host;
 
 #[derive(Args, Clone, Debug, Serialize, Deserialize)]
@@ -19,6 +19,9 @@ pub struct EngineFlags {
     /// Threads that run the tasks [default: the machine's cores]
     #[arg(long, value_name = "N", value_parser = units::parallelism)]
     pub cores: Option<usize>,
+    /// For recovery and throughput: share the tasks among this many processes on this machine
+    #[arg(long, value_name = "N", default_value = "1", value_parser = units::parallelism)]
+    pub processes: usize,
     /// Memory for records in flight, all cores together [default: a few MiB a core]
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
     pub memory: Option<u64>,
@@ -97,13 +100,41 @@ pub enum Io {
 impl EngineFlags {
     /// `--parallelism`, or one task per core.
     pub fn tasks(&self) -> usize {
-        self.parallelism.or(self.cores).unwrap_or_else(host::cores)
+        self.parallelism.unwrap_or(self.processes * self.cores_each())
+    }
+
+    /// `--cores`, or an equal share of the machine.
+    pub fn cores_each(&self) -> usize {
+        self.cores.unwrap_or((host::cores() / self.processes).max(1))
+    }
+
+    /// These flags as one of several processes takes them. They may share a machine, so each
+    /// serves its metrics on a port of its own.
+    pub fn of_rank(&self, rank: usize) -> Result<Self, Failure> {
+        let mut own = self.clone();
+        if let Some(address) = own.metrics.as_mut().filter(|address| address.port() != 0) {
+            let port = u16::try_from(usize::from(address.port()) + rank).map_err(|_| {
+                Failure::usage(format!("rank {rank} has no port above {address} for its metrics"))
+                    .with_hint("a lower port in --metrics")
+            })?;
+            address.set_port(port);
+        }
+        Ok(own)
+    }
+
+    /// Refuses a number of tasks that leaves a process without one. `flag` is what sets it.
+    pub fn check_shared(&self, flag: &str, tasks: usize) -> Result<(), Failure> {
+        let processes = self.processes;
+        if tasks >= processes {
+            return Ok(());
+        }
+        Err(Failure::usage(format!("{processes} processes cannot share a parallelism of {tasks}"))
+            .with_hint(format!("{flag} {processes} or more")))
     }
 
     /// The engine's settings, but for the state folder.
     pub fn config(&self) -> resurge::Config {
         let mut config = resurge::Config::default()
-            .parallelism(self.tasks())
             .pin(!self.no_pin)
             .checkpoint_every(self.checkpoint_every.0)
             .checkpoint_mode(match self.checkpoint_mode {
@@ -124,6 +155,9 @@ impl EngineFlags {
                 Io::Uring => resurge::IoMode::Uring,
                 Io::Blocking => resurge::IoMode::Blocking,
             });
+        if let Some(tasks) = self.parallelism {
+            config = config.parallelism(tasks);
+        }
         if let Some(cores) = self.cores {
             config = config.cores(cores);
         }

@@ -7,6 +7,8 @@ use std::process::ExitCode;
 
 use serde::{Deserialize, Serialize};
 
+use super::output;
+
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
 /// What happened and where, and what to do about it.
@@ -42,7 +44,7 @@ impl Failure {
 
     /// Prints the failure to standard error and gives the exit status.
     pub fn report(&self) -> ExitCode {
-        eprintln!("error: {self}");
+        output::notice(&format!("error: {self}"));
         ExitCode::from(if self.wrong_usage { 2 } else { 1 })
     }
 }

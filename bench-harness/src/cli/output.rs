@@ -22,3 +22,9 @@ pub fn json(document: &impl Serialize) -> Result<()> {
         .map_err(|cause| Failure::new(format!("cannot write JSON: {cause}")))?;
     text(&(json + "\n"))
 }
+
+/// A line on standard error, in one write, so that the lines of several processes do not mix.
+pub fn notice(line: &str) {
+    let line = format!("{line}\n");
+    eprint!("{line}");
+}

@@ -38,7 +38,7 @@ impl Add<Duration> for Moment {
 }
 
 /// The process's meters at one moment.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Usage {
     pub at: Moment,
     cpu: Duration,
@@ -49,6 +49,15 @@ impl Usage {
     pub fn now() -> Self {
         let cpu = read(ClockId::ProcessCPUTime);
         Self { at: Moment::now(), cpu, allocations: allocator::allocations() }
+    }
+
+    /// Several processes' meters added up, at the moment that `pick` prefers.
+    pub fn total(each: &[Self], pick: fn(Moment, Moment) -> Moment) -> Self {
+        each[1..].iter().fold(each[0], |total, one| Self {
+            at: pick(total.at, one.at),
+            cpu: total.cpu + one.cpu,
+            allocations: total.allocations + one.allocations,
+        })
     }
 
     /// Sets the metrics for having processed the audited records between `self` and `end`.

@@ -9,6 +9,8 @@ use serde_bytes::ByteBuf;
 use super::per_task::PerTask;
 use super::source::{Feed, Lane};
 use super::wire::Bytes;
+use crate::cli::Result;
+use crate::crew::Crew;
 use crate::host::Usage;
 use crate::results::Audit;
 use crate::workload::{Draft, HEADER_BYTES, KeyAudit, Tally, is_intact, key_of};
@@ -99,10 +101,20 @@ struct Closing {
 impl Findings {
     /// For a job that has ended: its audit, and the meters when the last task ran out of records.
     pub fn against(self, emitted: u64) -> (Audit, Option<Usage>) {
+        let (tally, ended) = self.collect();
+        (tally.against(emitted), ended)
+    }
+
+    /// The same, with the audit of all the job's processes. The meters are this one's.
+    pub fn pooled_against(self, emitted: u64, crew: &Crew) -> Result<(Audit, Option<Usage>)> {
+        let (tally, ended) = self.collect();
+        Ok((crew.gather(tally)?.into_iter().sum::<Tally>().against(emitted), ended))
+    }
+
+    fn collect(self) -> (Tally, Option<Usage>) {
         let tasks = self.0.collect();
-        let tally: Tally = tasks.iter().map(|task| task.tally).sum();
         let ends = tasks.iter().filter_map(|task| task.began);
-        (tally.against(emitted), ends.max_by_key(|usage| usage.at))
+        (tasks.iter().map(|task| task.tally).sum(), ends.max_by_key(|usage| usage.at))
     }
 }
 

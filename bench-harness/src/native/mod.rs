@@ -16,10 +16,12 @@ mod wire;
 use std::time::Instant;
 
 use bytesize::ByteSize;
+use resurge::{Cluster, Config};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::cli::{EngineFlags, Failure, Io, Result};
+use crate::crew::Crew;
 use crate::results::Params;
 use crate::scenario::{Measurement, params};
 use crate::{child, host};
@@ -45,21 +47,35 @@ pub enum Assignment {
 
 impl Assignment {
     fn run_in_child(self, name: &str, deadline: Instant) -> Result<Measurement> {
-        child::Assignment::Resurge(Box::new(self)).run_in_child(name, deadline)
+        self.run_in_children(1, name, deadline)
     }
 
-    pub fn carry_out(self) -> Result<Measurement> {
+    fn run_in_children(
+        self,
+        processes: usize,
+        name: &str,
+        deadline: Instant,
+    ) -> Result<Measurement> {
+        child::Assignment::Resurge(Box::new(self)).run_in_children(processes, name, deadline)
+    }
+
+    pub fn carry_out(self, crew: &Crew) -> Result<Measurement> {
         match self {
-            Self::Throughput(job) => job.carry_out(),
+            Self::Throughput(job) => job.carry_out(crew),
             Self::Latency(job) => job.carry_out(),
-            Self::Fill(job) => job.carry_out(),
-            Self::Restore(job) => job.carry_out(),
+            Self::Fill(job) => job.carry_out(crew),
+            Self::Restore(job) => job.carry_out(crew),
             Self::Checkpoints(job) => job.carry_out(),
             Self::Leak(job) => job.carry_out(),
             Self::Reload(job) => job.carry_out(),
             Self::Nexmark(job) => job.carry_out(),
         }
     }
+}
+
+/// The settings of one of a job's processes.
+fn member(flags: &EngineFlags, crew: &Crew) -> Config {
+    flags.config().cores(flags.cores_each()).cluster(Cluster::new(crew.rank, crew.size))
 }
 
 /// The flags that bear on every scenario, followed by those that bear on one. A running job adds

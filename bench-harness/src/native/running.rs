@@ -7,6 +7,7 @@ use resurge::{CheckpointInfo, Config, Dataflow, Job, JobEvent};
 use serde_json::json;
 
 use crate::cli::{EngineFlags, Failure, Result};
+use crate::crew::Crew;
 use crate::exporter;
 use crate::host::{self, Moment};
 use crate::scenario::{Measurement, params};
@@ -64,6 +65,19 @@ impl Running {
     /// Waits for something that no event announces.
     pub fn wait_until(&self, is_done: impl Fn(&Job) -> bool) -> Result<()> {
         while !is_done(&self.job) {
+            self.rest(LOOK_EVERY)?;
+        }
+        Ok(())
+    }
+
+    /// Waits until the processes' counts add up to `target`.
+    pub fn wait_for_total(
+        &self,
+        crew: &Crew,
+        target: u64,
+        count: impl Fn(&Job) -> u64,
+    ) -> Result<()> {
+        while crew.sum(count(&self.job))? < target {
             self.rest(LOOK_EVERY)?;
         }
         Ok(())

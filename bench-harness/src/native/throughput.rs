@@ -12,8 +12,9 @@ use super::running::Running;
 use super::source::Lane;
 use super::valve::Valve;
 use super::wire::ANY;
-use super::{Assignment, Resurge, VERSION, interval, settings};
+use super::{Assignment, Resurge, VERSION, interval, member, settings};
 use crate::cli::Result;
+use crate::crew::Crew;
 use crate::host::Usage;
 use crate::results::Params;
 use crate::scenario::{Measurement, Peer, Run, Throughput};
@@ -31,7 +32,7 @@ impl Peer<Throughput> for Resurge {
     fn measure(&mut self, point: &Throughput, run: &Run<'_>) -> Result<Measurement> {
         let workload = Workload::prepare(&point.workload, point.engine.tasks(), run.scratch)?;
         let job = Flood { point: point.clone(), workload, folder: run.scratch.into() };
-        Assignment::Throughput(job).run_in_child("the job", run.deadline)
+        Assignment::Throughput(job).run_in_children(point.engine.processes, "the job", run.deadline)
     }
 }
 
@@ -43,27 +44,30 @@ pub struct Flood {
 }
 
 impl Flood {
-    pub fn carry_out(self) -> Result<Measurement> {
+    pub fn carry_out(self, crew: &Crew) -> Result<Measurement> {
         let valve = Valve::new();
-        let config = self.point.engine.config().state_dir(self.folder.join("state"));
+        let config = member(&self.point.engine, crew).state_dir(self.folder.join("state"));
         let (flow, findings) = plain_flow(&self.workload, &valve);
-        let running = Running::start(flow, config, &self.point.engine)?;
+        let running = Running::start(flow, config, &self.point.engine.of_rank(crew.rank)?)?;
         let mut measurement = running.measurement();
+        crew.meet()?;
         let began = Usage::now();
         if let Some(records) = self.point.records {
             valve.end_at(records);
         } else {
             valve.open_to(u64::MAX);
-            running.rest(self.point.duration)?;
+            crew.once(|| running.rest(self.point.duration))?;
             valve.end_now();
         }
         let timeline = running.finish()?;
-        let (audit, ended) = findings.against(self.point.records.unwrap_or(valve.passed()));
+        let emitted = self.point.records.unwrap_or(crew.sum(valve.passed())?);
+        let (audit, ended) = findings.pooled_against(emitted, crew)?;
         measurement.audit = audit;
-        if let Some(ended) = ended {
-            began.charge(ended, &mut measurement);
-            measurement.set("checkpoints", timeline.checkpoints_until(ended.at) as f64);
-        }
+        // A process that got no key has spent CPU time, but does not stop the clock.
+        let mut keyless = Usage::now();
+        keyless.at = began.at;
+        let end = crew.charge(began, ended.unwrap_or(keyless), &mut measurement)?;
+        measurement.set("checkpoints", timeline.checkpoints_until(end) as f64);
         Ok(measurement)
     }
 }

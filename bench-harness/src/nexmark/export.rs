@@ -51,6 +51,9 @@ pub fn print_events(flags: &EventFlags) -> Result<()> {
 /// Prints a line of JSON for each checkpoint, with the events that this process has made by then.
 pub fn run_job(flags: &JobFlags) -> Result<()> {
     let JobFlags { query, out, slow_from, events, engine } = flags;
+    if engine.processes > 1 {
+        return Err(Failure::usage("this job runs in one process only").with_hint("no --processes"));
+    }
     let flow = Dataflow::new(&json!({"nexmark": query, "events": events}).to_string());
     let slow_from = slow_from.unwrap_or(u64::MAX);
     let events = events.stream(&flow, move |number| {

@@ -3,6 +3,7 @@
 mod entry;
 mod flags;
 mod flow;
+mod launch;
 mod number;
 mod packer;
 mod parts;
@@ -18,7 +19,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use resurge::connectors::{DecimalMark, RowSource};
-use resurge::{Config, Dataflow, Sink, Throttle};
+use resurge::{Cluster, Config, Dataflow, Sink, Throttle};
 
 use crate::cli::{Failure, Result, output};
 use crate::exporter::start_job;
@@ -32,10 +33,11 @@ use table::Table;
 
 pub fn run(flags: &RunFlags) -> Result<()> {
     let query = Arc::new(Query::new(flags)?);
-    let progress = Progress::new();
+    let cluster = launch::cluster(flags)?;
+    let progress = Progress::new(cluster.as_ref().map(Cluster::rank));
     let source = progress.hear(source(flags, &query).map_err(as_usage)?);
     match &flags.out {
-        Some(out) => run_to_folder(flags, &query, source, &progress, out),
+        Some(out) => run_to_folder(flags, &query, source, &progress, out, cluster),
         None => run_to_table(flags, &query, source, &progress),
     }
 }
@@ -88,8 +90,46 @@ fn run_to_folder(
     source: RowSource,
     progress: &Progress,
     out: &Path,
+    cluster: Option<Cluster>,
 ) -> Result<()> {
-    let signals = Signals::catch()?;
+    // A start may wait minutes for other processes. Until then, a signal simply ends this one.
+    let signals = cluster.is_none().then(Signals::catch).transpose()?;
+    let rank = cluster.as_ref().map_or(0, Cluster::rank);
+    if rank == 0 {
+        warn_ahead(flags, query, progress);
+    }
+    let config = progress.listen(stored_config(flags, out).cluster(cluster));
+    let flow = dataflow(flags, query, source, parts::sink(out, query));
+    let job = start_job(flow, config, flags.engine.of_rank(rank)?.metrics)?;
+    let signals = signals.map_or_else(Signals::catch, Ok)?;
+    let savepoint = flags.state.savepoint_on_stop.as_deref();
+    let ending = stop::wait(&job, &signals, savepoint, progress)?;
+
+    let summary = progress.summary(&job);
+    if rank > 0 {
+        progress.say(&summary);
+    } else {
+        let parts = out.join(format!("part-*.{}", parts::extension(query.format)));
+        progress.say(&format!("{summary}; the results are in {}", parts.display()));
+        warn_of_asides(out, progress);
+    }
+    match (ending, savepoint) {
+        (Ending::Finished, None) => {}
+        (Ending::Finished, Some(_)) => {
+            progress.say("the input has ended, so there is no savepoint")
+        }
+        (Ending::Stopped, None) => progress.say("stopped; the same command resumes"),
+        (Ending::Stopped, Some(folder)) => {
+            progress.say(&format!("stopped with a savepoint in {}", folder.display()));
+        }
+        (Ending::StoppedElsewhere, _) => {
+            progress.say("stopped by another rank; the same command resumes");
+        }
+    }
+    Ok(())
+}
+
+fn warn_ahead(flags: &RunFlags, query: &Query, progress: &Progress) {
     if flags.input.follow && query.emit == Emit::Final && query.window.is_none() {
         progress.say(
             "note: a followed input has no end, so --emit final writes nothing until the job is \
@@ -103,34 +143,17 @@ fn run_to_folder(
         progress
             .say(&format!("warning: {folder} holds a savepoint already; move it before the stop"));
     }
-    let sink = parts::sink(out, query);
-    let job = start_job(
-        dataflow(flags, query, source, sink),
-        progress.listen(stored_config(flags, out)),
-        flags.engine.metrics,
-    )?;
-    let ending = stop::wait(&job, &signals, savepoint, progress)?;
+}
 
-    let parts = out.join(format!("part-*.{}", parts::extension(query.format)));
-    eprintln!("{}; the results are in {}", progress.summary(&job), parts.display());
+fn warn_of_asides(out: &Path, progress: &Progress) {
     for (aside, what) in [(Aside::Rejected, "bad"), (Aside::Late, "late")] {
         let folder = out.join(aside.folder());
         if folder.exists() {
-            eprintln!(
-                "warning: {what} rows were left out; they are listed in {}",
-                folder.display()
-            );
+            let folder = folder.display();
+            progress
+                .say(&format!("warning: {what} rows were left out; they are listed in {folder}"));
         }
     }
-    match (ending, savepoint) {
-        (Ending::Finished, None) => {}
-        (Ending::Finished, Some(_)) => eprintln!("the input has ended, so there is no savepoint"),
-        (Ending::Stopped, None) => eprintln!("stopped; the same command resumes"),
-        (Ending::Stopped, Some(folder)) => {
-            eprintln!("stopped with a savepoint in {}", folder.display())
-        }
-    }
-    Ok(())
 }
 
 fn run_to_table(

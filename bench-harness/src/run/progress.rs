@@ -1,6 +1,8 @@
 //! Progress of `run` on standard error: a live line on a terminal, and a line now and then elsewhere.
 
 use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
@@ -8,7 +10,7 @@ use indicatif::{HumanCount, ProgressBar, ProgressFinish};
 use resurge::connectors::RowSource;
 use resurge::{Config, Job, JobEvent, Stats};
 
-use crate::cli::Result;
+use crate::cli::{Result, output};
 
 /// Also the longest that a signal waits to be seen.
 const REDRAW_EVERY: Duration = Duration::from_millis(100);
@@ -16,33 +18,56 @@ const LOG_EVERY: Duration = Duration::from_secs(5);
 
 pub struct Progress {
     line: ProgressBar,
+    /// What each line begins with.
+    speaker: String,
     has_given_notices: Cell<bool>,
+    is_unfinished: Arc<AtomicBool>,
 }
 
 impl Progress {
-    pub fn new() -> Self {
-        let line = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
-        Self { line, has_given_notices: Cell::new(false) }
+    /// `rank` is this process's, if there are several. They would overwrite each other's live lines.
+    pub fn new(rank: Option<usize>) -> Self {
+        let line = if rank.is_some() { ProgressBar::hidden() } else { ProgressBar::new_spinner() };
+        Self {
+            line: line.with_finish(ProgressFinish::AndClear),
+            speaker: rank.map(|rank| format!("[rank {rank}] ")).unwrap_or_default(),
+            has_given_notices: Cell::new(false),
+            is_unfinished: Arc::default(),
+        }
     }
 
     pub fn say(&self, text: &str) {
-        say(&self.line, text);
+        self.voice()(text);
+    }
+
+    fn voice(&self) -> impl Fn(&str) + use<> {
+        let (line, speaker) = (self.line.clone(), self.speaker.clone());
+        move |text| line.suspend(|| output::notice(&format!("{speaker}{text}")))
     }
 
     /// Has the source report what it assumed.
     pub fn hear(&self, source: RowSource) -> RowSource {
-        let line = self.line.clone();
-        source.on_notice(move |notice| say(&line, &format!("note: {notice}")))
+        let say = self.voice();
+        source.on_notice(move |notice| say(&format!("note: {notice}")))
     }
 
     /// Has the job report what goes wrong without stopping it.
     pub fn listen(&self, config: Config) -> Config {
-        let line = self.line.clone();
-        config.on_event(move |event| {
-            if let JobEvent::CheckpointFailed { id, error } = event {
-                say(&line, &format!("warning: checkpoint {id} failed: {error}"));
+        let (say, is_unfinished) = (self.voice(), Arc::clone(&self.is_unfinished));
+        config.on_event(move |event| match event {
+            JobEvent::CheckpointFailed { id, error } => {
+                say(&format!("warning: checkpoint {id} failed: {error}"));
             }
+            JobEvent::CheckpointCompleted(info) => {
+                is_unfinished.store(!info.finished, Ordering::Relaxed);
+            }
+            _ => {}
         })
+    }
+
+    /// Whether the latest checkpoint left input to read.
+    pub fn is_unfinished(&self) -> bool {
+        self.is_unfinished.load(Ordering::Relaxed)
     }
 
     /// Waits for the job's outcome, or until `is_enough` says so.
@@ -73,10 +98,6 @@ impl Progress {
         let rows = HumanCount(job.stats().source_records);
         format!("read {rows} new rows in {:.2} s", self.line.elapsed().as_secs_f64())
     }
-}
-
-fn say(line: &ProgressBar, text: &str) {
-    line.suspend(|| eprintln!("{text}"));
 }
 
 fn status(stats: &Stats) -> String {

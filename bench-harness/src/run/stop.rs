@@ -18,6 +18,8 @@ const ECHO: Duration = Duration::from_secs(1);
 pub enum Ending {
     Finished,
     Stopped,
+    /// Another of the job's processes got the signal.
+    StoppedElsewhere,
 }
 
 /// SIGHUP is left alone, so that `nohup` works.
@@ -47,7 +49,7 @@ pub fn wait(
     progress: &Progress,
 ) -> Result<Ending> {
     if let Some(outcome) = progress.follow(job, || signals.take()) {
-        return outcome.map(|()| Ending::Finished);
+        return outcome.map(|()| unasked_ending(progress));
     }
     progress.say("stopping; signal again to quit without waiting");
     let start = Instant::now();
@@ -65,6 +67,10 @@ pub fn wait(
         }
         stopper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
+}
+
+fn unasked_ending(progress: &Progress) -> Ending {
+    if progress.is_unfinished() { Ending::StoppedElsewhere } else { Ending::Finished }
 }
 
 fn stop(job: &Job, savepoint: Option<&Path>) -> Result<Ending> {

@@ -15,6 +15,8 @@ use crate::results::{Audit, Growth, Params};
 /// One point of a scenario's sweep: its flags, each with a single value.
 pub trait Scenario: clap::Args + Sized {
     const NAME: &str;
+    /// The engines that run this scenario with `--processes`.
+    const ACROSS_PROCESSES: &[Engine] = &[];
 
     /// The settings that define the work, whichever engine does it.
     fn params(&self) -> Params;

@@ -60,12 +60,14 @@ impl Recovery {
 
 impl Scenario for Recovery {
     const NAME: &str = "recovery";
+    const ACROSS_PROCESSES: &[Engine] = &[Engine::Resurge];
 
     fn params(&self) -> Params {
         self.workload.params_with(json!({
             "in_flight": self.in_flight,
             "from": self.from,
             "to": self.to,
+            "processes": self.engine.processes,
             "state_size": self.state_size,
             "state": self.state.as_ref().map(|path| path.to_string_lossy()),
             "throttle": self.throttle,
@@ -81,6 +83,8 @@ impl Scenario for Recovery {
             )
             .with_hint(format!("--from {tasks} --to {tasks} in place of --parallelism")));
         }
+        self.engine.check_shared("--from", self.from)?;
+        self.engine.check_shared("--to", self.to)?;
         if self.cold && self.is_remote() {
             return Err(Failure::usage("--cold cannot empty the caches of an object store")
                 .with_hint("a local folder for --state, or no --cold"));

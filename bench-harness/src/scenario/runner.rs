@@ -19,6 +19,7 @@ type Contender<S> = (Engine, Box<dyn Peer<S>>);
 
 pub fn run<S: Scenario>(flags: ScenarioFlags<S>, points: &[ArgMatches]) -> Result<()> {
     let flags = flags.common;
+    check_processes::<S>(points, &flags.engines)?;
     let points: Vec<S> = points.iter().map(S::from_arg_matches).collect::<Result<_, _>>()?;
     points.iter().try_for_each(S::check)?;
     for path in flags.report.as_deref().into_iter().chain(points[0].hlog()) {
@@ -47,6 +48,15 @@ pub fn run<S: Scenario>(flags: ScenarioFlags<S>, points: &[ArgMatches]) -> Resul
     document.results = entries.iter().map(|entry| entry.result.clone()).collect();
     publish(&document, &entries, &labels, &flags)?;
     completed.and_then(|()| verdict(&document))
+}
+
+fn check_processes<S: Scenario>(points: &[ArgMatches], engines: &[Engine]) -> Result<()> {
+    let has_several =
+        |point: &ArgMatches| matches!(point.try_get_one("processes"), Ok(Some(2_usize..)));
+    let unable = engines.iter().find(|engine| !S::ACROSS_PROCESSES.contains(engine));
+    let Some(engine) = unable.filter(|_| points.iter().any(has_several)) else { return Ok(()) };
+    Err(Failure::usage(format!("{} runs `{}` in one process only", engine.name(), S::NAME))
+        .with_hint("--processes with `recovery` on resurge, or `throughput` on resurge and timely"))
 }
 
 /// One entry per point and peer, except where a point differs only in what the peer ignores.

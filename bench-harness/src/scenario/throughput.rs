@@ -28,16 +28,19 @@ pub struct Throughput {
 
 impl Scenario for Throughput {
     const NAME: &str = "throughput";
+    const ACROSS_PROCESSES: &[Engine] = &[Engine::Resurge, Engine::Timely];
 
     fn params(&self) -> Params {
         self.workload.params_with(json!({
             "records": self.records,
             "duration_s": self.records.is_none().then_some(self.duration.as_secs_f64()),
             "parallelism": self.engine.tasks(),
+            "processes": self.engine.processes,
         }))
     }
 
     fn check(&self) -> Result<()> {
+        self.engine.check_shared("--parallelism", self.engine.tasks())?;
         self.workload.check()
     }
 
@@ -45,7 +48,7 @@ impl Scenario for Throughput {
         match engine {
             Engine::Resurge => Ok(vec![Box::new(Resurge)]),
             Engine::Flink => crate::flink::peers(flags),
-            Engine::Timely => Ok(vec![Box::new(Timely)]),
+            Engine::Timely => Ok(vec![Box::new(Timely::default())]),
         }
     }
 }

@@ -85,7 +85,7 @@ impl Faults {
 }
 
 /// Many keys' audits added up.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Tally {
     /// Here `records` counts the distinct records that arrived, and `lost` only those in gaps.
     seen: Audit,

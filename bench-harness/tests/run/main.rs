@@ -3,6 +3,7 @@
 mod bad_input;
 mod crashes;
 mod follow;
+mod processes;
 mod results;
 mod stops;
 mod windows;

@@ -44,6 +44,10 @@ impl Running {
         assert_eq!(self.status(), Some(0));
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        self.0.try_wait().unwrap().is_some()
+    }
+
     pub fn open_descriptors(&self) -> usize {
         fs::read_dir(format!("/proc/{}/fd", self.0.id())).unwrap().count()
     }
@@ -152,8 +156,11 @@ impl Workspace {
 
     /// Starts a command, with its messages going to `log`.
     pub fn spawn(&self, line: &str) -> Running {
-        let (mut command, log) =
-            (self.command(BINARY), fs::File::create(self.path("log")).unwrap());
+        self.spawn_with(self.command(BINARY), line, "log")
+    }
+
+    pub fn spawn_with(&self, mut command: Command, line: &str, log: &str) -> Running {
+        let log = fs::File::create(self.path(log)).unwrap();
         command.args(line.split_whitespace()).stdout(Stdio::null()).stderr(log);
         Running(command.spawn().unwrap())
     }

@@ -5,5 +5,6 @@ mod command;
 mod leak;
 mod load;
 mod nexmark;
+mod processes;
 mod recovery;
 mod usage;

@@ -49,14 +49,19 @@ impl Peer<Recovery> for Resurge {
         let workload = Workload::prepare(&point.workload, point.from.max(point.to), run.scratch)?;
         let folder = StateFolder::new_in(point.state.as_deref().unwrap_or(run.scratch))?;
         let plan = Plan { point: point.clone(), workload, folder: folder.path().into() };
-        Assignment::Fill(Fill(plan.clone())).run_in_child("the first job", run.deadline)?;
+        let processes = point.engine.processes;
+        Assignment::Fill(Fill(plan.clone())).run_in_children(
+            processes,
+            "the first job",
+            run.deadline,
+        )?;
         let restore = |is_last| {
             if let StateFolder::Local(local) = &folder {
                 let prepare = if point.cold { page_cache::evict } else { page_cache::load };
                 prepare(local.path())?;
             }
             let job = Restore { plan: plan.clone(), is_last, spawned: Moment::now() };
-            Assignment::Restore(job).run_in_child("the restoring job", run.deadline)
+            Assignment::Restore(job).run_in_children(processes, "the restoring job", run.deadline)
         };
         let mut peaks = Vec::new();
         for _ in 1..point.crashes {

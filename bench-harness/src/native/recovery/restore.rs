@@ -7,8 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Plan;
 use crate::cli::{RecoveryCheckpoints, Result};
-use crate::host::{self, Moment, StateFolder};
+use crate::crew::Crew;
+use crate::host::{Moment, StateFolder};
 use crate::native::consumer::{Findings, Judge};
+use crate::native::member;
 use crate::native::per_task::PerTask;
 use crate::native::running::Running;
 use crate::native::source::Lane;
@@ -30,7 +32,7 @@ pub struct Restore {
 }
 
 impl Restore {
-    pub fn carry_out(self) -> Result<Measurement> {
+    pub fn carry_out(self, crew: &Crew) -> Result<Measurement> {
         let Plan { point, workload, folder } = &self.plan;
         let (valve, throttle) = (Valve::new(), Throttle::unlimited());
         valve.open_to(u64::MAX);
@@ -41,33 +43,33 @@ impl Restore {
         let lane = Lane::new(&live, &valve);
         let (flow, findings) =
             self.plan.flow(workload.fixed_size(), lane, &throttle, generations.judge());
-        let config = point.engine.config().state_dir(folder).parallelism(point.to);
-        let running = Running::start(flow, config, &point.engine)?;
+        let config = member(&point.engine, crew).state_dir(folder).parallelism(point.to);
+        let running = Running::start(flow, config, &point.engine.of_rank(crew.rank)?)?;
         if self.is_last {
-            self.drain(running, &valve, &throttle, generations, findings)
+            self.drain(running, &valve, &throttle, generations, findings, crew)
         } else {
-            self.nibble(running, &throttle)
+            self.nibble(running, &throttle, crew)
         }
     }
 
     /// Moves the restore on a little and checkpoints there, where the settings allow that. The
     /// kill then finds the consumer at work again.
-    fn nibble(&self, running: Running, throttle: &Throttle) -> Result<Measurement> {
+    fn nibble(&self, running: Running, throttle: &Throttle, crew: &Crew) -> Result<Measurement> {
         let point = &self.plan.point;
         let records = self.plan.backlog_records() / NIBBLED_ONE_IN / (point.crashes - 1);
         let rate = records * NIBBLES_PER_S;
         // A task that has no keys cannot use its share of the rate, but some task always can.
         if records >= point.to as u64 {
             throttle.set(Some(rate));
-            running.wait_until(|job| job.stats().processed_records >= records / 2)?;
+            running.wait_for_total(crew, records / 2, |job| job.stats().processed_records)?;
             throttle.set(Some(0));
         }
         if point.engine.recovery_checkpoints != RecoveryCheckpoints::Wait {
-            running.job.checkpoint()?;
+            crew.once(|| Ok(running.job.checkpoint()?))?;
         }
         throttle.set(Some(rate.max(1)));
         let mut measurement = Measurement::default();
-        note_peaks(&running, &mut measurement);
+        note_peaks(&running, crew, &mut measurement)?;
         running.leave_to_be_killed();
         Ok(measurement)
     }
@@ -79,27 +81,31 @@ impl Restore {
         throttle: &Throttle,
         generations: Generations,
         findings: Findings,
+        crew: &Crew,
     ) -> Result<Measurement> {
-        if self.plan.point.engine.checkpoint_every.0.is_none() {
+        if self.plan.point.engine.checkpoint_every.0.is_none() && crew.leads() {
             running.job.checkpoint()?;
         }
         let (checkpointed, first) = running.wait_for(|it| it.checkpoints.first().cloned())?;
         throttle.set(None);
         let mut measurement = running.measurement();
         measurement.set("first_checkpoint_written_bytes", first.written_bytes as f64);
-        measurement.set("store_bytes", StateFolder::stored_bytes(&self.plan.folder)? as f64);
+        if crew.leads() {
+            measurement.set("store_bytes", StateFolder::stored_bytes(&self.plan.folder)? as f64);
+        }
 
         let recovered = running.wait_for(|timeline| timeline.recovered)?;
         valve.end_now();
         running.job.wait_timeout(Duration::MAX).transpose()?;
         let stats = running.job.stats();
-        measurement.set("read_bytes", stats.read_bytes as f64);
-        measurement.set("spilled_bytes", stats.spilled_bytes as f64);
-        note_peaks(&running, &mut measurement);
+        measurement.set("read_bytes", crew.sum(stats.read_bytes)? as f64);
+        measurement.set("spilled_bytes", crew.sum(stats.spilled_bytes)? as f64);
+        note_peaks(&running, crew, &mut measurement)?;
         let timeline = running.finish()?;
 
-        measurement.audit = findings.against(valve.passed().max(self.plan.saved_records())).0;
-        let tasks = generations.notes.collect();
+        let emitted = crew.sum(valve.passed())?.max(self.plan.saved_records());
+        measurement.audit = findings.pooled_against(emitted, crew)?.0;
+        let tasks = Vec::from_iter(crew.gather(generations.notes.collect())?.into_iter().flatten());
         let restored: u64 = tasks.iter().map(|task| task.restored_bytes).sum();
         measurement.set("in_flight_bytes", restored as f64);
         let drained = tasks.iter().filter_map(|task| task.drained(recovered)).max();
@@ -116,11 +122,11 @@ impl Restore {
     }
 }
 
-fn note_peaks(running: &Running, measurement: &mut Measurement) {
-    measurement.set("source_segments_peak", running.job.stats().source_segments_peak as f64);
-    if let Some(bytes) = host::peak_rss_bytes() {
-        measurement.set("peak_rss_bytes", bytes as f64);
-    }
+fn note_peaks(running: &Running, crew: &Crew, measurement: &mut Measurement) -> Result<()> {
+    let segments = crew.max(running.job.stats().source_segments_peak)?;
+    measurement.set("source_segments_peak", segments as f64);
+    measurement.set_known([("peak_rss_bytes", crew.peak_rss_bytes()?)]);
+    Ok(())
 }
 
 fn live_seed(seed: u64) -> u64 {
@@ -134,7 +140,7 @@ pub struct Generations {
     notes: PerTask<Notes>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Notes {
     first_record: Option<Moment>,
     restored_bytes: u64,

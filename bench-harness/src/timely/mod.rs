@@ -1,59 +1,101 @@
 //! Timely dataflow as a peer: the same records, keys and audit, with no checkpoints.
 
+mod mesh;
+mod tuning;
+
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Barrier;
-use std::time::Duration;
 
 use hashbrown::HashMap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use smallvec::SmallVec;
-use timely::ExchangeData;
 use timely::container::CapacityContainerBuilder;
 use timely::dataflow::InputHandle;
 use timely::dataflow::channels::pact::Exchange;
 use timely::dataflow::operators::{Operator, Probe};
 use timely::worker::Worker;
+use timely::{ExchangeData, WorkerConfig};
 
 use crate::child;
 use crate::cli::{Failure, Result};
-use crate::host::{self, Moment, Usage};
+use crate::crew::Crew;
+use crate::host::{Moment, Usage};
 use crate::results::Params;
-use crate::scenario::{Measurement, Peer, Run, Throughput, params};
+use crate::scenario::{Measurement, Peer, Run, Scenario, Throughput};
 use crate::workload::{Cursor, Draft, KeyAudit, Position, Tally, Workload, key_of};
+use tuning::{Tuning, trial_of};
 
 /// As in the manifest: timely does not tell its version.
 const VERSION: &str = "0.32";
-/// What a worker sends between two steps: little enough to be consumed while still in cache.
-const ROUND_BYTES: u64 = 128 << 10;
-/// How far a worker may run ahead of the slowest.
-const ROUNDS_AHEAD: u64 = 16;
 
-pub struct Timely;
+#[derive(Default)]
+pub struct Timely {
+    /// For each point across processes, what did best in its trials.
+    tuned: Vec<(Params, Tuning)>,
+}
 
 impl Peer<Throughput> for Timely {
     fn version(&self) -> String {
         VERSION.into()
     }
 
+    fn takes(&self, point: &Throughput) -> Result<bool> {
+        let (tasks, processes) = (point.engine.tasks(), point.engine.processes);
+        if tasks % processes == 0 {
+            return Ok(true);
+        }
+        let message =
+            format!("timely cannot share {tasks} workers evenly among {processes} processes");
+        let hint = format!("--parallelism {}", tasks.next_multiple_of(processes));
+        Err(Failure::usage(message).with_hint(hint))
+    }
+
     fn params(&self, point: &Throughput) -> Params {
-        params(
-            json!({"pin": pins(point), "round_bytes": ROUND_BYTES, "rounds_ahead": ROUNDS_AHEAD}),
-        )
+        Tuning::usual(point).params()
     }
 
     fn measure(&mut self, point: &Throughput, run: &Run<'_>) -> Result<Measurement> {
         let workload = Workload::prepare(&point.workload, point.engine.tasks(), run.scratch)?;
-        let assignment = Box::new(Assignment { point: point.clone(), workload });
-        child::Assignment::TimelyThroughput(assignment).run_in_child("timely", run.deadline)
+        let measure = |point: Throughput, tuning| {
+            let processes = point.engine.processes;
+            let assignment = Box::new(Assignment { point, workload: workload.clone(), tuning });
+            let assignment = child::Assignment::TimelyThroughput(assignment);
+            assignment.run_in_children(processes, "timely", run.deadline)
+        };
+        let tuning = self.tune(point, |tuning| measure(trial_of(point), tuning))?;
+        measure(point.clone(), tuning)
     }
 }
 
-/// Workers that shared a core would be pinned in each other's way.
-fn pins(point: &Throughput) -> bool {
-    !point.engine.no_pin && point.engine.tasks() <= host::cores()
+impl Timely {
+    fn tune(
+        &mut self,
+        point: &Throughput,
+        trial: impl Fn(Tuning) -> Result<Measurement>,
+    ) -> Result<Tuning> {
+        if point.engine.processes == 1 {
+            return Ok(Tuning::usual(point));
+        }
+        let work = point.params();
+        if let Some((_, tuning)) = self.tuned.iter().find(|(known, _)| *known == work) {
+            return Ok(*tuning);
+        }
+        let mut best = (0.0, Tuning::usual(point));
+        for tuning in Tuning::candidates(point) {
+            let rate = trial(tuning)?.metrics["records_per_s"];
+            if rate > best.0 {
+                best = (rate, tuning);
+            }
+        }
+        self.tuned.push((work, best.1));
+        Ok(best.1)
+    }
+}
+
+fn failed(cause: String) -> Failure {
+    Failure::new(format!("timely failed: {cause}"))
 }
 
 /// A record as a Rust value that timely can move between workers.
@@ -96,6 +138,7 @@ impl Carrier for Flexible {
 pub struct Assignment {
     point: Throughput,
     workload: Workload,
+    tuning: Tuning,
 }
 
 /// What one worker did.
@@ -107,12 +150,14 @@ struct Share {
 }
 
 impl Assignment {
-    pub fn carry_out(self) -> Result<Measurement> {
-        let failed = |cause| Failure::new(format!("timely failed: {cause}"));
-        let workers = self.point.engine.tasks();
-        let cores = core_affinity::get_core_ids().filter(|_| pins(&self.point)).unwrap_or_default();
+    pub fn carry_out(self, crew: &Crew) -> Result<Measurement> {
+        let (workers, params) = (self.point.engine.tasks() / crew.size, self.tuning.params());
+        let cores = core_affinity::get_core_ids().filter(|_| self.tuning.pin).unwrap_or_default();
         let ready = Barrier::new(workers);
-        let guards = timely::execute(timely::Config::process(workers), move |worker| {
+        let (builders, network) = mesh::join(crew, workers)?;
+        crew.meet()?;
+        let config = WorkerConfig::default();
+        let guards = timely::execute::execute_from(builders, network, config, move |worker| {
             cores.get(worker.index()).copied().map(core_affinity::set_for_current);
             match self.workload.fixed_size() {
                 Some(16) => self.work::<Exact<16>>(worker, &ready),
@@ -124,10 +169,11 @@ impl Assignment {
             guards.map_err(failed)?.join().into_iter().map(|share| share.map_err(failed)?);
         let shares: Vec<Share> = shares.collect::<Result<_>>()?;
         let tally: Tally = shares.iter().map(|share| share.tally).sum();
-        let audit = tally.against(shares.iter().map(|share| share.emitted).sum());
-        let mut measurement = Measurement { audit, ..Measurement::default() };
-        // Every worker's probe ends only once all records are processed, so one clock will do.
-        shares[0].began.charge(shares[0].ended, &mut measurement);
+        let tally: Tally = crew.gather(tally)?.into_iter().sum();
+        let audit = tally.against(crew.sum(shares.iter().map(|share| share.emitted).sum())?);
+        let mut measurement = Measurement { audit, params, ..Measurement::default() };
+        // Every worker's probe ends only once all records are processed, so one clock a process will do.
+        crew.charge(shares[0].began, shares[0].ended, &mut measurement)?;
         Ok(measurement)
     }
 
@@ -159,7 +205,8 @@ impl Assignment {
             let mut cursor = Cursor::open(&self.workload, Position::start(split))?;
             let quota = self.point.records.map_or(u64::MAX, |all| self.workload.share(split, all));
             let stop_at = self.point.records.is_none().then_some(began.at + self.point.duration);
-            let round_records = (ROUND_BYTES as f64 / self.workload.mean_size()).ceil() as u64;
+            let Tuning { round_bytes, rounds_ahead, .. } = self.tuning;
+            let round_records = (round_bytes as f64 / self.workload.mean_size()).ceil() as u64;
             while emitted < quota && stop_at.is_none_or(|stop_at| Moment::now() < stop_at) {
                 for _ in 0..round_records.min(quota - emitted) {
                     input.send(R::of(cursor.next()?));
@@ -169,22 +216,17 @@ impl Assignment {
                 input.advance_to(round);
                 worker.step();
                 // Timely has no back-pressure of its own.
-                worker.step_or_park_while(wait(&self.point), || {
-                    probe.less_than(&round.saturating_sub(ROUNDS_AHEAD))
+                worker.step_or_park_while(self.tuning.wait(), || {
+                    probe.less_than(&round.saturating_sub(rounds_ahead))
                 });
             }
         }
         input.close();
-        worker.step_or_park_while(wait(&self.point), || !probe.done());
+        worker.step_or_park_while(self.tuning.wait(), || !probe.done());
         let (ended, mut tally) = (Usage::now(), Tally::default());
         keys.borrow().values().for_each(|key| tally.add(key));
         Ok(Share { began, ended, emitted, tally })
     }
-}
-
-/// A worker with a core to itself spins while it waits; others park.
-fn wait(point: &Throughput) -> Option<Duration> {
-    pins(point).then_some(Duration::ZERO)
 }
 
 /// Timely routes by the low bits. The key itself would keep each split's records on their worker.
