@@ -17,7 +17,7 @@ need() {
 
 step_format() {
   cargo fmt --all --check
-  rustfmt --check --edition 2024 examples/*/src/main.rs
+  rustfmt --check --edition 2024 examples/*/src/main.rs fuzz/*.rs fuzz/targets/*.rs
 }
 
 step_scripts() {

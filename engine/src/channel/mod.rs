@@ -23,4 +23,4 @@ pub use link::{Curtain, Receiver, Sender, link};
 pub use output::Output;
 pub use remote::{Connection, Incoming, Outgoing, remote_link};
 #[cfg(feature = "internals")]
-pub use {barriers::Barriers, link::Message};
+pub use {barriers::Barriers, link::Message, remote::wire};

@@ -42,7 +42,7 @@ pub struct Peer {
 
 /// What follows a knock.
 #[derive(Serialize, Deserialize)]
-enum Greeting {
+pub enum Greeting {
     /// `job` describes all that the processes must agree on.
     Join {
         member: Member,

@@ -12,3 +12,8 @@ mod meeting;
 pub use launcher::Cluster;
 pub use line::{Line, Post};
 pub use meeting::{Meeting, Peer};
+#[cfg(feature = "internals")]
+pub use {
+    line::{frame, read_message},
+    meeting::{Greeting, Member},
+};

@@ -42,3 +42,8 @@ pub use {
     seed::{CoreSeed, Plan},
     takeover::take_over,
 };
+#[cfg(feature = "internals")]
+pub use {
+    messages::{Down, Up},
+    takeover::Briefing,
+};

@@ -13,7 +13,7 @@ mod incoming;
 mod outgoing;
 #[cfg(test)]
 mod tests;
-mod wire;
+pub mod wire;
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice, IoSliceMut};

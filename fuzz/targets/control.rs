@@ -1,0 +1,22 @@
+//! Control messages, read as each end of a connection reads them.
+#![no_main]
+
+use resurge::Result;
+use resurge::internals::control::{Briefing, Down, Greeting, Member, Up, frame, read_message};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// What is accepted must survive being sent on.
+fn read_all<T: Serialize + DeserializeOwned>(mut stream: &[u8]) {
+    while let Ok(message) = read_message::<T>(&mut stream) {
+        let sent = frame(&message);
+        assert_eq!(frame(&read_message::<T>(&sent[..]).unwrap()), sent);
+    }
+}
+
+libfuzzer_sys::fuzz_target!(|stream: &[u8]| {
+    read_all::<Greeting>(stream);
+    read_all::<Result<(Vec<Member>, Briefing)>>(stream);
+    read_all::<Up>(stream);
+    read_all::<Down>(stream);
+});
