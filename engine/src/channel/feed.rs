@@ -8,9 +8,16 @@ use crate::ids::{KeyHash, Watermark};
 use crate::memory::Segment;
 use crate::record::frame::{self, Frame};
 
+/// About as many cache misses as a core can have under way.
+const RECORDS_FORESEEN: usize = 12;
+
 /// What takes a gate's records.
 pub trait Consume {
     fn record(&mut self, hash: KeyHash, bytes: &[u8]) -> Result<()>;
+
+    /// A hint that a record of this hash is a few places ahead.
+    #[inline]
+    fn foresee(&self, _hash: KeyHash) {}
 
     /// Whether the task must see to its outputs before it takes another record.
     fn is_braked(&self) -> bool;
@@ -19,7 +26,15 @@ pub trait Consume {
     /// a batch costs one dynamic call.
     fn records(&mut self, frames: &mut &[u8], limit: usize) -> Result<usize> {
         let (mut rest, mut count) = (*frames, 0);
+        let mut ahead = rest;
+        let mut look_ahead = |consumer: &Self| {
+            if let Some((hash, _)) = frame::take_record(&mut ahead) {
+                consumer.foresee(hash);
+            }
+        };
+        (0..RECORDS_FORESEEN).for_each(|_| look_ahead(self));
         while let Some((hash, bytes)) = frame::take_record(&mut rest) {
+            look_ahead(self);
             self.record(hash, bytes)?;
             count += 1;
             if count == limit || self.is_braked() {

@@ -2,10 +2,12 @@
 #![allow(unsafe_code)]
 
 mod pool;
+mod prefetch;
 mod segment;
 mod slab;
 
 pub use pool::{Account, Pool};
+pub use prefetch::prefetch;
 pub use segment::{HEADROOM_BYTES, Segment, SegmentMut};
 pub use slab::Slab;
 

@@ -165,6 +165,11 @@ where
     }
 
     #[inline]
+    fn foresee(&self, hash: KeyHash) {
+        self.table.prefetch(hash);
+    }
+
+    #[inline]
     fn is_braked(&self) -> bool {
         self.brake.is_pulled()
     }

@@ -150,7 +150,12 @@ impl Journal {
     /// The latest snapshot is part of a completed checkpoint.
     pub fn confirm(&mut self) {
         self.confirmed = self.epoch - 1;
-        self.unconfirmed.fill_with(Changes::default);
+        for changes in &mut self.unconfirmed {
+            // The list's room is bounded by the group's size, and a later epoch will want it again.
+            changes.hashes.clear();
+            *changes =
+                Changes { hashes: std::mem::take(&mut changes.hashes), ..Changes::default() };
+        }
     }
 }
 

@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use super::journal::{Journal, Stamp};
 use crate::error::Result;
 use crate::ids::{GroupRange, KeyHash};
+use crate::memory::prefetch;
 use crate::metrics::Rare;
 use crate::record::{self, Key, frame, hash_key};
 
@@ -61,6 +62,13 @@ impl<K: Key + ?Sized, V: Value> Table<K, V> {
     pub fn new(groups: GroupRange) -> Self {
         let tables = (0..groups.count()).map(|_| HashTable::new()).collect();
         Self { first_group: groups.start, groups: tables, journal: Journal::new(groups) }
+    }
+
+    /// Starts to load the entry that a key of this hash most likely has.
+    #[inline]
+    pub fn prefetch(&self, hash: KeyHash) {
+        let table = &self.groups[hash.group() - self.first_group];
+        table.find(spread(hash), |_| true).into_iter().for_each(prefetch);
     }
 
     /// Apart from [`Self::update`], because a key borrows from the record that the update consumes.
