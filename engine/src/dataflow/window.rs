@@ -142,7 +142,8 @@ pub(super) type WithLate<U, T> = (Stream<U>, Stream<T>);
 
 impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
     /// Adds each record to its key's windows, and emits each window once the watermark reaches its
-    /// end. The second stream has the records whose windows had all been emitted.
+    /// end. The second stream has the records whose windows had all been emitted, which for
+    /// sessions is any record older than the watermark.
     ///
     /// `time` gives a record's event time. A later window operator should take `end - 1` as a result's.
     ///

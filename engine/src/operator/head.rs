@@ -33,6 +33,11 @@ pub trait Process: Consume + Chain {
         Ok(true)
     }
 
+    /// Whether a timer may yet emit something, so that the output must not be called idle.
+    fn has_timers(&self) -> bool {
+        false
+    }
+
     fn watermarks(&self) -> Vec<(GroupRange, i64)> {
         Vec::new()
     }

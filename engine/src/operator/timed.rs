@@ -202,6 +202,11 @@ where
     }
 
     #[inline]
+    fn foresee(&self, hash: KeyHash) {
+        self.table.prefetch(hash);
+    }
+
+    #[inline]
     fn is_braked(&self) -> bool {
         self.brake.is_pulled()
     }
@@ -249,6 +254,10 @@ where
         let overdue = self.agenda.due.keys().next().is_some_and(|&time| time <= self.agenda.time);
         Rare::CheckpointAmongTimers.reached_if(overdue);
         self.agenda.watermarks()
+    }
+
+    fn has_timers(&self) -> bool {
+        !self.agenda.due.is_empty()
     }
 
     fn finish(&mut self, limit: usize) -> Result<bool> {

@@ -85,14 +85,17 @@ impl Intake {
         })
     }
 
-    /// How far event time has come in the output, and whether the input is idle.
+    /// How far event time has come in the output, and whether the output is idle.
     pub fn progress(&self) -> (i64, bool) {
         match self {
             Self::Source(source, _) => match source.watermark() {
                 Watermark::At(time) => (time, false),
                 Watermark::Idle => (i64::MIN, true),
             },
-            Self::Gate(gated) => (gated.time, gated.gate.watermark() == Watermark::Idle),
+            Self::Gate(gated) => {
+                let may_emit = gated.gate.has_ended() || gated.operator.has_timers();
+                (gated.time, !may_emit && gated.gate.watermark() == Watermark::Idle)
+            }
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Checked;
-use super::script::{Script, Shape, Step};
+use super::script::{Script, Shape, Step, TOTAL_MILLISECONDS};
 use super::sink::{Fact, Ledger};
 use crate::store::{Folder, Name};
 
@@ -67,7 +67,14 @@ fn expected(script: &Script) -> BTreeSet<Fact> {
             Step::Rebalance => {}
         }
     }
-    facts.extend(script.windows.iter().flat_map(|&(_, shape)| windows(script, shape)));
+    let mut totals = BTreeMap::new();
+    for fact in script.windows.iter().flat_map(|&(_, shape)| windows(script, shape)) {
+        if let Fact::Window { end, count, .. } = fact {
+            *totals.entry(end - 1 - (end - 1).rem_euclid(TOTAL_MILLISECONDS)).or_default() += count;
+        }
+        facts.insert(fact);
+    }
+    facts.extend(totals.into_iter().map(|(start, count)| Fact::Total { start, count }));
     facts
 }
 

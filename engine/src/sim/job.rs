@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::script::{DISORDER, Item, Script, Shape, Step};
+use super::script::{DISORDER, Item, Script, Shape, Step, TOTAL_MILLISECONDS};
 use super::sink::{Fact, Ledger, violation};
 use crate::{
     Context, Dataflow, Out, Result, Source, SourceReader, SourceStatus, Stream, TaskInfo, Throttle,
-    Watermark, Windows,
+    Watermark, Window, Windows,
 };
 
 type Padded = (Item, Vec<u8>);
@@ -118,9 +118,25 @@ fn with_windows(stream: Stream<Padded>, shape: Shape, ledger: &Ledger) -> Stream
         |item| item.time,
         |count, _| *count += 1,
     );
-    let fact = |(key, crate::Window { start, end }, count)| Fact::Window { key, start, end, count };
-    counts.map(fact).sink("windows", ledger.sink("windows"));
+    // A second window shows whether time ever runs ahead of the first one's results.
+    let (counts, again) =
+        counts.fork::<Fact, (i64, u64)>(|(key, Window { start, end }, count), facts, again| {
+            facts.emit(Fact::Window { key, start, end, count });
+            again.emit((end - 1, count));
+        });
+    let windows = Windows::tumbling(Duration::from_millis(TOTAL_MILLISECONDS as u64));
+    let (totals, late_counts) = again.key_by_value(|_| ()).window(
+        "total",
+        windows,
+        |(time, _)| *time,
+        |total, (_, count)| *total += count,
+    );
+    counts.sink("windows", ledger.sink("windows"));
+    totals
+        .map(|((), window, count)| Fact::Total { start: window.start, count })
+        .sink("totals", ledger.sink("totals"));
     late.map(|_| Fact::Late).sink("late", ledger.sink("late"));
+    late_counts.map(|_| Fact::Late).sink("late counts", ledger.sink("late counts"));
     rest
 }
 

@@ -49,6 +49,9 @@ pub struct Item {
 /// No item is further behind its position than this.
 pub const DISORDER: i64 = 8;
 
+/// The size of the windows that add up the first windows' counts.
+pub const TOTAL_MILLISECONDS: i64 = 16;
+
 impl Item {
     pub fn padding(&self) -> Vec<u8> {
         (self.position..).take(self.padding_bytes).map(|byte| byte as u8).collect()

@@ -34,6 +34,10 @@ pub enum Fact {
         end: i64,
         count: u64,
     },
+    Total {
+        start: i64,
+        count: u64,
+    },
     Late,
 }
 
