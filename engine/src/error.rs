@@ -75,6 +75,9 @@ impl Error {
             io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
                 error.with_hint("check the permissions, or choose another place")
             }
+            _ if cause.raw_os_error() == Some(libc::EMFILE) => {
+                error.with_hint("a higher limit on open files (ulimit -n), or a lower parallelism")
+            }
             _ => error,
         }
     }
@@ -82,7 +85,8 @@ impl Error {
     #[cold]
     pub(crate) fn damaged(path: &Path, cause: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Damaged, format!("{} is damaged: {cause}", path.display())).with_hint(
-            "put back a good copy of the file, or start over with new state and output folders",
+            "put back a good copy of the file; or go back to an older checkpoint-N in that folder, \
+             which repeats output; or start over with new state and output folders",
         )
     }
 

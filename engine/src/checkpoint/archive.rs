@@ -20,6 +20,9 @@ pub struct Archive {
     pub(super) retain: usize,
     /// Every manifest that may be in the folder, with its files.
     pub(super) retained: BTreeMap<CheckpointId, BTreeSet<FileId>>,
+    /// The oldest checkpoint at the start. New ones refer to restored blocks that nobody has yet
+    /// verified, so this is kept to go back to until they have all been read.
+    pub(super) fallback: Option<CheckpointId>,
     /// Restored files that tasks still read although newer checkpoints hold copies.
     pub(super) pinned: BTreeSet<FileId>,
     pub(super) registry: Registry,
@@ -37,6 +40,10 @@ impl Archive {
 
     pub fn explain(&self, error: Error) -> Error {
         self.folder.explain(error)
+    }
+
+    pub fn recovered(&mut self) {
+        self.fallback = None;
     }
 
     /// Stores a checkpoint under a name that no restore looks for. A failure here does no harm.
@@ -71,7 +78,7 @@ impl Archive {
             return Err(Error::new(ErrorKind::Config, message).with_hint("choose an empty folder"));
         }
         leftovers.into_iter().try_for_each(|name| target.remove(name))?;
-        let mut manifest = Manifest { origin: None, ..manifest.clone() };
+        let mut manifest = Manifest { origin: None, is_savepoint: true, ..manifest.clone() };
         manifest.sinks.iter_mut().for_each(|sink| sink.pending.clear());
         copy_files(&mut manifest, &self.folder, &target, 0)?;
         target.draft(0, &manifest)?;
@@ -102,7 +109,13 @@ impl Archive {
 
     /// A manifest's files count as needed until it is gone for good.
     fn expire_manifests(&mut self) {
-        let old = self.retained.keys().rev().skip(self.retain).copied();
+        let old = self
+            .retained
+            .keys()
+            .rev()
+            .skip(self.retain)
+            .copied()
+            .filter(|&id| Some(id) != self.fallback);
         let gone: Vec<_> =
             old.filter(|&id| self.folder.remove(Name::Manifest(id)).is_ok()).collect();
         if !gone.is_empty() && self.folder.sync().is_ok() {

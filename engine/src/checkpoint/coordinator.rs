@@ -176,6 +176,11 @@ impl Coordinator {
         next.into_iter().chain(self.halting.map(|(_, due)| due)).min()
     }
 
+    /// Whether a stop could start now, although no other checkpoint can.
+    pub fn waits_for_recovery(&self) -> bool {
+        self.may_start(true) && !self.may_start(false)
+    }
+
     fn may_start(&self, stop: bool) -> bool {
         let waits = self.policy.recovery == RecoveryCheckpoints::Wait && !stop;
         let needed = if waits { Milestone::Recovered } else { Milestone::Running };

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::archive::Archive;
 use super::registry::Registry;
@@ -23,9 +23,7 @@ impl Origin {
     pub fn label(&self) -> String {
         match self {
             Self::Savepoint(url) if is_url(url) => format!("savepoint {}", url.display()),
-            Self::Savepoint(dir) => {
-                format!("savepoint {}", std::path::absolute(dir).as_ref().unwrap_or(dir).display())
-            }
+            Self::Savepoint(dir) => format!("savepoint {}", real_path(dir).display()),
             Self::Checkpoint(id) => format!("checkpoint {}", id.0),
         }
     }
@@ -50,12 +48,9 @@ impl Opening {
         origin: Option<&Origin>,
         accept: impl FnOnce(Option<&Manifest>) -> Result<()>,
     ) -> Result<Self> {
-        if matches!(origin, Some(Origin::Savepoint(dir)) if **folder.dir() == **dir) {
-            return Err(Error::new(
-                ErrorKind::Config,
-                "a savepoint cannot be a job's state folder",
-            )
-            .with_hint("choose another state folder, so that the savepoint stays as it is"));
+        if matches!(origin, Some(Origin::Savepoint(dir)) if real_path(folder.dir()) == real_path(dir))
+        {
+            return Err(not_for_state(&folder));
         }
         let explain = |error| folder.explain(error);
         let opening = if folder.is_fenced() {
@@ -98,10 +93,18 @@ impl Opening {
         let names = folder.list()?;
         let checkpoints: Vec<_> = names.iter().filter_map(Name::manifest).collect();
         let latest = checkpoints.last().map(|&id| folder.read_manifest(id)).transpose();
+        if matches!(&latest, Ok(Some(latest)) if latest.is_savepoint) {
+            return Err(not_for_state(folder));
+        }
         let import = origin.filter(|origin| match &latest {
             Ok(Some(latest)) => latest.origin != Some(origin.label()),
             Ok(None) => true,
-            Err(error) => error.kind() == ErrorKind::Damaged,
+            // An older manifest must show that this is a new order, and not a launcher's repeat.
+            Err(error) => {
+                let older = checkpoints.iter().rev().find_map(|&id| folder.read_manifest(id).ok());
+                error.kind() == ErrorKind::Damaged
+                    && older.is_some_and(|older| older.origin != Some(origin.label()))
+            }
         });
         let manifest = match import {
             None => latest?,
@@ -140,8 +143,8 @@ impl Opening {
         self.folder.claim(run)?;
         if let (Some(manifest), Some(origin)) = (&mut self.manifest, &self.import) {
             latest.0 += 1;
-            (manifest.id, manifest.origin, manifest.finished) =
-                (latest, Some(origin.label()), false);
+            (manifest.id, manifest.origin) = (latest, Some(origin.label()));
+            (manifest.finished, manifest.is_savepoint) = (false, false);
             if let Origin::Savepoint(dir) = origin {
                 copy_files(manifest, &self.folder.sibling(dir), &self.folder, run)?;
             }
@@ -161,6 +164,7 @@ impl Opening {
             folder: self.folder,
             run,
             retain,
+            fallback: retained.keys().next().copied().filter(|_| retain > 1),
             retained,
             registry: Registry::default().with_files(files.iter().copied()),
             pinned: if pin { files } else { BTreeSet::new() },
@@ -169,6 +173,24 @@ impl Opening {
         };
         Ok((archive, self.manifest, latest))
     }
+}
+
+/// One spelling for a folder, which stays the same after the folder has been deleted.
+fn real_path(dir: &Path) -> PathBuf {
+    if is_url(dir) {
+        return dir.components().collect();
+    }
+    let absolute = std::path::absolute(dir).unwrap_or_else(|_| dir.to_owned());
+    let resolve =
+        |known: &Path| Some(known.canonicalize().ok()?.join(absolute.strip_prefix(known).ok()?));
+    absolute.ancestors().find_map(resolve).as_ref().unwrap_or(&absolute).components().collect()
+}
+
+fn not_for_state(folder: &Folder) -> Error {
+    let message =
+        format!("{} is a savepoint, and cannot be a job's state folder", folder.dir().display());
+    Error::new(ErrorKind::Config, message)
+        .with_hint("start from it as a savepoint, with another state folder")
 }
 
 fn read_savepoint(folder: &Folder) -> Result<Manifest> {

@@ -20,6 +20,8 @@ pub struct Controller {
     plan: Arc<Plan>,
     coordinator: Coordinator,
     archive: Option<Archive>,
+    /// It outlives a start that did not repeat it, or the next that did would rewind again.
+    origin: Option<String>,
     /// Oldest first. A round that was wished for answers the first.
     requests: VecDeque<Request>,
     notices: Vec<Notice>,
@@ -47,11 +49,13 @@ impl Controller {
             latest,
             restored.is_some(),
         );
+        let origin = restored.and_then(|manifest| manifest.origin);
         let (requests, notices, outcome, last, followers) = Default::default();
         Self {
             plan,
             coordinator,
             archive,
+            origin,
             requests,
             notices,
             counters: contacts.job_counters.clone(),
@@ -84,6 +88,9 @@ impl Controller {
                 let error =
                     Error::new(ErrorKind::Config, "the job has no state folder to checkpoint to");
                 (request.reply)(Err(error.with_hint("set one in its configuration")));
+            }
+            Report::Requested(request) if request.stop && self.coordinator.waits_for_recovery() => {
+                self.requests.push_front(request);
             }
             Report::Requested(request) => self.requests.push_back(request),
             Report::Heard(_) => unreachable!("rank 0 hears from no other leader"),
@@ -121,7 +128,9 @@ impl Controller {
     /// Once the tasks are gone: tidies up, answers whoever still waits, and gives up the folder.
     pub fn close(mut self) -> Result<()> {
         let outcome = self.outcome.take().unwrap_or_else(|| Err(Error::cancelled()));
-        while outcome.is_ok() && self.archive.as_mut().is_some_and(Archive::delete_next) {}
+        // A full disk should not stay full of the checkpoint that failed for it.
+        let tidies = outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Io);
+        while tidies && self.archive.as_mut().is_some_and(Archive::delete_next) {}
         while let (Ok(()), Some(request)) = (&outcome, self.requests.pop_front()) {
             // A launcher passes a signal to every process, so each may ask for the same stop.
             let covers =
@@ -138,7 +147,10 @@ impl Controller {
             match milestone {
                 Milestone::Running => self.tell(JobEvent::Running),
                 Milestone::StateRestored => self.tell(JobEvent::StateRestored),
-                Milestone::Recovered => self.tell(JobEvent::Recovered),
+                Milestone::Recovered => {
+                    self.archive.iter_mut().for_each(Archive::recovered);
+                    self.tell(JobEvent::Recovered);
+                }
                 Milestone::Drained => {}
             }
         }
@@ -229,7 +241,7 @@ impl Controller {
             identity: graph.identity.clone(),
             parallelism: config.tasks(),
             finished: round.finished,
-            origin: config.origin.as_ref().map(|origin| origin.label()),
+            origin: self.origin.clone(),
             stages: graph
                 .stages
                 .iter()

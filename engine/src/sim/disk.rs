@@ -143,6 +143,10 @@ impl Disk for SimDisk {
 
     fn remove(&self, path: &Path) -> io::Result<()> {
         self.world.operate(("remove", path), false)?;
+        if self.world.faults().undeletable.is_some_and(|name| path.to_string_lossy().contains(name))
+        {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
         let mut tree = self.tree.get();
         tree.find(path)?;
         tree.change(Change { removed: Some(path.to_owned()), added: None });

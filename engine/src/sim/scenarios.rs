@@ -239,3 +239,33 @@ fn a_stop_at_each_turn_around_the_last_record_gives_one_complete_result() {
         simulation.must_finish(3);
     }
 }
+
+#[test]
+fn checkpoints_go_on_while_a_file_cannot_be_deleted() {
+    for (seed, name) in (0..).zip(["1-1-1-0.flight", "checkpoint-1"]) {
+        let mut simulation = keyed(seed, |_, _| ());
+        let plan = LifePlan { rate: Some(100), ..LifePlan::stalled(&simulation.world, 8) };
+        let faults = Faults { undeletable: Some(name), ..Faults::default() };
+        assert_eq!(simulation.must_live(2, LifePlan { faults, ..plan }).checkpoints.len(), 8);
+        let names = simulation.folder(&simulation.state_dir).list().unwrap();
+        let has = |wanted| names.iter().any(|found| found.to_string() == wanted);
+        assert!(has(name) && !has("checkpoint-2"), "{names:?}");
+        simulation.finish().unwrap();
+    }
+}
+
+#[test]
+fn all_output_is_published_when_one_source_task_has_ended_before_a_crash() {
+    for seed in 0..10 {
+        let mut simulation = keyed(seed, |script, world| {
+            script.splits = Script::splits(world, 2, 4_000, 40, 0, 256);
+            script.splits[0].clear();
+        });
+        let plan = LifePlan { spare_segments: 0, ..LifePlan::stalled(&simulation.world, 2) };
+        let last = simulation.must_live(2, plan).checkpoints[1].id;
+        let manifest =
+            simulation.folder(&simulation.state_dir).read_manifest(crate::ids::CheckpointId(last));
+        assert_eq!(manifest.unwrap().stages[0].splits.len(), 1, "one has ended, and one has not");
+        simulation.finish().unwrap();
+    }
+}

@@ -35,6 +35,8 @@ pub struct Faults {
     pub lost_notices: u64,
     /// The disk is full during these operations, counted from the start of the life.
     pub full_disk: Range<u64>,
+    /// No delete of a file with this in its name ever succeeds.
+    pub undeletable: Option<&'static str>,
     pub failing_operation: Option<u64>,
     /// From this operation on, the process is dead: nothing it does has any effect.
     pub fatal_operation: Option<u64>,

@@ -18,6 +18,8 @@ pub struct Manifest {
     pub parallelism: usize,
     pub during_recovery: bool,
     pub finished: bool,
+    /// Whether its folder is a savepoint, which no job may take for its own.
+    pub is_savepoint: bool,
     pub written_bytes: u64,
     /// The savepoint or checkpoint that the job was told to start from, if any (I13).
     pub origin: Option<String>,

@@ -1,4 +1,5 @@
 //! Whole jobs on real threads and files, through the public API.
+#![allow(clippy::disallowed_methods, reason = "these jobs run on real threads")]
 
 mod bad_jobs;
 mod cluster;
@@ -7,4 +8,5 @@ mod metrics;
 mod recovery;
 mod state;
 mod stopping;
+mod stored;
 mod support;

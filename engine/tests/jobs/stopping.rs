@@ -75,3 +75,54 @@ fn going_back_to_a_retained_checkpoint_reuses_no_number() {
     drop(job);
     sums.finish(sums.config(3).from_checkpoint(ids[1]));
 }
+
+#[test]
+fn no_spelling_of_a_savepoint_and_no_damage_makes_a_repeated_start_rewind() {
+    let sums = Sums::new();
+    let [saved, state] = ["saved", "other"].map(|name| sums.dir.path().join(name));
+    let respelt = sums.dir.path().join("state/../saved/");
+    sums.crash_busy(2);
+    sums.start(sums.config(2)).stop_with_savepoint(&saved).unwrap();
+    let onto_itself = sums.flow("sum").start(config(&respelt, 1).from_savepoint(&saved));
+    assert_eq!(onto_itself.err().unwrap().kind(), ErrorKind::Config);
+
+    assert_eq!(sums.flow("sum").start(config(&saved, 1)).err().unwrap().kind(), ErrorKind::Config);
+
+    let checkpoint = |config| sums.start(config).checkpoint().unwrap().id;
+    let first = checkpoint(config(&state, 1).from_savepoint(&saved));
+    assert_eq!(checkpoint(config(&state, 1)), first + 1);
+    assert_eq!(checkpoint(config(&state, 1).from_savepoint(&respelt)), first + 2);
+    fs::write(state.join(format!("checkpoint-{}", first + 2)), "").unwrap();
+    let damaged = sums.flow("sum").start(config(&state, 1).from_savepoint(&saved));
+    assert_eq!(damaged.err().unwrap().kind(), ErrorKind::Damaged);
+}
+
+#[test]
+fn an_older_checkpoint_is_kept_until_all_that_was_restored_has_been_verified() {
+    let sums = Sums::new();
+    sums.crash_busy(2);
+    let oldest = || resurge::inspect(&sums.state()).unwrap()[0].id;
+    let (first, job) = (oldest(), sums.start(sums.config(3)));
+    (0..4).for_each(|_| assert!(job.checkpoint().unwrap().during_recovery));
+    assert_eq!(oldest(), first);
+    sums.throttle.set(None);
+    job.wait().unwrap();
+    assert!(oldest() > first);
+}
+
+#[test]
+fn a_stop_passes_a_checkpoint_that_waits_for_recovery() {
+    let sums = Sums::new();
+    sums.crash_busy(2);
+    let job = sums.start(sums.config(2).recovery_checkpoints(resurge::RecoveryCheckpoints::Wait));
+    sums.process_some(&job);
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| job.checkpoint());
+        assert!(
+            job.wait_timeout(std::time::Duration::from_millis(50)).is_none()
+                && !waiting.is_finished()
+        );
+        job.stop().unwrap();
+    });
+    sums.finish(sums.config(2));
+}

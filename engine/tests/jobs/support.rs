@@ -145,7 +145,6 @@ pub fn config(state: &Path, parallelism: usize) -> Config {
 }
 
 /// The limit is only there so that a hang fails.
-#[allow(clippy::disallowed_methods, reason = "these jobs run on real threads")]
 pub fn until(mut condition: impl FnMut() -> bool) {
     for _ in 0..60_000 {
         if condition() {

@@ -1,0 +1,84 @@
+//! What an earlier release stored must still open. Never change a sample: add one for a new version.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use resurge::connectors::{Discard, Generator};
+use resurge::{Config, Dataflow, Job, Throttle, Windows};
+
+use crate::support::{Collect, config, until};
+
+const RECORDS: u64 = 3_000;
+const KEYS: u64 = 500;
+
+/// It stores splits, state with timers, watermarks, and in-flight records both whole and in fragments.
+fn start(config: Config, throttle: Throttle, out: &Collect<(String, i64, u64)>) -> Job {
+    let flow = Dataflow::new("stored sample");
+    let record =
+        |n: u64| (format!("key {}", n % KEYS), n, "x".repeat(if n == 2_900 { 40_000 } else { 0 }));
+    let records =
+        flow.source("records", Generator::new(RECORDS, record).timed(|n| n as i64 - 10_000));
+    let (sums, late) = records.key_by(|record| record.0.as_str()).throttle(throttle).window(
+        "sum",
+        Windows::tumbling(Duration::from_secs(1)),
+        |record| record.1 as i64,
+        |sum: &mut u64, record| *sum += record.1 + record.2.len() as u64,
+    );
+    sums.map(|(key, window, sum)| (key, window.start, sum)).sink("sums", out.clone());
+    late.sink("late", Discard::new());
+    flow.start(config).unwrap()
+}
+
+fn assert_resumes_exactly(config: Config) {
+    let out = Collect::new();
+    let job = start(config, Throttle::unlimited(), &out);
+    until(|| job.wait_timeout(Duration::ZERO).is_some());
+    assert!((1..RECORDS).contains(&job.stats().processed_records), "it did not start over");
+    job.wait().unwrap();
+    let firsts = (0..RECORDS).filter(|n| n % 1_000 < KEYS);
+    let sum = |n: u64| 2 * n + KEYS + if n + KEYS == 2_900 { 40_000 } else { 0 };
+    let mut expected: Vec<_> =
+        firsts.map(|n| (format!("key {}", n % KEYS), (n - n % 1_000) as i64, sum(n))).collect();
+    expected.sort();
+    assert_eq!(out.sorted(), expected);
+}
+
+fn assert_opens(samples: &Path) {
+    let scratch = tempfile::tempdir().unwrap();
+    for file in fs::read_dir(samples.join("checkpoint")).unwrap().map(Result::unwrap) {
+        fs::copy(file.path(), scratch.path().join(file.file_name())).unwrap();
+    }
+    assert!(resurge::inspect(scratch.path()).unwrap().last().unwrap().during_recovery);
+    assert_resumes_exactly(config(scratch.path(), 4));
+    assert_resumes_exactly(
+        config(&scratch.path().join("other"), 1).from_savepoint(samples.join("savepoint")),
+    );
+}
+
+#[test]
+fn every_stored_version_opens() {
+    let versions =
+        fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored")).unwrap();
+    assert!(versions.map(|version| assert_opens(&version.unwrap().path())).count() > 0);
+}
+
+/// With `RESURGE_SAMPLE` naming a folder, this leaves a sample of today's format there.
+#[test]
+fn what_is_stored_today_opens() {
+    let (scratch, out) = (tempfile::tempdir().unwrap(), Collect::new());
+    let samples =
+        std::env::var_os("RESURGE_SAMPLE").map_or(scratch.path().to_owned(), PathBuf::from);
+    let config = |parallelism| config(&samples.join("checkpoint"), parallelism).retain(1);
+    for (parallelism, records) in [(2, 600), (3, 10)] {
+        let throttle = Throttle::per_second(records * 2);
+        let job = start(config(parallelism), throttle.clone(), &out);
+        until(|| job.stats().processed_records >= records);
+        throttle.set(Some(0));
+        match parallelism {
+            2 => job.stop().unwrap(),
+            _ => drop(job.stop_with_savepoint(samples.join("savepoint")).unwrap()),
+        }
+    }
+    assert_opens(&samples);
+}
