@@ -95,7 +95,7 @@ impl Core {
         for (Planted { name, task }, batch) in &mut self.tasks {
             if Error::catch(name, || task.step(*batch, &mut cx))? {
                 let started = std::mem::replace(&mut cx.now, now());
-                *batch = next_batch(*batch, cx.now - started);
+                *batch = next_batch(*batch, cx.now - started, task.has_more());
                 any = true;
             }
         }
@@ -109,12 +109,26 @@ impl Core {
     }
 }
 
-fn next_batch(batch: usize, took: Duration) -> usize {
+/// A quick step that had little to do says nothing about the operators' speed.
+fn next_batch(batch: usize, took: Duration, has_more: bool) -> usize {
     if took > STEP_TARGET * 2 {
         batch.div_ceil(2)
-    } else if took < STEP_TARGET {
+    } else if took < STEP_TARGET && has_more {
         BATCH_MAX.min(batch + batch.div_ceil(4))
     } else {
         batch
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batch_grows_only_while_there_is_more_to_take() {
+        let after =
+            |took, has_more| (0..100).fold(64, |batch, _| next_batch(batch, took, has_more));
+        assert_eq!([true, false].map(|has_more| after(Duration::ZERO, has_more)), [BATCH_MAX, 64]);
+        assert_eq!(after(STEP_TARGET * 3, true), 1);
     }
 }

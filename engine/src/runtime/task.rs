@@ -29,6 +29,7 @@ pub struct Task {
     /// The latest watermark sent, and whether the output has been called idle since.
     announced: (i64, bool),
     flush_at: Duration,
+    took: Took,
 }
 
 impl Task {
@@ -52,6 +53,7 @@ impl Task {
             halt,
             announced,
             flush_at,
+            took: Took::Nothing,
         }
     }
 
@@ -70,6 +72,7 @@ impl Task {
         self.intake.counters().back_pressured.run_if(!ready && self.is_active(), cx.now());
         let took = if ready { self.intake.take(batch, cx)? } else { Took::Nothing };
         self.time_idleness(ready, took, cx.now());
+        self.took = took;
         self.brake.release()?;
         moved |= took != Took::Nothing;
         if took == Took::End {
@@ -83,6 +86,11 @@ impl Task {
             self.each_exchange(Exchange::flush_awaited)?;
         }
         Ok(moved | self.pump()? | self.save(cx)?)
+    }
+
+    /// Whether the last step left input for the next.
+    pub fn has_more(&self) -> bool {
+        self.took == Took::More
     }
 
     fn read_mail(&mut self, now: Duration) -> Result<bool> {
