@@ -92,16 +92,15 @@ fn run_to_folder(
     out: &Path,
     cluster: Option<Cluster>,
 ) -> Result<()> {
-    // A start may wait minutes for other processes. Until then, a signal simply ends this one.
-    let signals = cluster.is_none().then(Signals::catch).transpose()?;
+    let signals = Signals::catch()?;
     let rank = cluster.as_ref().map_or(0, Cluster::rank);
     if rank == 0 {
         warn_ahead(flags, query, progress);
     }
     let config = progress.listen(stored_config(flags, out).cluster(cluster));
     let flow = dataflow(flags, query, source, parts::sink(out, query));
-    let job = start_job(flow, config, flags.engine.of_rank(rank)?.metrics)?;
-    let signals = signals.map_or_else(Signals::catch, Ok)?;
+    let metrics = flags.engine.of_rank(rank)?.metrics;
+    let job = stop::starting(&signals, || start_job(flow, config, metrics))?;
     let savepoint = flags.state.savepoint_on_stop.as_deref();
     let ending = stop::wait(&job, &signals, savepoint, progress)?;
 

@@ -55,8 +55,8 @@ impl Progress {
     pub fn listen(&self, config: Config) -> Config {
         let (say, is_unfinished) = (self.voice(), Arc::clone(&self.is_unfinished));
         config.on_event(move |event| match event {
-            JobEvent::CheckpointFailed { id, error } => {
-                say(&format!("warning: checkpoint {id} failed: {error}"));
+            JobEvent::CheckpointFailed { error, .. } => {
+                say(&format!("warning: {error}"));
             }
             JobEvent::CheckpointCompleted(info) => {
                 is_unfinished.store(!info.finished, Ordering::Relaxed);

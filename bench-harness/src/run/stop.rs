@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -61,9 +62,7 @@ pub fn wait(
             is_given_up || stopper.is_finished()
         });
         if is_given_up {
-            job.cancel();
-            return Err(Failure::new("quit before the stop was complete")
-                .with_hint("the same command, which resumes from the last checkpoint"));
+            quit("the stop was complete");
         }
         stopper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
@@ -71,6 +70,29 @@ pub fn wait(
 
 fn unasked_ending(progress: &Progress) -> Ending {
     if progress.is_unfinished() { Ending::StoppedElsewhere } else { Ending::Finished }
+}
+
+/// A savepoint's copy or a wait for other processes cannot be cancelled. To the job this is a crash.
+fn quit(before: &str) -> ! {
+    let failure = Failure::new(format!("quit before {before}"));
+    failure.with_hint("the same command, which resumes from the last checkpoint").report();
+    std::process::exit(1)
+}
+
+/// Lets a signal end a start that takes long. After a quick one, the signal stops the job in order.
+pub fn starting<T>(signals: &Signals, start: impl FnOnce() -> T) -> T {
+    const PATIENCE: Duration = Duration::from_secs(2);
+    thread::scope(|scope| {
+        let (_started, waiting) = mpsc::channel::<()>();
+        scope.spawn(move || {
+            while waiting.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout) {
+                if signals.take() {
+                    quit("the job had started");
+                }
+            }
+        });
+        start()
+    })
 }
 
 fn stop(job: &Job, savepoint: Option<&Path>) -> Result<Ending> {
