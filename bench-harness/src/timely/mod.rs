@@ -32,7 +32,7 @@ const VERSION: &str = "0.32";
 
 #[derive(Default)]
 pub struct Timely {
-    /// For each point across processes, what did best in its trials.
+    /// For each point, what did best in its trials.
     tuned: Vec<(Params, Tuning)>,
 }
 
@@ -75,9 +75,6 @@ impl Timely {
         point: &Throughput,
         trial: impl Fn(Tuning) -> Result<Measurement>,
     ) -> Result<Tuning> {
-        if point.engine.processes == 1 {
-            return Ok(Tuning::usual(point));
-        }
         let work = point.params();
         if let Some((_, tuning)) = self.tuned.iter().find(|(known, _)| *known == work) {
             return Ok(*tuning);

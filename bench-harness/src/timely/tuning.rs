@@ -24,17 +24,26 @@ pub struct Tuning {
 }
 
 impl Tuning {
-    /// For one process. A round is little enough to be consumed while still in cache.
+    /// Where the trials start from.
     pub fn usual(point: &Throughput) -> Self {
         // Workers that shared a core would be pinned in each other's way.
         let pin = !point.engine.no_pin && point.engine.tasks() <= host::cores();
         Self { pin, spin: pin, round_bytes: 128 << 10, rounds_ahead: 16 }
     }
 
-    /// Across processes timely's network threads need cores too, and a round's acknowledgement
-    /// takes longer. What is best then depends on the machine.
+    /// What is best depends on the machine. Short rounds stay in cache, and long ones wait less for
+    /// the other workers. Across processes timely's network threads need cores too.
     pub fn candidates(point: &Throughput) -> Vec<Self> {
         let usual = Self::usual(point);
+        if point.engine.processes == 1 {
+            let rounds = [(16, 2), (16, 8), (64, 1), (64, 4), (128, 16), (512, 1), (2048, 1)];
+            let tuning = |(kib, rounds_ahead): (u64, _)| Self {
+                round_bytes: kib << 10,
+                rounds_ahead,
+                ..usual
+            };
+            return rounds.map(tuning).into();
+        }
         let mut waits = vec![usual, Self { spin: false, ..usual }];
         waits.push(Self { pin: false, spin: false, ..usual });
         waits.dedup();
