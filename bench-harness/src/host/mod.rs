@@ -17,7 +17,7 @@ pub use engine::{io_name, probe_engine};
 pub use holdings::holdings;
 pub use limits::limits;
 pub use state_folder::StateFolder;
-pub use storage::{bytes_under, scratch_in};
+pub use storage::{bytes_under, files_under, scratch_in};
 pub use usage::{Moment, Usage, peak_rss_bytes};
 
 use crate::cli::Result;

@@ -10,11 +10,12 @@ use super::metric;
 const WARM_UP: f64 = 0.25;
 
 /// Readings that wander, each with the growth over a whole run that is still noise.
-const WANDERING: [(&str, f64); 4] = [
+const WANDERING: [(&str, f64); 5] = [
     ("heap_bytes", 131_072.0),
     ("rss_bytes", 4_194_304.0),
     // Chains of deltas grow and are compacted in turn.
     ("store_bytes", 2_097_152.0),
+    ("store_files", 256.0),
     ("mappings", 16.0),
 ];
 

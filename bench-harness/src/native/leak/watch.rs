@@ -65,7 +65,8 @@ impl Watch {
         let shown = FROM_PAGE.map(|(name, start)| (name, total(&page, start)));
         drop(page);
         let stored = ("store_bytes", Some(host::bytes_under(&self.store) as f64));
-        let all = host::holdings().into_iter().chain(shown).chain([stored]);
+        let files = ("store_files", Some(host::files_under(&self.store).len() as f64));
+        let all = host::holdings().into_iter().chain(shown).chain([stored, files]);
         Ok(all.filter_map(|(name, value)| Some((name, value?))).collect())
     }
 
