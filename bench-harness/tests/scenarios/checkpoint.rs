@@ -17,3 +17,22 @@ fn a_throttle_puts_queued_records_into_the_checkpoints() {
     let result = &measure(line)[0];
     assert!(metric(result, "written_bytes") > 2.0 * metric(result, "state_bytes"));
 }
+
+#[test]
+fn a_checkpoint_costs_what_changed_and_the_store_stays_bounded() {
+    let result = &measure("checkpoint --keys 300k --changed 1 --checkpoints 80 --parallelism 2")[0];
+    let state_bytes = metric(result, "state_bytes");
+    // At this size the heartbeat's queued records and each block's padding count for much.
+    assert!(metric(result, "written_bytes") < state_bytes / 5.0, "{result}");
+    assert!(metric(result, "store_bytes") < state_bytes * 6.0, "{result}");
+}
+
+#[test]
+fn resending_handles_makes_both_kinds_of_message_grow() {
+    let line = "checkpoint --keys 4k --changed 1 --checkpoints 40 --parallelism 2";
+    let [by_key, resent] =
+        [line, &format!("{line} --send-handles")].map(|line| measure(line)[0].clone());
+    assert!(metric(&by_key, "restore_message_bytes") < 256.0);
+    assert!(metric(&resent, "restore_message_bytes") > 4096.0);
+    assert!(metric(&resent, "ack_bytes") > 2.0 * metric(&by_key, "ack_bytes"));
+}

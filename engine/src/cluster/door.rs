@@ -68,7 +68,11 @@ impl Door {
     /// The next caller that knows the secret, unless `clock` reaches `deadline` first.
     pub fn admit(&mut self, clock: Clock, deadline: Duration) -> io::Result<Option<TcpStream>> {
         while let Some(left) = deadline.checked_sub(clock.now()) {
-            if let Ok((stream, _)) = self.listener.accept() {
+            let accepted = match self.listener.accept() {
+                Err(cause) if cause.raw_os_error() == Some(libc::EMFILE) => return Err(cause),
+                accepted => accepted,
+            };
+            if let Ok((stream, _)) = accepted {
                 stream.set_nonblocking(true)?;
                 self.callers.drain(..(self.callers.len() + 1).saturating_sub(CALLERS_MAX));
                 self.callers.push((stream, Vec::new()));
