@@ -136,6 +136,11 @@ impl Disk for SimDisk {
         self.world.operate(("rename", to), false)?;
         let mut tree = self.tree.get();
         assert!(!tree.visible.contains_key(to), "{} was replaced", to.display());
+        // A power cut just after this is too rare to leave the order of I8 to chance.
+        let mut unsynced =
+            tree.unsynced.iter().filter_map(|change| Some(&change.added.as_ref()?.0));
+        let early = unsynced.find(|path| path.parent() == to.parent() && *path != from);
+        assert!(early.is_none(), "a manifest was named before the folder held {early:?} durably");
         let added = Some((to.to_owned(), tree.find(from)?));
         tree.change(Change { removed: Some(from.to_owned()), added });
         Ok(())
