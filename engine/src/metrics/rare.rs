@@ -3,6 +3,10 @@
 macro_rules! rare_states {
     ($($name:ident,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[cfg_attr(
+            not(any(test, feature = "internals")),
+            expect(dead_code, reason = "only the simulator itself reaches some")
+        )]
         pub enum Rare { $($name,)* }
 
         #[cfg(any(test, feature = "internals"))]
