@@ -150,7 +150,7 @@ unsafe fn retire<T: Send + Sync + 'static>(node: *const Node<T>, guard: &Guard) 
     // SAFETY: `push` made this pointer from a count of its own, which is taken back only here.
     let count = unsafe { Arc::from_raw(node) };
     guard.defer(move || drop(count));
-    UNFLUSHED.set((UNFLUSHED.get() + 1) % FLUSH_EVERY);
+    UNFLUSHED.set(Some(UNFLUSHED.get() + 1).filter(|&count| count < FLUSH_EVERY).unwrap_or(0));
     if UNFLUSHED.get() == 0 {
         guard.flush();
     }
