@@ -64,8 +64,6 @@ impl FlinkScenario for Recovery {
         let network = network_holding(backlog, &stream, self.from);
         let settings = Settings::job(trial.mode.backend, &self.engine);
         let settings = settings.with_interval(ON_REQUEST_ONLY).with_compression().retaining();
-        // Flink may take a checkpoint of its own before the kill, which must not replace ours.
-        let settings = settings.with("execution.checkpointing.num-retained", 10);
         let filled = trial.session.fill(&fill, &settings, network, trial.deadline)?;
 
         let settings = self.settings(trial.mode).restoring(&filled.checkpoint);

@@ -265,7 +265,10 @@ impl Session {
             return Ok(filled.clone());
         }
         check_memory("the buffers of its backlog", network.bytes, "a smaller --in-flight")?;
+        // Flink may complete another checkpoint before the kill, which must not replace ours. Only
+        // the cluster's configuration can say so: a job's is not consulted.
         let cluster = self.setup.with_users(Settings::local_cluster());
+        let cluster = cluster.with("execution.checkpointing.num-retained", 10);
         let opening =
             Opening { settings: network.apply(cluster), jar: None, ..self.opening.clone() };
         // A checkpoint copies a half-read buffer onto the heap.
