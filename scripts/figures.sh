@@ -6,10 +6,12 @@ cd "$(dirname "$0")/.."
 
 declare -A figures=(
   [recovery]="recovery --engine resurge,flink --to 2,3,1 --runs 3"
-  [backlog]="recovery --in-flight 16MiB,1GiB --throttle 100k --memory 16MiB"
-  [modes]="recovery --recovery-checkpoints refer,copy,wait --recovery-mode stream,spill --throttle 1M --runs 3"
+  [backlog]="recovery --in-flight 16MiB,1GiB --throttle 100k --memory 16MiB --runs 3"
+  [modes]="recovery --recovery-checkpoints refer,copy,wait --recovery-mode stream,spill --throttle 1M --in-flight 128MiB --runs 3"
   [throughput]="throughput --engine resurge,timely,flink --record-size 16,100 --runs 3"
   [latency]="latency --engine resurge,flink --runs 3"
+  [leak-control]="leak --splits 5M --plant --runs 1"
+  [leak-flink]="leak --engine flink --splits 100k --runs 1"
   [leak]="leak --splits 500k,5M --runs 3"
 )
 
