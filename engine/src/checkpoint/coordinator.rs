@@ -71,6 +71,7 @@ pub struct Round {
     pub wished: bool,
     /// Whether all tasks had drained, which makes it the job's last.
     pub finished: bool,
+    during_recovery: bool,
     pub started: Duration,
     pub acks: Vec<Ack>,
 }
@@ -112,17 +113,24 @@ impl Coordinator {
             return None;
         }
         self.latest.0 += 1;
+        let during_recovery = !self.all_passed(Milestone::Recovered);
         let aligned = savepoint || self.policy.mode == CheckpointMode::Aligned;
         let barrier = Barrier {
             id: self.latest,
             completed: self.completed,
-            aligned: aligned && self.all_passed(Milestone::Recovered),
+            aligned: aligned && !during_recovery,
             synchronous: stop,
         };
         self.due = self.policy.every.map(|every| now.saturating_add(every));
         let acks = Vec::with_capacity(self.tasks);
-        self.running =
-            Some(Round { barrier, wished: wish.is_some(), finished, started: now, acks });
+        self.running = Some(Round {
+            barrier,
+            wished: wish.is_some(),
+            finished,
+            during_recovery,
+            started: now,
+            acks,
+        });
         Some(barrier)
     }
 
@@ -136,6 +144,13 @@ impl Coordinator {
     /// Gives the round back if it is the one that a task could not save.
     pub fn decline(&mut self, id: CheckpointId) -> Option<Round> {
         self.running.take_if(|round| round.barrier.id == id)
+    }
+
+    /// Gives the round back if nobody asked for it and it may be copying a backlog, which a stop
+    /// cannot wait for.
+    pub fn give_way(&mut self) -> Option<Round> {
+        let copies = self.policy.recovery == RecoveryCheckpoints::Copy;
+        self.running.take_if(|round| copies && round.during_recovery && !round.wished)
     }
 
     pub fn poll_timeout(&mut self, now: Duration) -> Option<Round> {
@@ -225,6 +240,21 @@ mod tests {
         assert!(second.aligned && second.completed == first.id);
         assert!(coordinator.poll_timeout(SECOND * 10).is_none());
         assert!(coordinator.poll_timeout(SECOND * 11).is_some());
+    }
+
+    #[test]
+    fn only_a_checkpoint_that_copies_a_backlog_unasked_gives_way_to_a_stop() {
+        let gives_way = |recovery, wish| {
+            let mut coordinator = restored(recovery);
+            coordinator.poll_trigger(SECOND, wish).unwrap();
+            let gave_way = coordinator.give_way().is_some();
+            let stop = Wish { stop: true, savepoint: false };
+            assert_eq!(coordinator.poll_trigger(SECOND, Some(stop)).is_some(), gave_way);
+            gave_way
+        };
+        assert!(gives_way(RecoveryCheckpoints::Copy, None));
+        assert!(!gives_way(RecoveryCheckpoints::Copy, Some(Wish::default())));
+        assert!(!gives_way(RecoveryCheckpoints::Refer, None));
     }
 
     #[test]

@@ -89,9 +89,7 @@ impl Controller {
                     Error::new(ErrorKind::Config, "the job has no state folder to checkpoint to");
                 (request.reply)(Err(error.with_hint("set one in its configuration")));
             }
-            Report::Requested(request) if request.stop && self.coordinator.waits_for_recovery() => {
-                self.requests.push_front(request);
-            }
+            Report::Requested(request) if request.stop => self.admit_stop(request),
             Report::Requested(request) => self.requests.push_back(request),
             Report::Heard(_) => unreachable!("rank 0 hears from no other leader"),
         }
@@ -140,6 +138,19 @@ impl Controller {
             }
         }
         outcome.map_err(|error| self.archive.iter().fold(error, |error, it| it.explain(error)))
+    }
+
+    /// A stop must be quick at any backlog.
+    fn admit_stop(&mut self, request: Request) {
+        let copying = self.coordinator.give_way();
+        if let Some(round) = &copying {
+            self.notices.push(Notice::Abort(round.barrier.id));
+        }
+        if copying.is_some() || self.coordinator.waits_for_recovery() {
+            self.requests.push_front(request);
+        } else {
+            self.requests.push_back(request);
+        }
     }
 
     fn pass(&mut self, milestone: Milestone) {
