@@ -14,6 +14,8 @@ const WARM_UP_KEYS: u64 = 500_000;
 const WARM_UP_CHECKPOINTS: u64 = 5;
 
 impl FlinkScenario for Checkpoint {
+    const HAS_INTERVAL: bool = false;
+
     fn demand(&self) -> Demand<'_> {
         Demand { is_about_state: true, ..Demand::new(self.keys, &self.engine) }
     }

@@ -42,6 +42,8 @@ const MAX_KEYS: u64 = 2_000_000_000;
 pub trait FlinkScenario {
     /// Whether the switches for checkpoints during recovery make a difference.
     const RECOVERS: bool = false;
+    /// Whether checkpoints come by the clock, and not on request.
+    const HAS_INTERVAL: bool = true;
 
     fn demand(&self) -> Demand<'_>;
 
@@ -145,6 +147,7 @@ impl<S: FlinkScenario> Peer<S> for FlinkPeer {
             "checkpoint_mode": demand.engine.checkpoint_mode,
             "job": self.flink.setup.with_users(point.settings(self.mode)),
         }));
+        all.retain(|name, _| S::HAS_INTERVAL || name != "checkpoint_every_s");
         all.extend(self.flink.setup.params(&demand));
         all
     }
