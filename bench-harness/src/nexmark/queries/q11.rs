@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use resurge::connectors::Discard;
-use resurge::{Stream, Window, Windows};
+use resurge::{Plain, Stream, Window, Windows};
 use serde::{Deserialize, Serialize};
 
 use crate::nexmark::events::{Bid, Event};
@@ -19,15 +19,15 @@ pub struct Session {
 }
 
 pub fn sessions(events: Stream<Event>) -> Stream<Session> {
-    let bids = events.flat_map::<(u64, i64)>(|event, out| {
+    let bids = events.flat_map::<Plain<[u64; 2]>>(|event, out| {
         if let Event::Bid(Bid { bidder, time, .. }) = event {
-            out.emit((bidder, time));
+            out.emit([bidder, time.cast_unsigned()]);
         }
     });
-    let (counts, late) = bids.key_by(|(bidder, _)| bidder).window(
+    let (counts, late) = bids.key_by(|[bidder, _]| bidder).window(
         "bids per session",
         Windows::session(GAP, |count, later| *count += later),
-        |(_, time)| *time,
+        |[_, time]| time.cast_signed(),
         |count: &mut u64, _| *count += 1,
     );
     late.sink("late bids", Discard::new());

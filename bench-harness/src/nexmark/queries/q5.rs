@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use resurge::connectors::Discard;
-use resurge::{Stream, Windows};
+use resurge::{Plain, Stream, Windows};
 use serde::{Deserialize, Serialize};
 
 use super::top::Top;
@@ -23,15 +23,15 @@ pub struct HotItem {
 }
 
 pub fn hot_items(events: Stream<Event>) -> Stream<HotItem> {
-    let bids = events.flat_map::<(u64, i64)>(|event, out| {
+    let bids = events.flat_map::<Plain<[u64; 2]>>(|event, out| {
         if let Event::Bid(Bid { auction, time, .. }) = event {
-            out.emit((auction, time));
+            out.emit([auction, time.cast_unsigned()]);
         }
     });
-    let (panes, late) = bids.key_by(|(auction, _)| auction).window(
+    let (panes, late) = bids.key_by(|[auction, _]| auction).window(
         "bids per pane",
         Windows::tumbling(SLIDE),
-        |(_, time)| *time,
+        |[_, time]| time.cast_signed(),
         |count: &mut u64, _| *count += 1,
     );
     late.sink("late bids", Discard::new());

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use resurge::connectors::Discard;
-use resurge::{Encoder, Record, Result, Stream, Windows};
+use resurge::{Encoder, Error, ErrorKind, Record, Result, Stream, Windows};
 
 use super::top::Top;
 use crate::nexmark::events::{Bid, Event, Text};
@@ -13,18 +13,26 @@ use crate::nexmark::events::{Bid, Event, Text};
 const SIZE: Duration = Duration::from_secs(10);
 const SHARDS: u64 = 256;
 
-/// A bid whose text is read in place. Only one that takes the lead needs a copy.
+/// A bid with a codec of its own, whose text is read in place. Only one that takes the lead needs a copy.
 struct Borrowed;
 
 impl Record for Borrowed {
     type View<'a> = Bid<&'a str>;
 
     fn encode(bid: &Bid<&str>, to: &mut Encoder<'_>) -> Result<()> {
-        to.serialize(bid)
+        let numbers = [bid.auction, bid.bidder, bid.price, bid.time.cast_unsigned()];
+        to.put(numbers.map(u64::to_le_bytes).as_flattened());
+        to.put(bid.extra.as_bytes());
+        Ok(())
     }
 
     fn decode(bytes: &[u8]) -> Result<Bid<&str>> {
-        resurge::deserialize(bytes)
+        let not_a_bid = || Error::new(ErrorKind::Codec, "a record is not a bid");
+        let (numbers, text) = bytes.split_first_chunk::<32>().ok_or_else(not_a_bid)?;
+        let [auction, bidder, price, time] =
+            std::array::from_fn(|at| u64::from_le_bytes(numbers.as_chunks().0[at]));
+        let extra = str::from_utf8(text).map_err(|_| not_a_bid())?;
+        Ok(Bid { auction, bidder, price, time: time.cast_signed(), extra })
     }
 }
 
