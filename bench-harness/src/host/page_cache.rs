@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use rustix::fs::{Advice, fadvise};
 
@@ -12,18 +13,35 @@ use super::storage::files_under;
 use crate::cli::{Failure, Result};
 use crate::interrupt;
 
+const READ_BYTES: usize = 1 << 20;
 const PAGE_BYTES: u64 = 4096;
 const SAMPLE_EVERY_BYTES: usize = 4 << 20;
 
 /// Reads every file, since an engine that writes past the cache would otherwise start cold.
 pub fn load(folder: &Path) -> Result<()> {
-    let mut block = vec![0; 1 << 20];
-    for (path, _) in files_under(folder) {
-        let failed = |cause| Failure::io("read", &path, cause);
-        let mut file = File::open(&path).map_err(failed)?;
-        while file.read(&mut block).map_err(failed)? > 0 {
-            interrupt::check()?;
-        }
+    files_under(folder).into_iter().try_for_each(|(path, _)| read_through(&path))
+}
+
+/// How long the files take merely to read from the disk, the large ones side by side.
+pub fn time_cold_read(folder: &Path) -> Result<Duration> {
+    evict(folder)?;
+    let (large, small): (Vec<_>, Vec<_>) =
+        files_under(folder).into_iter().partition(|(_, bytes)| *bytes > 16 * READ_BYTES as u64);
+    let began = Instant::now();
+    std::thread::scope(|scope| {
+        let readers =
+            Vec::from_iter(large.iter().map(|(path, _)| scope.spawn(|| read_through(path))));
+        small.iter().try_for_each(|(path, _)| read_through(path))?;
+        readers.into_iter().try_for_each(|reader| reader.join().expect("reading does not panic"))
+    })?;
+    Ok(began.elapsed())
+}
+
+fn read_through(path: &Path) -> Result<()> {
+    let failed = |cause| Failure::io("read", path, cause);
+    let (mut file, mut block) = (File::open(path).map_err(failed)?, vec![0; READ_BYTES]);
+    while file.read(&mut block).map_err(failed)? > 0 {
+        interrupt::check()?;
     }
     Ok(())
 }

@@ -33,7 +33,7 @@ pub enum Better {
 
 pub fn better(metric: &str) -> Better {
     match metric {
-        "in_flight_bytes" | "state_bytes" | "checkpoints" => Better::Neither,
+        "in_flight_bytes" | "state_bytes" | "checkpoints" | "bare_read_s" => Better::Neither,
         _ if metric.ends_with("_per_s") => Better::Higher,
         _ => Better::Lower,
     }

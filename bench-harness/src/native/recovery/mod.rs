@@ -55,6 +55,12 @@ impl Peer<Recovery> for Resurge {
             "the first job",
             run.deadline,
         )?;
+        let bare_read = match &folder {
+            StateFolder::Local(local) if point.cold => {
+                Some(page_cache::time_cold_read(local.path())?)
+            }
+            _ => None,
+        };
         let restore = |is_last| {
             if let StateFolder::Local(local) = &folder {
                 let prepare = if point.cold { page_cache::evict } else { page_cache::load };
@@ -68,6 +74,7 @@ impl Peer<Recovery> for Resurge {
             peaks.extend(restore(false)?.metrics);
         }
         let mut measurement = restore(true)?;
+        measurement.set_known([("bare_read_s", bare_read.map(|took| took.as_secs_f64()))]);
         for (name, peak) in peaks {
             measurement.metrics.entry(name).and_modify(|last| *last = peak.max(*last));
         }
