@@ -68,6 +68,13 @@ impl KeyHash {
     }
 }
 
+/// A place in a table of keyed state.
+#[derive(Clone, Copy, Default)]
+pub struct Spot {
+    pub shard: u32,
+    pub bucket: u32,
+}
+
 /// The key groups from `start` up to, but not including, `end`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GroupRange {

@@ -4,20 +4,27 @@ use std::collections::VecDeque;
 
 use super::gather::Gatherer;
 use crate::error::Result;
-use crate::ids::{KeyHash, Watermark};
-use crate::memory::Segment;
+use crate::ids::{KeyHash, Spot, Watermark};
+use crate::memory::{Segment, prefetch};
 use crate::record::frame::{self, Frame};
 
-/// About as many cache misses as a core can have under way.
-const RECORDS_FORESEEN: usize = 12;
+/// Records are looked up this many at a time before any is processed, so that their cache misses
+/// overlap.
+const RECORDS_FORESEEN: usize = 32;
+/// The sender's core has the frames in its cache, and each one's length must arrive before the next
+/// can be found. So they are fetched this far ahead.
+const BYTES_FETCHED_AHEAD: usize = 4096;
 
 /// What takes a gate's records.
 pub trait Consume {
-    fn record(&mut self, hash: KeyHash, bytes: &[u8]) -> Result<()>;
+    /// `guess` is what [`Self::foresee`] said. It may be out of date, or no guess at all.
+    fn record(&mut self, hash: KeyHash, guess: Spot, bytes: &[u8]) -> Result<()>;
 
-    /// A hint that a record of this hash is a few places ahead.
+    /// Starts to load what a record of this hash will need, and says where that probably is.
     #[inline]
-    fn foresee(&self, _hash: KeyHash) {}
+    fn foresee(&self, _hash: KeyHash) -> Spot {
+        Spot::default()
+    }
 
     /// Whether the task must see to its outputs before it takes another record.
     fn is_braked(&self) -> bool;
@@ -25,24 +32,31 @@ pub trait Consume {
     /// Takes up to `limit` whole records off the front. It is compiled once for each operator, so
     /// a batch costs one dynamic call.
     fn records(&mut self, frames: &mut &[u8], limit: usize) -> Result<usize> {
-        let (mut rest, mut count) = (*frames, 0);
-        let mut ahead = rest;
-        let mut look_ahead = |consumer: &Self| {
-            if let Some((hash, _)) = frame::take_record(&mut ahead) {
-                consumer.foresee(hash);
+        let (mut guesses, mut count) = ([Spot::default(); RECORDS_FORESEEN], 0);
+        loop {
+            let (mut ahead, mut foreseen) = (*frames, 0);
+            for guess in guesses.iter_mut().take(limit - count) {
+                let Some((hash, _)) = frame::take_record(&mut ahead) else { break };
+                *guess = self.foresee(hash);
+                foreseen += 1;
             }
-        };
-        (0..RECORDS_FORESEEN).for_each(|_| look_ahead(self));
-        while let Some((hash, bytes)) = frame::take_record(&mut rest) {
-            look_ahead(self);
-            self.record(hash, bytes)?;
-            count += 1;
-            if count == limit || self.is_braked() {
-                break;
+            let mut rest = *frames;
+            for (done, &guess) in guesses[..foreseen].iter().enumerate() {
+                let later = rest.as_ptr().wrapping_add(BYTES_FETCHED_AHEAD);
+                prefetch(later);
+                prefetch(later.wrapping_add(64));
+                let (hash, bytes) = frame::take_record(&mut rest).expect("it was foreseen");
+                self.record(hash, guess, bytes)?;
+                if self.is_braked() {
+                    *frames = rest;
+                    return Ok(count + done + 1);
+                }
+            }
+            (*frames, count) = (rest, count + foreseen);
+            if foreseen < RECORDS_FORESEEN {
+                return Ok(count);
             }
         }
-        *frames = rest;
-        Ok(count)
     }
 }
 
@@ -68,8 +82,9 @@ pub fn feed(
     if fed.records == 0 {
         match frame::take_frame(&mut frames)? {
             Frame::Fragment(place, bytes) => {
-                let whole =
-                    gatherer.add(place, bytes, |whole| consumer.record(place.hash, whole))?;
+                let whole = gatherer.add(place, bytes, |whole| {
+                    consumer.record(place.hash, Spot::default(), whole)
+                })?;
                 fed.records = whole.into();
             }
             Frame::Watermark(watermark) => fed.watermark = Some(watermark),

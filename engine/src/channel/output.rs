@@ -4,6 +4,7 @@ use super::held::{Held, Lane};
 use super::link::{Message, Sender};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{Barrier, KeyHash};
+use crate::memory::prefetch;
 use crate::metrics::Rare;
 use crate::record::frame::{self, FRAGMENT_HEADER_BYTES, HEADER_BYTES, Place};
 use crate::record::{Encoder, Record, measure};
@@ -30,6 +31,8 @@ impl Output {
         let Some((header, room)) = self.queue.room().split_first_chunk_mut() else {
             return Ok(false);
         };
+        // Its last reader was probably another core.
+        prefetch(room.as_ptr().wrapping_add(512));
         let length = Encoder::fill::<T>(room, view)?;
         if length > room.len() {
             return Ok(false);

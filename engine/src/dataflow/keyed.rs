@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 
 use super::slot::Template;
 use super::stream::Stream;
-use crate::operator::{Agenda, KeySelector, Keyed, Out, Process, Push, State, Timed, Timers};
+use crate::operator::{Agenda, KeySelector, Keyed, Logic, Out, State, Timed, Timers, Untimed};
 use crate::record::{Record, hash_key};
 use crate::runtime::{Throttle, Wiring};
 use crate::store::StageKind;
@@ -75,16 +75,10 @@ impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
         S: Serialize + DeserializeOwned + 'static,
         U: Record,
     {
-        let functions = Template::new((self.selector.clone(), on_record, on_timer));
-        self.stage(name, move |wiring, next| {
+        let functions = Template::new((on_record, on_timer));
+        self.stage(name, move |wiring| {
             let agenda = Agenda::new(wiring.groups, &wiring.watermarks, wiring.counters.clone());
-            Timed::<T, K, S, U, _, _>::new(
-                functions.instance(),
-                wiring.groups,
-                agenda,
-                next,
-                wiring.brake.clone(),
-            )
+            Timed::<S, _, _>::new(functions.instance(), agenda)
         })
     }
 
@@ -111,28 +105,30 @@ impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
         F: FnMut(&mut State<'_, S>, T::View<'_>, &mut Out<'_, U>) + Clone + Send + 'static,
         E: FnMut(OwnedKey<T, K>, S, &mut Out<'_, U>) + Clone + Send + 'static,
     {
-        let functions = Template::new((self.selector.clone(), on_record, on_end));
-        self.stage(name, move |wiring, next| {
-            Keyed::<T, K, S, U, F, E>::new(
-                functions.instance(),
+        let functions = Template::new((on_record, on_end));
+        self.stage(name, move |_| Untimed::<S, F, E>::new(functions.instance()))
+    }
+
+    /// Starts a keyed stage. `logic` makes each task's.
+    fn stage<U: Record, L: Logic<T, K::Key, U> + 'static>(
+        self,
+        name: &str,
+        logic: impl Fn(&Wiring) -> L + Send + Sync + 'static,
+    ) -> Stream<U> {
+        let (senders, receivers) =
+            (Template::new(self.selector.clone()), Template::new(self.selector));
+        let hashes = move |_: &Wiring| {
+            let selector = senders.instance();
+            move |view: &T::View<'_>| selector.with_key(view, hash_key)
+        };
+        self.stream.exchange(name, StageKind::Keyed, self.throttle, hashes, move |wiring, next| {
+            Keyed::new(
+                receivers.instance(),
+                logic(wiring),
                 wiring.groups,
                 next,
                 wiring.brake.clone(),
             )
         })
-    }
-
-    /// Starts a keyed stage, whose first operator `head` builds.
-    fn stage<U: Record, P: Process + 'static>(
-        self,
-        name: &str,
-        head: impl Fn(&mut Wiring, Box<dyn Push<U>>) -> P + Send + Sync + 'static,
-    ) -> Stream<U> {
-        let selector = Template::new(self.selector);
-        let hashes = move |_: &Wiring| {
-            let selector = selector.instance();
-            move |view: &T::View<'_>| selector.with_key(view, hash_key)
-        };
-        self.stream.exchange(name, StageKind::Keyed, self.throttle, hashes, head)
     }
 }

@@ -92,9 +92,20 @@ impl<S: Default> Shape<S> {
     fn assign(self, open: &mut Open<S>, time: i64, watermark: i64, mut add: impl FnMut(&mut S)) {
         match self {
             Self::Sliding { size, slide } => {
-                let starts = std::iter::successors(Some(last_start(time, slide)), |start| {
-                    start.checked_sub(slide)
+                // Most records belong to their key's newest window, and a division is slow.
+                let newest = open.back_mut().filter(|(window, _)| {
+                    // A start that was cut off at the least time is not on the grid.
+                    (i64::MIN + 1..=time).contains(&window.start)
+                        && time < window.start.saturating_add(slide)
                 });
+                let last = match newest {
+                    Some((window, state)) if size == slide && window.end > watermark => {
+                        return add(state);
+                    }
+                    Some((window, _)) => window.start,
+                    None => last_start(time, slide),
+                };
+                let starts = std::iter::successors(Some(last), |start| start.checked_sub(slide));
                 let windows = starts.map(|start| Window { start, end: start.saturating_add(size) });
                 for window in
                     windows.take_while(|window| window.end > time.max(watermark).min(i64::MAX - 1))

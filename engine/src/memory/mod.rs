@@ -1,11 +1,13 @@
 //! One slab per core, cut into segments that travel between cores and always come home (I4, I5).
 #![allow(unsafe_code)]
 
+mod arena;
 mod pool;
 mod prefetch;
 mod segment;
 mod slab;
 
+pub use arena::Arena;
 pub use pool::{Account, Pool};
 pub use prefetch::prefetch;
 pub use segment::{HEADROOM_BYTES, Segment, SegmentMut};

@@ -1,14 +1,14 @@
 //! A hint to the cache.
 
-/// Starts to load `value`, without waiting for it.
-#[inline]
-pub fn prefetch<T>(value: &T) {
+/// Starts to load the line at `address`, without waiting for it. Any address will do.
+#[inline(always)]
+pub fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch changes nothing that a program can see, and every x86-64 has it.
+    // SAFETY: a prefetch never faults or changes what a program sees, and every x86-64 has it.
     unsafe {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(value).cast());
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
     }
     #[cfg(not(target_arch = "x86_64"))]
-    let _ = value;
+    let _ = address;
 }

@@ -7,7 +7,7 @@ use super::out::{Brake, Chain, Push, Visit};
 use super::source::SourceStatus;
 use crate::channel::Consume;
 use crate::error::Result;
-use crate::ids::{GroupRange, KeyHash, Watermark};
+use crate::ids::{GroupRange, KeyHash, Spot, Watermark};
 use crate::record::Record;
 use crate::state::Stored;
 
@@ -56,7 +56,7 @@ pub struct Unkeyed<T> {
 
 impl<T: Record> Consume for Unkeyed<T> {
     #[inline]
-    fn record(&mut self, _: KeyHash, bytes: &[u8]) -> Result<()> {
+    fn record(&mut self, _: KeyHash, _: Spot, bytes: &[u8]) -> Result<()> {
         T::decode(bytes).map(|view| self.next.push(view))
     }
 

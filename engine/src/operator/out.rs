@@ -79,7 +79,7 @@ impl<'a, T: Record> Out<'a, T> {
     }
 
     /// Passes a record on. It never blocks: what outruns the memory spills to disk.
-    #[inline]
+    #[inline(always)]
     pub fn emit(&mut self, view: T::View<'_>) {
         self.room -= 1;
         self.next.push(view);

@@ -1,36 +1,29 @@
-//! The keyed operator with timers.
-//!
-//! A key's timers are stored with its state, so they are checkpointed and rescaled with it. The
-//! agenda that orders them by time is only an index, and is rebuilt after a restore.
+//! The logic of a keyed operator with timers.
 
-use std::collections::{BTreeMap, VecDeque};
 use std::marker::PhantomData;
-use std::rc::Rc;
-use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::head::Process;
-use super::keyed::{KeySelector, State};
-use super::out::{Brake, Chain, Out, Push, Visit};
-use crate::channel::Consume;
+use super::keyed::Logic;
+use super::out::Out;
+use super::state::State;
+use super::timers::{Agenda, Timers};
+use super::times::Times;
 use crate::error::Result;
 use crate::ids::{GroupRange, KeyHash};
-use crate::metrics::{Rare, TaskCounters};
-use crate::record::Record;
-use crate::state::{BeforeChange, Stored, Table, Value};
+use crate::record::{Key, Record};
+use crate::state::{BeforeChange, Table, Value};
 
 #[derive(Serialize, Deserialize)]
-struct WithTimers<S> {
+pub struct WithTimers<S> {
     state: Option<S>,
-    /// In ascending order.
-    timers: VecDeque<i64>,
+    timers: Times,
 }
 
 impl<S> Default for WithTimers<S> {
     fn default() -> Self {
-        Self { state: None, timers: VecDeque::new() }
+        Self { state: None, timers: Times::default() }
     }
 }
 
@@ -41,133 +34,16 @@ impl<S: Serialize + DeserializeOwned + 'static> Value for WithTimers<S> {
     }
 }
 
-/// Event time in one task.
-pub struct Agenda {
-    /// A cancelled timer stays here until its time, and is then found to be gone.
-    due: BTreeMap<i64, Vec<KeyHash>>,
-    time: i64,
-    first_group: usize,
-    /// How far each key group's time had come before the restore.
-    floors: Vec<i64>,
-    ended: bool,
-    counters: Arc<TaskCounters>,
-}
-
-impl Agenda {
-    pub fn new(
-        groups: GroupRange,
-        restored: &[(GroupRange, i64)],
-        counters: Arc<TaskCounters>,
-    ) -> Self {
-        let mut floors = vec![i64::MIN; groups.count()];
-        for (range, time) in restored {
-            floors[range.start - groups.start..range.end - groups.start].fill(*time);
-        }
-        let time = floors.iter().copied().min().unwrap_or(i64::MIN);
-        Self {
-            due: BTreeMap::new(),
-            time,
-            first_group: groups.start,
-            floors,
-            ended: false,
-            counters,
-        }
-    }
-
-    fn add(&mut self, time: i64, hash: KeyHash) {
-        self.due.entry(time).or_default().push(hash);
-    }
-
-    fn pop_due(&mut self) -> Option<(i64, KeyHash)> {
-        let mut first =
-            self.due.first_entry().filter(|first| self.ended || *first.key() <= self.time)?;
-        let (time, hash) = (*first.key(), first.get_mut().pop()?);
-        if first.get().is_empty() {
-            first.remove();
-        }
-        // The end of input is never saved, but how far it has moved time must be.
-        self.time = self.time.max(time);
-        Some((time, hash))
-    }
-
-    fn watermarks(&self) -> Vec<(GroupRange, i64)> {
-        let times: Vec<_> = self.floors.iter().map(|floor| self.time.max(*floor)).collect();
-        let mut start = self.first_group;
-        let range = |same: &[i64]| {
-            start += same.len();
-            (GroupRange { start: start - same.len(), end: start }, same[0])
-        };
-        times.chunk_by(i64::eq).map(range).collect()
-    }
-}
-
-/// The current key's timers. Times are event time, in milliseconds since the epoch.
-pub struct Timers<'a> {
-    times: &'a mut VecDeque<i64>,
-    hash: KeyHash,
-    agenda: &'a mut Agenda,
-}
-
-impl Timers<'_> {
-    /// Sets a timer, which fires once the watermark reaches `time`. A key has one for each time.
-    pub fn set(&mut self, time: i64) {
-        if let Err(place) = self.times.binary_search(&time) {
-            self.times.insert(place, time);
-            self.agenda.add(time, self.hash);
-        }
-    }
-
-    /// Removes the timer for `time`, if there is one.
-    pub fn cancel(&mut self, time: i64) {
-        if let Ok(place) = self.times.binary_search(&time) {
-            self.times.remove(place);
-        }
-    }
-
-    /// How far event time has come for this key. A restart never turns it back. After the end of
-    /// input it is `i64::MAX` and every timer fires, so a timer that sets another should look here.
-    #[inline]
-    pub fn watermark(&self) -> i64 {
-        let Agenda { time, first_group, floors, ended, .. } = &*self.agenda;
-        if *ended { i64::MAX } else { floors[self.hash.group() - first_group].max(*time) }
-    }
-
-    pub(crate) fn count_late(&self) {
-        self.agenda.counters.late_records.add(1);
-    }
-}
-
-pub struct Timed<T: Record, K: KeySelector<T>, S, U, F, G> {
-    selector: K,
-    table: Table<K::Key, WithTimers<S>>,
+pub struct Timed<S, F, G> {
     agenda: Agenda,
     on_record: F,
     on_timer: G,
-    next: Box<dyn Push<U>>,
-    brake: Rc<Brake>,
-    input: PhantomData<T>,
+    state: PhantomData<S>,
 }
 
-impl<T: Record, K: KeySelector<T>, S: Serialize + DeserializeOwned + 'static, U, F, G>
-    Timed<T, K, S, U, F, G>
-{
-    pub fn new(
-        (selector, on_record, on_timer): (K, F, G),
-        groups: GroupRange,
-        agenda: Agenda,
-        next: Box<dyn Push<U>>,
-        brake: Rc<Brake>,
-    ) -> Self {
-        Self {
-            selector,
-            table: Table::new(groups),
-            agenda,
-            on_record,
-            on_timer,
-            next,
-            brake,
-            input: PhantomData,
-        }
+impl<S, F, G> Timed<S, F, G> {
+    pub fn new((on_record, on_timer): (F, G), agenda: Agenda) -> Self {
+        Self { agenda, on_record, on_timer, state: PhantomData }
     }
 }
 
@@ -182,86 +58,76 @@ fn handles<'a, S>(
     if let Some(before_change) = before_change {
         before_change(value);
     }
-    (State::new(&mut value.state, None), Timers { times: &mut value.timers, hash, agenda })
+    (State::new(&mut value.state, None), agenda.timers(hash, &mut value.timers))
 }
 
-impl<T: Record, K: KeySelector<T>, S, U: Record, F, G> Consume for Timed<T, K, S, U, F, G>
+impl<T: Record, K: Key + ?Sized, U: Record, S, F, G> Logic<T, K, U> for Timed<S, F, G>
 where
     S: Serialize + DeserializeOwned + 'static,
     F: FnMut(&mut State<'_, S>, &mut Timers<'_>, T::View<'_>, &mut Out<'_, U>),
+    G: FnMut(&K, &mut State<'_, S>, &mut Timers<'_>, i64, &mut Out<'_, U>),
 {
+    type Value = WithTimers<S>;
+
     #[inline(always)]
-    fn record(&mut self, hash: KeyHash, bytes: &[u8]) -> Result<()> {
-        let view = T::decode(bytes)?;
-        let place = self.selector.with_key(&view, |key| self.table.find(hash, key));
-        let mut out = Out::new(&mut *self.next, &self.brake);
-        self.table.update(hash, place, |_, value, before_change| {
-            let (mut state, mut timers) = handles(value, before_change, hash, &mut self.agenda);
-            (self.on_record)(&mut state, &mut timers, view, &mut out);
-        })
+    fn on_record(
+        &mut self,
+        hash: KeyHash,
+        view: T::View<'_>,
+        value: &mut WithTimers<S>,
+        before_change: BeforeChange<'_, WithTimers<S>>,
+        out: &mut Out<'_, U>,
+    ) {
+        let (mut state, mut timers) = handles(value, before_change, hash, &mut self.agenda);
+        (self.on_record)(&mut state, &mut timers, view, out);
     }
 
-    #[inline]
-    fn foresee(&self, hash: KeyHash) {
-        self.table.prefetch(hash);
-    }
-
-    #[inline]
-    fn is_braked(&self) -> bool {
-        self.brake.is_pulled()
-    }
-}
-
-impl<T: Record, K: KeySelector<T>, S, U: Record, F, G> Chain for Timed<T, K, S, U, F, G> {
-    fn tails(&mut self, visit: &mut Visit<'_>) -> Result<()> {
-        self.next.tails(visit)
-    }
-}
-
-impl<T: Record, K: KeySelector<T>, S, U: Record, F, G> Process for Timed<T, K, S, U, F, G>
-where
-    S: Serialize + DeserializeOwned + 'static,
-    F: FnMut(&mut State<'_, S>, &mut Timers<'_>, T::View<'_>, &mut Out<'_, U>),
-    G: FnMut(&K::Key, &mut State<'_, S>, &mut Timers<'_>, i64, &mut Out<'_, U>),
-{
-    fn table(&mut self) -> Option<&mut dyn Stored> {
-        Some(&mut self.table)
-    }
-
-    fn restored(&mut self) {
-        for (hash, value) in self.table.values() {
-            value.timers.iter().for_each(|&time| self.agenda.add(time, hash));
+    fn restored(&mut self, table: &Table<K, WithTimers<S>>) {
+        for (hash, value) in table.values() {
+            value.timers.iter().for_each(|time| self.agenda.add(time, hash));
         }
     }
 
-    fn advance(&mut self, time: i64, limit: usize) -> Result<bool> {
-        self.agenda.time = self.agenda.time.max(time);
-        let mut out = Out::new(&mut *self.next, &self.brake);
-        for _ in (0..limit).take_while(|_| !self.brake.is_pulled()) {
+    fn advance(
+        &mut self,
+        table: &mut Table<K, WithTimers<S>>,
+        time: i64,
+        limit: usize,
+        out: &mut Out<'_, U>,
+    ) -> Result<bool> {
+        self.agenda.advance(time);
+        for _ in 0..limit {
+            if !out.has_room() {
+                break;
+            }
             let Some((time, hash)) = self.agenda.pop_due() else { return Ok(true) };
-            let is_set = |value: &WithTimers<S>| value.timers.binary_search(&time).is_ok();
-            let Some(place) = self.table.find_by_hash(hash, is_set) else { continue };
-            self.table.update(hash, place, |key, value, before_change| {
+            self.agenda.upcoming().into_iter().for_each(|hash| _ = table.guess(hash));
+            let is_set = |value: &WithTimers<S>| value.timers.contains(time);
+            let Some(place) = table.find_by_hash(hash, is_set) else { continue };
+            table.update(hash, place, |key, value, before_change| {
                 let (mut state, mut timers) = handles(value, before_change, hash, &mut self.agenda);
                 timers.cancel(time);
-                (self.on_timer)(key, &mut state, &mut timers, time, &mut out);
+                (self.on_timer)(key, &mut state, &mut timers, time, out);
             })?;
         }
         Ok(false)
     }
 
     fn watermarks(&self) -> Vec<(GroupRange, i64)> {
-        let overdue = self.agenda.due.keys().next().is_some_and(|&time| time <= self.agenda.time);
-        Rare::CheckpointAmongTimers.reached_if(overdue);
         self.agenda.watermarks()
     }
 
     fn has_timers(&self) -> bool {
-        !self.agenda.due.is_empty()
+        !self.agenda.is_empty()
     }
 
-    fn finish(&mut self, limit: usize) -> Result<bool> {
-        self.agenda.ended = true;
-        self.advance(i64::MIN, limit)
+    fn finish(
+        &mut self,
+        table: &mut Table<K, WithTimers<S>>,
+        limit: usize,
+        out: &mut Out<'_, U>,
+    ) -> Result<bool> {
+        self.agenda.end();
+        Logic::<T, K, U>::advance(self, table, i64::MIN, limit, out)
     }
 }

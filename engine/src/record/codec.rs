@@ -139,6 +139,31 @@ impl postcard::ser_flavors::Flavor for Flavor<'_, '_> {
     }
 }
 
+struct Appending<'a>(&'a mut Vec<u8>);
+
+impl postcard::ser_flavors::Flavor for Appending<'_> {
+    type Output = ();
+
+    /// Most pieces are numbers of a few bytes, for which a call to copy them costs more than a loop.
+    #[inline]
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        match bytes.len() {
+            ..=4 => bytes.iter().for_each(|&byte| self.0.push(byte)),
+            _ => self.0.extend_from_slice(bytes),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.try_extend(&[byte])
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
+    }
+}
+
 /// Reads a value that [`Encoder::serialize`] wrote. It may borrow from `bytes`, and must use them all.
 #[inline]
 pub fn deserialize<'a, T: Deserialize<'a>>(mut bytes: &'a [u8]) -> Result<T> {
@@ -161,7 +186,8 @@ pub fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Result<T> {
 
 #[inline]
 pub fn append<T: Serialize + ?Sized>(value: &T, to: &mut Vec<u8>) -> Result<()> {
-    postcard::to_io(value, to).map(drop).map_err(|cause| codec_error::<T>("encode", cause))
+    postcard::serialize_with_flavor(value, Appending(to))
+        .map_err(|cause| codec_error::<T>("encode", cause))
 }
 
 /// Encodes a value for a checkpoint, and makes sure that a restore could read it.

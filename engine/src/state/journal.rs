@@ -89,12 +89,12 @@ impl Journal {
         needed.then(|| &mut snapshot.preserved[group - self.groups.start])
     }
 
-    /// Notes an entry's first change in this epoch, in a group of `entries`. Gives its new stamp.
+    /// Notes an entry's first change in this epoch, in a table of `entries`. Gives its new stamp.
     #[inline]
     pub fn note_change(&mut self, hash: KeyHash, created: bool, entries: usize) -> Stamp {
         let changes = &mut self.current[hash.group() - self.groups.start];
         changes.count += 1;
-        changes.many |= changes.hashes.len() > entries / 4;
+        changes.many |= changes.hashes.len() * self.groups.count() > entries / 4;
         if !changes.many {
             changes.hashes.push(hash);
         }

@@ -5,6 +5,7 @@ mod journal;
 mod keeper;
 mod loader;
 mod saver;
+mod shards;
 mod table;
 #[cfg(test)]
 mod tests;

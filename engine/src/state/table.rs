@@ -1,20 +1,22 @@
-//! One task's keyed state: a hash table per key group, so that no growth or save is a long pause.
+//! One task's keyed state, and how it is stored.
 //!
 //! A group is stored as one record: how many entries the group has, the length of the deleted
 //! keys, those keys, and then entries to the end. A load deletes first.
 
 use std::borrow::Borrow;
 
-use hashbrown::HashTable;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::journal::{Journal, Stamp};
+use super::shards::{Entry, Shards};
 use crate::error::Result;
-use crate::ids::{GroupRange, KeyHash};
-use crate::memory::prefetch;
+use crate::ids::{GroupRange, KeyHash, Spot};
 use crate::metrics::Rare;
 use crate::record::{self, Key, frame, hash_key};
+
+/// Entries are loaded and saved this many at a time, so that their cache misses overlap.
+const FORESEEN: usize = 32;
 
 /// What a key maps to. An empty value is not kept.
 pub trait Value: Default + Serialize + DeserializeOwned + 'static {
@@ -32,51 +34,40 @@ impl<S: Serialize + DeserializeOwned + 'static> Value for Option<S> {
 pub type BeforeChange<'a, V> = Option<&'a mut dyn FnMut(&V)>;
 
 pub struct Table<K: Key + ?Sized, V> {
-    first_group: usize,
-    groups: Box<[Group<K::Owned, V>]>,
+    shards: Shards<K::Owned, V>,
     journal: Journal,
-}
-
-type Group<K, V> = HashTable<Entry<K, V>>;
-
-struct Entry<K, V> {
-    hash: KeyHash,
-    stamp: Stamp,
-    key: K,
-    value: V,
 }
 
 /// Where a key is, or would be. Valid until the table next changes.
 pub enum Place<K> {
-    Held(usize),
+    Held(Spot),
     Absent(K),
-}
-
-/// The top bits of a key's hash are its group, but the table takes its tags from there.
-#[inline]
-fn spread(hash: KeyHash) -> u64 {
-    u64::from(hash.0).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
 impl<K: Key + ?Sized, V: Value> Table<K, V> {
     pub fn new(groups: GroupRange) -> Self {
-        let tables = (0..groups.count()).map(|_| HashTable::new()).collect();
-        Self { first_group: groups.start, groups: tables, journal: Journal::new(groups) }
+        Self { shards: Shards::new(groups), journal: Journal::new(groups) }
     }
 
-    /// Starts to load the entry that a key of this hash most likely has.
-    #[inline]
-    pub fn prefetch(&self, hash: KeyHash) {
-        let table = &self.groups[hash.group() - self.first_group];
-        table.find(spread(hash), |_| true).into_iter().for_each(prefetch);
+    /// Starts to load the entry that a key of this hash most likely has, and says where it is.
+    #[inline(always)]
+    pub fn guess(&self, hash: KeyHash) -> Spot {
+        self.shards.guess(hash)
+    }
+
+    /// The quick way to a key's value: if it is at `guess`, and has changed in this epoch already.
+    /// A value that is left empty must then be [deleted](Self::delete).
+    #[inline(always)]
+    pub fn changed_at(&mut self, guess: Spot, key: &K) -> Option<&mut V> {
+        let entry = self.shards.get_mut(guess)?;
+        (entry.key.borrow() == key && self.journal.is_current(entry.stamp))
+            .then_some(&mut entry.value)
     }
 
     /// Apart from [`Self::update`], because a key borrows from the record that the update consumes.
     #[inline]
     pub fn find(&self, hash: KeyHash, key: &K) -> Place<K::Owned> {
-        let table = &self.groups[hash.group() - self.first_group];
-        let bucket = table.find_bucket_index(spread(hash), |entry| entry.key.borrow() == key);
-        bucket.map_or_else(|| Place::Absent(key.to_owned()), Place::Held)
+        self.spot_of(hash, key).map_or_else(|| Place::Absent(key.to_owned()), Place::Held)
     }
 
     /// The first entry with this hash whose value is `wanted`.
@@ -85,9 +76,7 @@ impl<K: Key + ?Sized, V: Value> Table<K, V> {
         hash: KeyHash,
         wanted: impl Fn(&V) -> bool,
     ) -> Option<Place<K::Owned>> {
-        let table = &self.groups[hash.group() - self.first_group];
-        let matches = |entry: &Entry<_, V>| entry.hash == hash && wanted(&entry.value);
-        table.find_bucket_index(spread(hash), matches).map(Place::Held)
+        self.shards.find(hash, |entry| wanted(&entry.value)).map(Place::Held)
     }
 
     /// Lets `change` read or change a value, and keeps the entry only if it is not left empty.
@@ -98,8 +87,8 @@ impl<K: Key + ?Sized, V: Value> Table<K, V> {
         place: Place<K::Owned>,
         change: impl FnOnce(&K, &mut V, BeforeChange<'_, V>),
     ) -> Result<()> {
-        let bucket = match place {
-            Place::Held(bucket) => bucket,
+        let spot = match place {
+            Place::Held(spot) => spot,
             Place::Absent(key) => {
                 let mut value = V::default();
                 change(key.borrow(), &mut value, None);
@@ -107,9 +96,8 @@ impl<K: Key + ?Sized, V: Value> Table<K, V> {
                 return Ok(());
             }
         };
-        let table = &mut self.groups[hash.group() - self.first_group];
-        let entries = table.len();
-        let Entry { stamp, key, value, .. } = table.get_bucket_mut(bucket).expect("it was found");
+        let entries = self.shards.len();
+        let Entry { stamp, key, value, .. } = self.shards.get_mut(spot).expect("it was found");
         let key: &K = (*key).borrow();
         if self.journal.is_current(*stamp) {
             change(key, value, None);
@@ -121,56 +109,46 @@ impl<K: Key + ?Sized, V: Value> Table<K, V> {
             change(key, value, Some(note));
             noted?;
         }
-        if value.is_empty() { self.delete(hash, bucket).map(drop) } else { Ok(()) }
+        if value.is_empty() { self.delete(spot).map(drop) } else { Ok(()) }
     }
 
-    /// Removes the first entry from `cursor`, a group and a bucket, onwards.
-    pub fn pop(&mut self, cursor: &mut (usize, usize)) -> Result<Option<(K::Owned, V)>> {
-        while let Some(table) = self.groups.get_mut(cursor.0) {
-            let held = (cursor.1..table.num_buckets()).find(|&at| table.get_bucket(at).is_some());
-            let Some(bucket) = held else {
-                *cursor = (cursor.0 + 1, 0);
-                continue;
-            };
-            cursor.1 = bucket + 1;
-            let entries = table.len();
-            let Entry { hash, stamp, key, value } =
-                table.get_bucket_mut(bucket).expect("it is held");
-            let hash = *hash;
-            if !self.journal.is_current(*stamp) {
-                note_change(&mut self.journal, hash, stamp, (key, value), entries)?;
-            }
-            return self.delete(hash, bucket).map(Some);
+    /// Removes the first entry from `cursor` onwards.
+    pub fn pop(&mut self, cursor: &mut Spot) -> Result<Option<(K::Owned, V)>> {
+        let Some(spot) = self.shards.next_held(*cursor) else { return Ok(None) };
+        *cursor = spot;
+        let entries = self.shards.len();
+        let Entry { hash, stamp, key, value } = self.shards.get_mut(spot).expect("it is held");
+        if !self.journal.is_current(*stamp) {
+            note_change(&mut self.journal, *hash, stamp, (key, value), entries)?;
         }
-        Ok(None)
+        self.delete(spot).map(Some)
+    }
+
+    /// Removes an entry whose change the journal has been told of.
+    #[inline(never)]
+    pub fn delete(&mut self, spot: Spot) -> Result<(K::Owned, V)> {
+        let entry = self.shards.remove(spot);
+        if let Some(deleted) = self.journal.deleting(entry.hash.group(), entry.stamp) {
+            record::append(&entry.key, deleted)?;
+        }
+        Ok((entry.key, entry.value))
     }
 
     pub fn values(&self) -> impl Iterator<Item = (KeyHash, &V)> {
-        self.groups.iter().flatten().map(|entry| (entry.hash, &entry.value))
+        self.shards.iter().map(|entry| (entry.hash, &entry.value))
+    }
+
+    #[inline]
+    fn spot_of(&self, hash: KeyHash, key: &K) -> Option<Spot> {
+        self.shards.find(hash, |entry| entry.key.borrow() == key)
     }
 
     #[inline(never)]
     fn create(&mut self, hash: KeyHash, key: K::Owned, value: V) {
         if !value.is_empty() {
-            let table = &mut self.groups[hash.group() - self.first_group];
-            let entry = Entry {
-                hash,
-                stamp: self.journal.note_change(hash, true, table.len()),
-                key,
-                value,
-            };
-            table.insert_unique(spread(hash), entry, |entry| spread(entry.hash));
+            let stamp = self.journal.note_change(hash, true, self.shards.len());
+            self.shards.insert(Entry { hash, stamp, key, value });
         }
-    }
-
-    #[inline(never)]
-    fn delete(&mut self, hash: KeyHash, bucket: usize) -> Result<(K::Owned, V)> {
-        let table = &mut self.groups[hash.group() - self.first_group];
-        let (entry, _) = table.get_bucket_entry(bucket).ok().expect("it was found").remove();
-        if let Some(deleted) = self.journal.deleting(hash.group(), entry.stamp) {
-            record::append(&entry.key, deleted)?;
-        }
-        Ok((entry.key, entry.value))
     }
 }
 
@@ -204,12 +182,11 @@ impl<K: Key + ?Sized, V: Value> Stored for Table<K, V> {
     }
 
     fn entries(&self) -> usize {
-        self.groups.iter().map(HashTable::len).sum()
+        self.shards.len()
     }
 
     fn encode_group(&mut self, group: usize, to: &mut Vec<u8>) -> Result<()> {
-        let table = &self.groups[group - self.first_group];
-        let mut due = self.journal.take_due(group);
+        let (shards, mut due) = (&self.shards, self.journal.take_due(group));
         if let Some(changes) = &mut due.changes {
             changes.hashes.sort_unstable();
             changes.hashes.dedup();
@@ -217,7 +194,8 @@ impl<K: Key + ?Sized, V: Value> Stored for Table<K, V> {
         let changes = due.changes.as_deref();
         let deleted = changes.map_or(&[][..], |changes| &changes.deleted);
         Rare::DeletionSaved.reached_if(!deleted.is_empty());
-        record::append(&(table.len(), deleted.len()), to)?;
+        let entries: usize = shards.of_group(group).map(|shard| shard.len()).sum();
+        record::append(&(entries, deleted.len()), to)?;
         let header_bytes = to.len();
         to.extend_from_slice(deleted);
         let entries_start = to.len();
@@ -227,13 +205,11 @@ impl<K: Key + ?Sized, V: Value> Stored for Table<K, V> {
             false => Ok(()),
         };
         match changes.filter(|changes| !changes.many) {
-            Some(changes) => changes.hashes.iter().try_for_each(|&hash| {
-                table
-                    .iter_hash(spread(hash))
-                    .filter(|entry| entry.hash == hash)
-                    .try_for_each(&mut put)
+            Some(changes) => changes.hashes.chunks(FORESEEN).try_for_each(|hashes| {
+                hashes.iter().for_each(|&hash| _ = shards.guess(hash));
+                hashes.iter().flat_map(|&hash| shards.with_hash(hash)).try_for_each(&mut put)
             })?,
-            None => table.iter().try_for_each(put)?,
+            None => shards.of_group(group).flatten().try_for_each(put)?,
         }
         if to.len() == header_bytes {
             to.clear();
@@ -245,31 +221,38 @@ impl<K: Key + ?Sized, V: Value> Stored for Table<K, V> {
     }
 
     fn load_group(&mut self, group: usize, mut bytes: &[u8]) -> Result<()> {
-        let table = &mut self.groups[group - self.first_group];
         let (entries, deleted_bytes): (usize, usize) = record::take(&mut bytes)?;
         let (mut deleted, mut bytes) =
             bytes.split_at_checked(deleted_bytes).ok_or_else(frame::malformed)?;
-        let rehash = |entry: &Entry<K::Owned, V>| spread(entry.hash);
-        if table.is_empty() {
-            table.reserve(entries.min(bytes.len()), rehash);
-        }
+        self.shards.reserve(group, entries.min(bytes.len()));
         let hash_of = |key: &K| match hash_key(key)? {
             hash if hash.group() == group => Ok(hash),
             _ => Err(changed_key::<K>()),
         };
         while !deleted.is_empty() {
             let key: K::Owned = record::take(&mut deleted)?;
-            let (hash, key) = (hash_of(key.borrow())?, key.borrow());
-            if let Ok(entry) = table.find_entry(spread(hash), |entry| entry.key.borrow() == key) {
-                entry.remove();
+            if let Some(spot) = self.spot_of(hash_of(key.borrow())?, key.borrow()) {
+                self.shards.remove(spot);
             }
         }
+        let mut batch = Vec::with_capacity(FORESEEN);
         while !bytes.is_empty() {
-            let (key, value): (K::Owned, V) = record::take(&mut bytes)?;
-            let hash = hash_of(key.borrow())?;
-            let same = |entry: &Entry<K::Owned, V>| entry.key.borrow() == key.borrow();
-            let slot = table.entry(spread(hash), same, rehash);
-            slot.insert(Entry { hash, stamp: Stamp::default(), key, value });
+            while !bytes.is_empty() && batch.len() < FORESEEN {
+                let (key, value): (K::Owned, V) = record::take(&mut bytes)?;
+                batch.push(Entry {
+                    hash: hash_of(key.borrow())?,
+                    stamp: Stamp::default(),
+                    key,
+                    value,
+                });
+            }
+            batch.iter().for_each(|entry| _ = self.shards.guess(entry.hash));
+            for entry in batch.drain(..) {
+                match self.spot_of(entry.hash, entry.key.borrow()) {
+                    Some(spot) => *self.shards.get_mut(spot).expect("it was found") = entry,
+                    None => self.shards.insert(entry),
+                }
+            }
         }
         Ok(())
     }

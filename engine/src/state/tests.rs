@@ -5,7 +5,7 @@ use std::fs;
 use std::sync::Arc;
 
 use super::{Keeper, Saved, Stored, Table};
-use crate::ids::{CheckpointId, GroupRange, TaskId};
+use crate::ids::{CheckpointId, GroupRange, Spot, TaskId};
 use crate::io::{Backend, Io, LocalDisk, Op, Outcome, Request, block};
 use crate::metrics::Rare;
 use crate::record::hash_key;
@@ -129,7 +129,7 @@ impl Job {
 
     /// Removes an entry as the emission at the end of input does.
     fn pop(&mut self) {
-        let mut cursor = (self.below(256) as usize, 0);
+        let mut cursor = Spot { shard: self.below(256) as u32, bucket: 0 };
         if let Some((key, value)) = self.tasks[0].table.pop(&mut cursor).unwrap() {
             assert_eq!(self.model.remove(&key), value.map(|value| value.1));
         }

@@ -1,0 +1,132 @@
+//! Timers: each key's own, and the agenda that orders a task's by time.
+//!
+//! A key's timers are stored with its state, so they are checkpointed and rescaled with it. The
+//! agenda is only an index, and is rebuilt after a restore.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::times::Times;
+use crate::ids::{GroupRange, KeyHash};
+use crate::metrics::{Rare, TaskCounters};
+
+const TIMERS_FORESEEN: usize = 4;
+
+/// Event time in one task.
+pub struct Agenda {
+    /// A cancelled timer stays here until its time, and is then found to be gone.
+    due: BTreeMap<i64, Vec<KeyHash>>,
+    time: i64,
+    first_group: usize,
+    /// How far each key group's time had come before the restore.
+    floors: Vec<i64>,
+    ended: bool,
+    counters: Arc<TaskCounters>,
+}
+
+impl Agenda {
+    pub fn new(
+        groups: GroupRange,
+        restored: &[(GroupRange, i64)],
+        counters: Arc<TaskCounters>,
+    ) -> Self {
+        let mut floors = vec![i64::MIN; groups.count()];
+        for (range, time) in restored {
+            floors[range.start - groups.start..range.end - groups.start].fill(*time);
+        }
+        let time = floors.iter().copied().min().unwrap_or(i64::MIN);
+        Self {
+            due: BTreeMap::new(),
+            time,
+            first_group: groups.start,
+            floors,
+            ended: false,
+            counters,
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.due.is_empty()
+    }
+
+    pub(super) fn advance(&mut self, time: i64) {
+        self.time = self.time.max(time);
+    }
+
+    /// At the end of input every timer is due.
+    pub(super) fn end(&mut self) {
+        self.ended = true;
+    }
+
+    /// The handle to one key's `times`.
+    #[inline]
+    pub(super) fn timers<'a>(&'a mut self, hash: KeyHash, times: &'a mut Times) -> Timers<'a> {
+        Timers { times, hash, agenda: self }
+    }
+
+    pub(super) fn add(&mut self, time: i64, hash: KeyHash) {
+        self.due.entry(time).or_default().push(hash);
+    }
+
+    /// The key of a timer that fires a few places from now.
+    pub(super) fn upcoming(&self) -> Option<KeyHash> {
+        self.due.values().next()?.iter().nth_back(TIMERS_FORESEEN).copied()
+    }
+
+    pub(super) fn pop_due(&mut self) -> Option<(i64, KeyHash)> {
+        let mut first =
+            self.due.first_entry().filter(|first| self.ended || *first.key() <= self.time)?;
+        let (time, hash) = (*first.key(), first.get_mut().pop()?);
+        if first.get().is_empty() {
+            first.remove();
+        }
+        // The end of input is never saved, but how far it has moved time must be.
+        self.time = self.time.max(time);
+        Some((time, hash))
+    }
+
+    pub(super) fn watermarks(&self) -> Vec<(GroupRange, i64)> {
+        let overdue = self.due.keys().next().is_some_and(|&time| time <= self.time);
+        Rare::CheckpointAmongTimers.reached_if(overdue);
+        let times: Vec<_> = self.floors.iter().map(|floor| self.time.max(*floor)).collect();
+        let mut start = self.first_group;
+        let range = |same: &[i64]| {
+            start += same.len();
+            (GroupRange { start: start - same.len(), end: start }, same[0])
+        };
+        times.chunk_by(i64::eq).map(range).collect()
+    }
+}
+
+/// The current key's timers. Times are event time, in milliseconds since the epoch.
+pub struct Timers<'a> {
+    times: &'a mut Times,
+    hash: KeyHash,
+    agenda: &'a mut Agenda,
+}
+
+impl Timers<'_> {
+    /// Sets a timer, which fires once the watermark reaches `time`. A key has one for each time.
+    pub fn set(&mut self, time: i64) {
+        if self.times.insert(time) {
+            self.agenda.add(time, self.hash);
+        }
+    }
+
+    /// Removes the timer for `time`, if there is one.
+    pub fn cancel(&mut self, time: i64) {
+        self.times.remove(time);
+    }
+
+    /// How far event time has come for this key. A restart never turns it back. After the end of
+    /// input it is `i64::MAX` and every timer fires, so a timer that sets another should look here.
+    #[inline]
+    pub fn watermark(&self) -> i64 {
+        let Agenda { time, first_group, floors, ended, .. } = &*self.agenda;
+        if *ended { i64::MAX } else { floors[self.hash.group() - first_group].max(*time) }
+    }
+
+    pub(crate) fn count_late(&self) {
+        self.agenda.counters.late_records.add(1);
+    }
+}

@@ -1,0 +1,197 @@
+//! A hash table made of many small ones, so that no growth is a long pause.
+//!
+//! Each key group starts with one shard. As they fill, the shards are split in two by the next low
+//! bit of the hash, one at a time and in order, which is linear hashing. Shard `i` belongs to the
+//! task's group `i` modulo the number of groups.
+
+use hashbrown::HashTable;
+
+use super::journal::Stamp;
+use crate::ids::{GroupRange, KeyHash, Spot};
+use crate::memory::{Arena, prefetch};
+
+/// Shards are split while those not yet split grow from the one size to the other. Tests have
+/// few keys, and must reach it too.
+const SPLIT_ENTRIES: std::ops::Range<usize> = if cfg!(test) { 1..2 } else { 1400..1680 };
+
+pub struct Entry<K, V> {
+    pub hash: KeyHash,
+    pub stamp: Stamp,
+    pub key: K,
+    pub value: V,
+}
+
+type Shard<K, V> = HashTable<Entry<K, V>, Arena>;
+
+pub struct Shards<K, V> {
+    shards: Vec<Shard<K, V>>,
+    first_group: usize,
+    groups: usize,
+    /// The bits of a hash that choose among a group's shards once this round of splits is over.
+    mask: usize,
+    /// How many shards there were when the round began.
+    round: usize,
+    entries: usize,
+}
+
+/// A shard's keys agree in the top and the bottom bits of their hashes, and the table uses both.
+#[inline(always)]
+fn spread(hash: KeyHash) -> u64 {
+    u64::from(hash.0).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32)
+}
+
+fn rehash<K, V>(entry: &Entry<K, V>) -> u64 {
+    spread(entry.hash)
+}
+
+impl<K, V> Shards<K, V> {
+    pub fn new(groups: GroupRange) -> Self {
+        let (arena, first_group, groups) = (Arena::default(), groups.start, groups.count());
+        let shards = (0..groups).map(|_| HashTable::new_in(arena.clone())).collect();
+        Self { shards, first_group, groups, mask: 1, round: groups, entries: 0 }
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries
+    }
+
+    /// Starts to load the entry that a key of this hash most likely has, and says where it is.
+    #[inline(always)]
+    pub fn guess(&self, hash: KeyHash) -> Spot {
+        let first = |entry: &Entry<K, V>| {
+            prefetch(entry);
+            if !(64usize).is_multiple_of(size_of_val(entry)) {
+                prefetch(std::ptr::from_ref(entry).wrapping_add(1).cast::<u8>().wrapping_sub(1));
+            }
+            true
+        };
+        self.search(hash, first).unwrap_or_default()
+    }
+
+    /// The first entry with this hash that is `wanted`.
+    #[inline]
+    pub fn find(&self, hash: KeyHash, wanted: impl Fn(&Entry<K, V>) -> bool) -> Option<Spot> {
+        self.search(hash, |entry| entry.hash == hash && wanted(entry))
+    }
+
+    #[inline(always)]
+    pub fn get_mut(&mut self, spot: Spot) -> Option<&mut Entry<K, V>> {
+        self.shards.get_mut(spot.shard as usize)?.get_bucket_mut(spot.bucket as usize)
+    }
+
+    /// The first spot from `from` on that holds an entry.
+    pub fn next_held(&self, from: Spot) -> Option<Spot> {
+        let mut first_bucket = from.bucket as usize;
+        self.shards.iter().enumerate().skip(from.shard as usize).find_map(|(index, shard)| {
+            let mut buckets = std::mem::take(&mut first_bucket)..shard.num_buckets();
+            let bucket = buckets.find(|&bucket| shard.get_bucket(bucket).is_some())?;
+            Some(Spot { shard: index as u32, bucket: bucket as u32 })
+        })
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Entry<K, V>> {
+        self.shards.iter().flatten()
+    }
+
+    pub fn with_hash(&self, hash: KeyHash) -> impl Iterator<Item = &Entry<K, V>> {
+        let shard = &self.shards[self.index(hash)];
+        shard.iter_hash(spread(hash)).filter(move |entry| entry.hash == hash)
+    }
+
+    pub fn of_group(&self, group: usize) -> impl Iterator<Item = &Shard<K, V>> {
+        self.shards[group - self.first_group..].iter().step_by(self.groups)
+    }
+
+    /// The key must not be there yet.
+    #[inline]
+    pub fn insert(&mut self, entry: Entry<K, V>) {
+        self.entries += 1;
+        self.split_for(self.entries);
+        let index = self.index(entry.hash);
+        self.shards[index].insert_unique(spread(entry.hash), entry, rehash);
+    }
+
+    pub fn remove(&mut self, spot: Spot) -> Entry<K, V> {
+        self.entries -= 1;
+        let held = self.shards[spot.shard as usize].get_bucket_entry(spot.bucket as usize);
+        held.ok().expect("it was found").remove().0
+    }
+
+    /// Makes room for a group that is about to be loaded. The first is taken to be like the rest.
+    pub fn reserve(&mut self, group: usize, entries: usize) {
+        if self.entries == 0 {
+            self.split_for(entries * self.groups);
+        }
+        let shards = self.shards[group - self.first_group..].iter_mut().step_by(self.groups);
+        let each = if shards.len() == 1 { entries } else { entries.min(SPLIT_ENTRIES.end) };
+        shards.filter(|shard| shard.is_empty()).for_each(|shard| shard.reserve(each, rehash));
+    }
+
+    #[inline(always)]
+    fn index(&self, hash: KeyHash) -> usize {
+        let index = hash.group() - self.first_group + (hash.0 as usize & self.mask) * self.groups;
+        std::hint::select_unpredictable(
+            index < self.shards.len(),
+            index,
+            index.wrapping_sub(self.round),
+        )
+    }
+
+    #[inline(always)]
+    fn search(&self, hash: KeyHash, is_it: impl FnMut(&Entry<K, V>) -> bool) -> Option<Spot> {
+        let index = self.index(hash);
+        let bucket = self.shards[index].find_bucket_index(spread(hash), is_it)?;
+        Some(Spot { shard: index as u32, bucket: bucket as u32 })
+    }
+
+    #[inline]
+    fn split_for(&mut self, entries: usize) {
+        while entries
+            > self.round * SPLIT_ENTRIES.start
+                + (self.shards.len() - self.round) * SPLIT_ENTRIES.len()
+        {
+            self.split_next();
+        }
+    }
+
+    #[inline(never)]
+    fn split_next(&mut self) {
+        let next = self.shards.len() - self.round;
+        // Emptied and filled again, since removing half would leave it full of tombstones.
+        let entries: Vec<_> = self.shards[next].drain().collect();
+        let arena = self.shards[next].allocator().clone();
+        let room = if entries.is_empty() { 0 } else { SPLIT_ENTRIES.end };
+        self.shards.push(HashTable::with_capacity_in(room, arena));
+        if self.shards.len() == 2 * self.round {
+            (self.round, self.mask) = (2 * self.round, self.mask << 1 | 1);
+        }
+        for entry in entries {
+            let index = self.index(entry.hash);
+            self.shards[index].insert_unique(spread(entry.hash), entry, rehash);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_key_is_found_in_its_group_through_rounds_of_splits() {
+        let (groups, mut rng) = (GroupRange { start: 5, end: 8 }, fastrand::Rng::with_seed(1));
+        let range = KeyHash::first_in(groups.start).0..KeyHash::first_in(groups.end).0;
+        let hashes: Vec<_> = (0..500).map(|_| KeyHash(rng.u32(range.clone()))).collect();
+        let mut shards = Shards::new(groups);
+        for (key, &hash) in hashes.iter().enumerate() {
+            shards.insert(Entry { hash, stamp: Stamp::default(), key, value: () });
+            let is_found = |old: usize| shards.find(hashes[old], |it| it.key == old).is_some();
+            assert!((0..=key).all(is_found), "after {key}");
+        }
+        assert!(shards.mask > 100 && shards.shards.len() > shards.round);
+        for group in groups.start..groups.end {
+            let mut keys: Vec<_> = shards.of_group(group).flatten().map(|it| it.key).collect();
+            keys.sort_unstable();
+            assert!(keys.into_iter().eq((0..500).filter(|&key| hashes[key].group() == group)));
+        }
+    }
+}
