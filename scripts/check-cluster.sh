@@ -208,6 +208,32 @@ check_reset() {
     is_exact "a reset"
 }
 
+# Rank 1 reaches rank 0 by the usual wire. Rank 2, beside rank 0, reaches rank 1 by another.
+check_cut_between_followers() {
+    local rank hosts=(0 1 0) addresses=("$(address 0)" 198.51.100.11 "$(address 0)")
+    ip -n "$space-0" link add side type veth peer name side netns "$space-1"
+    ip -n "$space-0" link set lo up
+    for rank in 0 1; do
+        ip -n "$space-$rank" address add "198.51.100.1$rank/24" dev side
+        ip -n "$space-$rank" link set side up
+    done
+    begin followers
+    for rank in 0 1 2; do
+        RESURGE_RANK=$rank RESURGE_PROCESSES=3 RESURGE_ADDRESS=${addresses[rank]} \
+            ip netns exec "$space-${hosts[rank]}" "${job[@]}" "${slowly[@]}" 2>"old-$rank.log" &
+        old[rank]=$!
+    done
+    await_busy
+    ip -n "$space-1" link set side down
+    for rank in 0 1 2; do
+        exits "${old[rank]}" 1 "$ENDS_WITHIN"
+        said "old-$rank.log" '^error: rank [12] at .*: lost rank [12] at .*(timed out|unreachable|No route)'
+    done
+    grep '^error' old-0.log | sed "s/^/    rank 0: /"
+    finish
+    is_exact "a cut link between ranks 1 and 2, which both reach rank 0"
+}
+
 files_that_count() { find out "$state" -type f \( -name 'part-*' -o -name 'checkpoint-*' \) | sort; }
 
 check_waking_afterwards() {
@@ -257,6 +283,7 @@ check_network() {
     make_network
     check_cut
     check_reset
+    check_cut_between_followers
     check_waking_afterwards
     check_waking_meanwhile
     check_frozen_leader

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::io::Clock;
 
 /// It changes with any change to what processes send each other.
-const PROTOCOL: [u8; 8] = *b"resurge1";
+const PROTOCOL: [u8; 8] = *b"resurge2";
 const KNOCK_BYTES: usize = PROTOCOL.len() + size_of::<Secret>();
 /// Past this, the caller that has said nothing for longest is turned away.
 const CALLERS_MAX: usize = 128;
@@ -57,6 +57,8 @@ pub struct Door {
 impl Door {
     pub fn open(address: IpAddr, secret: Secret) -> io::Result<Self> {
         let listener = TcpListener::bind((address, 0))?;
+        // Every core of every other process may call while this one is busy.
+        rustix::net::listen(&listener, i32::MAX)?;
         listener.set_nonblocking(true)?;
         Ok(Self { listener, secret, callers: Vec::new() })
     }

@@ -55,7 +55,7 @@ impl Cluster {
         Self { silence, ..self }
     }
 
-    /// How long a start waits for the other processes: 2 minutes by default.
+    /// How long each step of a start waits for the other processes: 2 minutes by default.
     pub fn start_timeout(self, patience: Duration) -> Self {
         Self { patience, ..self }
     }
@@ -68,6 +68,18 @@ impl Cluster {
     /// How many processes there are.
     pub fn size(&self) -> usize {
         self.size
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        let refuse = |message, hint| Err(Error::new(ErrorKind::Config, message).with_hint(hint));
+        if self.address.is_unspecified() {
+            let message = format!("other processes cannot reach this one at {}", self.address);
+            return refuse(message, "one address of this machine in RESURGE_ADDRESS");
+        }
+        if self.silence.is_zero() || self.patience.is_zero() {
+            return refuse("a cluster's timeouts cannot be 0".into(), "some seconds");
+        }
+        Ok(())
     }
 
     fn from_variables(variable: impl Fn(&str) -> Option<String>) -> Result<Option<Self>> {

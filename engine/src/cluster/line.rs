@@ -1,6 +1,7 @@
 //! A control connection: messages both ways, and heartbeats so that silence means trouble.
 //!
-//! A frame is a length (u32, little-endian) and a message in postcard. An empty one is a heartbeat.
+//! A frame is a length (u32, little-endian) and a message in postcard. An empty one is a heartbeat,
+//! and each end begins with one.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream};
@@ -54,6 +55,17 @@ impl Post {
     }
 }
 
+/// A control connection that is not yet in use.
+pub struct Control {
+    pub stream: TcpStream,
+    /// The other process, as errors name it.
+    pub peer: String,
+    /// How long it may take to open its end.
+    pub patience: Duration,
+    /// How long it may be silent after that.
+    pub silence: Duration,
+}
+
 /// Dropping it sends what is queued, and waits for the peer to hang up or fall silent.
 pub struct Line {
     pub post: Post,
@@ -63,19 +75,22 @@ pub struct Line {
 impl Line {
     /// `listener` gets each message, and at last an error that names the peer.
     pub fn open<T: DeserializeOwned>(
-        stream: TcpStream,
-        peer: String,
-        silence: Duration,
+        Control { stream, peer, patience, silence }: Control,
         mut listener: impl FnMut(Result<T>, &Post) + Send + 'static,
     ) -> io::Result<Self> {
-        stream.set_read_timeout(Some(silence))?;
+        stream.set_read_timeout(Some(patience))?;
         stream.set_write_timeout(Some(silence))?;
         let ((sender, frames), writing) = (mpsc::channel(), stream.try_clone()?);
         let (spawner, post) = (Spawner::like_this_thread(), Post(sender));
         let mut line = Self { post: post.clone(), threads: Vec::new() };
+        post.send(&());
         let write = move || write_all_frames(writing, &frames, silence / HEARTBEATS_PER_TIMEOUT);
         line.threads.push(spawner.spawn("resurge-post", write)?);
         line.threads.push(spawner.spawn("resurge-listen", move || {
+            let opened = (&stream).read_exact(&mut [0; size_of::<u32>()]);
+            if let Err(cause) = opened.and_then(|()| stream.set_read_timeout(Some(silence))) {
+                return listener(Err(lost(&peer, cause, patience)), &post);
+            }
             let cause = loop {
                 match read_message(&stream) {
                     Ok(message) => listener(Ok(message), &post),

@@ -5,19 +5,22 @@ use std::io::{self, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
-use rustix::net::sockopt;
+use rustix::event::PollFlags;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::door::{Door, Invitation, knock, new_secret};
 use super::launcher::Cluster;
-use super::line::{frame, lost, read_message};
+use super::line::{Control, frame, lost, read_message};
+use super::watch::{first_ready, probe};
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::{Clock, Parker};
 use crate::record;
 use crate::store::{Folder, Name};
 
-const RETRY: Duration = Duration::from_millis(20);
+/// Looks at the state folder grow rarer from the first of these to the second: S3 bills each.
+const RETRY_MIN: Duration = Duration::from_millis(20);
+const RETRY_MAX: Duration = Duration::from_secs(1);
 
 /// One of the job's processes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -52,6 +55,10 @@ pub enum Greeting {
         from: Peer,
         to_core: usize,
     },
+    /// For a [`super::Watch`].
+    Idle {
+        rank: usize,
+    },
 }
 
 pub struct Meeting {
@@ -62,6 +69,8 @@ pub struct Meeting {
     pub members: Vec<Member>,
     /// Rank 0's to each other rank in order; any other's to rank 0.
     controls: Vec<TcpStream>,
+    /// By rank, to each process that no control connection leads to.
+    idle: BTreeMap<usize, TcpStream>,
 }
 
 impl Meeting {
@@ -84,6 +93,7 @@ impl Meeting {
         for (rank, (_, mut stream)) in joined {
             let answer = gathered.clone().map(|()| (&meeting.members, briefing(rank)));
             // A failure here shows when the line is opened.
+            let _ = stream.set_write_timeout(Some(cluster.silence));
             let _ = stream.write_all(&frame(&answer));
             meeting.controls.push(stream);
         }
@@ -100,23 +110,31 @@ impl Meeting {
         let (mut meeting, member) = Self::open(cluster, cores)?;
         let greeting = frame(&Greeting::Join { member, job: job.to_owned() });
         let pause = Parker::new().map_err(|cause| cannot_listen(cluster, cause))?;
-        let mut obstacle = format!("it has left no invitation in {}", folder.dir().display());
+        let uninvited = format!("it has left no invitation in {}", folder.dir().display());
+        let mut obstacle = uninvited.clone();
         while meeting.clock.now() < cluster.patience {
             if is_over() {
                 return Ok(None);
             }
             // An invitation may be half written, or left by a run that has died.
-            if let Some(invitation) = latest_invitation(folder) {
-                match meeting.accept::<Result<(Vec<Member>, B)>>(&invitation, &greeting) {
-                    Ok(answer) => {
-                        let (members, briefing) = answer?;
-                        meeting.members = members;
-                        return Ok(Some((meeting, briefing)));
+            match latest_invitation(folder) {
+                Ok(None) => obstacle.clone_from(&uninvited),
+                Ok(Some((name, invitation))) => {
+                    let is_outdated =
+                        || matches!(latest_invitation(folder), Ok(Some((new, _))) if new > name);
+                    match meeting.accept::<Result<_>>(&invitation, &greeting, is_outdated) {
+                        Ok(answer) => {
+                            let (members, briefing) = answer?;
+                            meeting.members = members;
+                            return Ok(Some((meeting, briefing)));
+                        }
+                        Err(cause) => obstacle = format!("at {}, {cause}", invitation.address),
                     }
-                    Err(cause) => obstacle = format!("at {}, {cause}", invitation.address),
                 }
+                Err(error) if error.kind() == ErrorKind::Config => return Err(error),
+                Err(error) => obstacle = error.to_string(),
             }
-            pause.park([], Some(RETRY));
+            pause.park([], Some((meeting.clock.now() / 10).clamp(RETRY_MIN, RETRY_MAX)));
         }
         Err(Error::new(ErrorKind::Peer, format!("cannot reach rank 0: {obstacle}")).with_hint(
             "see what rank 0 says; all ranks need one state folder, and across machines RESURGE_ADDRESS",
@@ -125,43 +143,68 @@ impl Meeting {
 
     /// Connects each of this process's cores to each core elsewhere. Higher ranks call lower ones.
     pub fn connect_cores(&mut self) -> Result<BTreeMap<(usize, Peer), TcpStream>> {
-        let (rank, silence) = (self.cluster.rank, self.cluster.silence);
-        let (members, own_cores, mut streams) =
-            (self.members.clone(), self.members[rank].cores, BTreeMap::new());
-        for member in &members[..rank] {
+        let Cluster { rank, silence, .. } = self.cluster;
+        let (own_cores, mut streams) = (self.members[rank].cores, BTreeMap::new());
+        for member in &self.members[..rank] {
             for (core, to_core) in
                 (0..own_cores).flat_map(|core| (0..member.cores).map(move |other| (core, other)))
             {
-                let greeting = frame(&Greeting::Data { from: Peer { rank, core }, to_core });
-                let stream = knock(member.address, self.door.secret, silence)
-                    .and_then(|mut stream| stream.write_all(&greeting).map(|()| stream));
-                let stream = stream.map_err(|cause| lost(&member.to_string(), cause, silence))?;
+                let from = Peer { rank, core };
+                let stream = self.call(member, &Greeting::Data { from, to_core })?;
                 streams.insert((core, Peer { rank: member.rank, core: to_core }), stream);
             }
-        }
-        let deadline = self.clock.now() + silence;
-        let is_connected = |member: &&Member, streams: &BTreeMap<(usize, Peer), _>| {
-            streams.keys().filter(|(_, peer)| peer.rank == member.rank).count()
-                == own_cores * member.cores
-        };
-        while let Some(member) =
-            members[rank + 1..].iter().find(|member| !is_connected(member, &streams))
-        {
-            match self.next_greeting(deadline)? {
-                Some((Greeting::Data { from, to_core }, stream)) => {
-                    drop(streams.insert((to_core, from), stream))
-                }
-                Some((Greeting::Join { .. }, _)) => {}
-                None => {
-                    return Err(Error::lost_peer(&member.to_string(), "its cores never connected"));
-                }
+            if member.rank > 0 {
+                self.idle.insert(member.rank, self.call(member, &Greeting::Idle { rank })?);
             }
         }
-        for ((_, peer), stream) in &streams {
-            watch(stream, silence)
-                .map_err(|cause| lost(&members[peer.rank].to_string(), cause, silence))?;
+        self.take_calls(&mut streams)?;
+        let data = streams.iter().map(|((_, peer), stream)| (&peer.rank, stream));
+        for (&rank, stream) in data.chain(&self.idle) {
+            let readied = probe(stream, silence).and_then(|()| stream.set_nonblocking(true));
+            readied.map_err(|cause| lost(&self.members[rank].to_string(), cause, silence))?;
         }
         Ok(streams)
+    }
+
+    fn call(&self, member: &Member, greeting: &Greeting) -> Result<TcpStream> {
+        let Cluster { patience, .. } = self.cluster;
+        knock(member.address, self.door.secret, patience)
+            .and_then(|mut stream| stream.write_all(&frame(greeting)).map(|()| stream))
+            .map_err(|it| out_of_files(&it).unwrap_or(lost(&member.to_string(), it, patience)))
+    }
+
+    /// A caller may first read a large manifest from a slow store, so only its end cuts this short.
+    fn take_calls(&mut self, streams: &mut BTreeMap<(usize, Peer), TcpStream>) -> Result<()> {
+        let Cluster { rank, patience, .. } = self.cluster;
+        let deadline = self.clock.now().saturating_add(patience);
+        let own_cores = self.members[rank].cores;
+        let calls = |it: &Member| (it.rank, own_cores * it.cores + usize::from(rank > 0));
+        let mut due: BTreeMap<_, _> = self.members[rank + 1..].iter().map(calls).collect();
+        while let Some((&awaited, _)) = due.iter().find(|(_, calls)| **calls > 0) {
+            let caller = match self.next_greeting(self.clock.now() + RETRY_MIN)? {
+                Some((Greeting::Data { from, to_core }, stream)) => {
+                    streams.insert((to_core, from), stream);
+                    from.rank
+                }
+                Some((Greeting::Idle { rank }, stream)) => {
+                    self.idle.insert(rank, stream);
+                    rank
+                }
+                Some((Greeting::Join { .. }, _)) | None => {
+                    let ended = first_ready(&self.controls, PollFlags::RDHUP, Some(Duration::ZERO));
+                    let (peer, cause) = match ended {
+                        Some(index) => (index + usize::from(rank == 0), "it closed the connection"),
+                        None if self.clock.now() > deadline => {
+                            (awaited, "its cores never connected")
+                        }
+                        None => continue,
+                    };
+                    return Err(Error::lost_peer(&self.members[peer].to_string(), cause));
+                }
+            };
+            due.entry(caller).and_modify(|calls| *calls = calls.saturating_sub(1));
+        }
+        Ok(())
     }
 
     /// So that two processes on one host do not pin to the same cores.
@@ -173,20 +216,33 @@ impl Meeting {
             .sum()
     }
 
-    /// Shuts the door. Gives each control connection, with whom it leads to and how long it may be silent.
-    pub fn into_controls(self) -> impl Iterator<Item = (Member, TcpStream, Duration)> {
-        let (rank, silence) = (self.cluster.rank, self.cluster.silence);
+    /// The connections for a [`super::Watch`], each with the name of its peer.
+    pub fn take_idle(&mut self) -> Vec<(String, TcpStream)> {
+        let idle = std::mem::take(&mut self.idle).into_iter();
+        idle.map(|(rank, stream)| (self.members[rank].to_string(), stream)).collect()
+    }
+
+    /// Shuts the door.
+    pub fn into_controls(self) -> impl Iterator<Item = Control> {
+        let Cluster { rank, patience, silence, .. } = self.cluster;
         let others = self.members.into_iter().filter(move |member| member.rank != rank);
-        others.zip(self.controls).map(move |(member, stream)| (member, stream, silence))
+        let names = others.map(|member| member.to_string());
+        names.zip(self.controls).map(move |(peer, stream)| Control {
+            stream,
+            peer,
+            patience,
+            silence,
+        })
     }
 
     fn open(cluster: &Cluster, cores: usize) -> Result<(Self, Member)> {
+        cluster.check()?;
         let door = new_secret().and_then(|secret| Door::open(cluster.address, secret));
         let door = door.map_err(|cause| cannot_listen(cluster, cause))?;
         let address = door.address().map_err(|cause| cannot_listen(cluster, cause))?;
-        let (members, controls) = Default::default();
+        let (members, controls, idle) = Default::default();
         let meeting =
-            Self { cluster: cluster.clone(), clock: Clock::start(), door, members, controls };
+            Self { cluster: cluster.clone(), clock: Clock::start(), door, members, controls, idle };
         Ok((meeting, Member { rank: cluster.rank, address, cores }))
     }
 
@@ -236,13 +292,21 @@ impl Meeting {
         &mut self,
         invitation: &Invitation,
         greeting: &[u8],
+        is_outdated: impl Fn() -> bool,
     ) -> io::Result<A> {
         if !invitation.speaks_our_protocol() {
             return Err(io::Error::other("it runs another version of Resurge"));
         }
         let mut stream = knock(invitation.address, invitation.secret, self.cluster.silence)?;
         stream.write_all(greeting)?;
-        stream.set_read_timeout(Some(self.cluster.patience))?;
+        // The answer waits for the last process. But a frozen host of an older run gives none.
+        let deadline = self.clock.now().saturating_add(self.cluster.patience);
+        while first_ready([&stream], PollFlags::IN, Some(RETRY_MAX)).is_none() {
+            if self.clock.now() > deadline || is_outdated() {
+                return Err(io::Error::other("it does not answer"));
+            }
+        }
+        stream.set_read_timeout(Some(self.cluster.silence))?;
         let answer = read_message(&stream)?;
         self.door.secret = invitation.secret;
         self.controls.push(stream);
@@ -250,23 +314,25 @@ impl Meeting {
     }
 }
 
-fn latest_invitation(folder: &Folder) -> Option<Invitation> {
-    let name = folder.list().ok()?.into_iter().rfind(|name| matches!(name, Name::Invitation(_)))?;
-    record::deserialize(&folder.read_note(name).ok()?).ok()
-}
-
-/// Readies a data connection for a core. The kernel's probes find a cut link, so that an idle
-/// core need not wake for heartbeats.
-fn watch(stream: &TcpStream, silence: Duration) -> io::Result<()> {
-    const PROBE: Duration = Duration::from_secs(1);
-    sockopt::set_socket_keepalive(stream, true)?;
-    sockopt::set_tcp_keepidle(stream, PROBE)?;
-    sockopt::set_tcp_keepintvl(stream, PROBE)?;
-    sockopt::set_tcp_user_timeout(stream, silence.as_millis().min(i32::MAX as u128) as u32)?;
-    stream.set_nonblocking(true)
+fn latest_invitation(folder: &Folder) -> Result<Option<(Name, Invitation)>> {
+    let names = folder.list()?.into_iter();
+    let Some(name) = names.rev().find(|name| matches!(name, Name::Invitation(_))) else {
+        return Ok(None);
+    };
+    Ok(Some((name, record::deserialize(&folder.read_note(name)?)?)))
 }
 
 fn cannot_listen(cluster: &Cluster, cause: io::Error) -> Error {
-    Error::new(ErrorKind::Io, format!("cannot listen on {}: {cause}", cluster.address))
-        .with_hint("an address of this machine in RESURGE_ADDRESS")
+    out_of_files(&cause).unwrap_or_else(|| {
+        Error::new(ErrorKind::Io, format!("cannot listen on {}: {cause}", cluster.address))
+            .with_hint("an address of this machine in RESURGE_ADDRESS")
+    })
+}
+
+/// Connections grow with the square of the cores, so a usual limit is soon reached.
+fn out_of_files(cause: &io::Error) -> Option<Error> {
+    (cause.raw_os_error() == Some(libc::EMFILE)).then(|| {
+        Error::new(ErrorKind::Io, format!("cannot connect to the other processes: {cause}"))
+            .with_hint("a higher limit on open files (ulimit -n), or fewer cores")
+    })
 }

@@ -8,10 +8,14 @@ mod door;
 mod launcher;
 mod line;
 mod meeting;
+#[cfg(test)]
+mod tests;
+mod watch;
 
 pub use launcher::Cluster;
 pub use line::{Line, Post};
 pub use meeting::{Meeting, Peer};
+pub use watch::Watch;
 #[cfg(feature = "internals")]
 pub use {
     line::{frame, read_message},

@@ -7,29 +7,31 @@ use super::contacts::Contacts;
 use super::messages::{Down, JobEvent, Reply, Report, Request, Up};
 use super::seed::Plan;
 use super::threads::{Cores, cannot_start};
-use crate::cluster::{Line, Meeting};
+use crate::cluster::{Line, Meeting, Watch};
 use crate::error::{Error, Result};
 
 pub struct Follower {
     plan: Arc<Plan>,
     contacts: Contacts,
     leader: Line,
+    _others: Watch,
     /// This process's requests that rank 0 has not answered.
     waiting: BTreeMap<u64, Reply>,
     requests: u64,
 }
 
 impl Follower {
-    pub fn new(plan: Arc<Plan>, contacts: Contacts, meeting: Meeting) -> Result<Self> {
-        let (member, stream, silence) =
-            meeting.into_controls().next().expect("it has joined rank 0");
+    pub fn new(plan: Arc<Plan>, contacts: Contacts, mut meeting: Meeting) -> Result<Self> {
+        let reporter = contacts.reporter.clone();
+        let fail = move |lost| reporter.send(Report::Failed(lost));
+        let _others = Watch::start(meeting.take_idle(), fail).map_err(cannot_start)?;
+        let control = meeting.into_controls().next().expect("it has joined rank 0");
         let reporter = contacts.reporter.clone();
         let listener = move |heard: Result<Down>, _: &_| {
             reporter.send(Report::Heard(heard.unwrap_or_else(|lost| Down::End(Err(lost)))));
         };
-        let leader =
-            Line::open(stream, member.to_string(), silence, listener).map_err(cannot_start)?;
-        Ok(Self { plan, contacts, leader, waiting: BTreeMap::new(), requests: 0 })
+        let leader = Line::open(control, listener).map_err(cannot_start)?;
+        Ok(Self { plan, contacts, leader, _others, waiting: BTreeMap::new(), requests: 0 })
     }
 
     /// Even its own failure goes to rank 0 first, so that every process ends with the same story.

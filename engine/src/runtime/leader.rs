@@ -23,15 +23,13 @@ impl Leader {
         meeting: Option<Meeting>,
     ) -> Result<Self> {
         let mut followers = Vec::new();
-        for (member, stream, silence) in meeting.into_iter().flat_map(Meeting::into_controls) {
-            let (reporter, name) = (contacts.reporter.clone(), member.to_string());
+        for control in meeting.into_iter().flat_map(Meeting::into_controls) {
+            let (reporter, name) = (contacts.reporter.clone(), control.peer.clone());
             let listener = move |heard: Result<Up>, post: &Post| {
                 reporter
                     .send(heard.map_or_else(Report::Failed, |heard| report(heard, &name, post)));
             };
-            followers.push(
-                Line::open(stream, member.to_string(), silence, listener).map_err(cannot_start)?,
-            );
+            followers.push(Line::open(control, listener).map_err(cannot_start)?);
         }
         controller.followers = followers.iter().map(|line| line.post.clone()).collect();
         Ok(Self { controller, contacts, followers })

@@ -3,11 +3,14 @@
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use resurge::{Cluster, Config, ErrorKind, Job, Result};
+use resurge::connectors::Generator;
+use resurge::{Cluster, Config, Dataflow, ErrorKind, Job, Result};
 
-use crate::support::{Sums, until};
+use crate::support::{RECORDS, Sums, until};
 
 fn start_each(sums: &Sums, configs: Vec<Config>) -> Vec<Result<Job>> {
     let size = configs.len();
@@ -110,5 +113,37 @@ fn strangers_are_turned_away_and_the_job_goes_on() {
         }
         run(1);
     });
+    sums.assert_exact();
+}
+
+#[test]
+fn an_operator_that_blocks_is_not_taken_for_a_lost_process() {
+    const SILENCE: Duration = Duration::from_secs(2);
+    let (sums, blocked) = (Sums::new(), Arc::new(AtomicBool::new(false)));
+    let run = |rank| {
+        let (flow, blocked) = (Dataflow::new("sums"), blocked.clone());
+        // Sixteen channels have credit for more of the large records than a socket holds.
+        let made = Arc::new(AtomicUsize::new(0));
+        let make = move |number| {
+            let is_large = rank == 0 && made.fetch_add(1, Ordering::Relaxed) < 1_000;
+            (number, " ".repeat(if is_large { 30_000 } else { 0 }))
+        };
+        flow.source("numbers", Generator::new(RECORDS, make))
+            .key_by_value(|(number, _)| number % 1_000)
+            .fold("sum", move |sum: &mut u64, (number, padding)| {
+                if rank == 1 && !padding.is_empty() && !blocked.swap(true, Ordering::Relaxed) {
+                    std::thread::sleep(SILENCE * 3);
+                }
+                *sum += number;
+            })
+            .sink("out", sums.out.clone());
+        let cluster = Cluster::new(rank, 2).silence_timeout(SILENCE);
+        flow.start(sums.config(8).cores(1).cluster(cluster)).unwrap().wait().unwrap();
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| run(0));
+        run(1);
+    });
+    assert!(blocked.load(Ordering::Relaxed));
     sums.assert_exact();
 }

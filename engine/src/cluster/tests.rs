@@ -1,0 +1,92 @@
+//! Starts in which a process is slow, dies, or meets what an older run has left.
+#![allow(clippy::disallowed_methods, reason = "processes meet on real threads")]
+
+use std::net::Ipv4Addr;
+use std::sync::{Arc, mpsc};
+use std::thread::{scope, sleep};
+use std::time::Duration;
+
+use super::door::{Door, Invitation};
+use super::{Cluster, Line, Meeting};
+use crate::error::{ErrorKind, Result};
+use crate::io::{Clock, LocalDisk};
+use crate::record;
+use crate::store::{Folder, Name};
+
+const SILENCE: Duration = Duration::from_secs(1);
+const RUN: u64 = 2;
+
+fn folder() -> (tempfile::TempDir, Folder) {
+    let dir = tempfile::tempdir().unwrap();
+    let folder = Folder::new(Arc::new(LocalDisk), dir.path(), 256);
+    (dir, folder)
+}
+
+fn meet(folder: &Folder, cluster: Cluster) -> Result<Meeting> {
+    let cluster = cluster.silence_timeout(SILENCE);
+    if cluster.rank == 0 {
+        return Meeting::host(&cluster, (folder, RUN), ("job", 2), |rank| rank);
+    }
+    let joined = Meeting::join::<usize>(&cluster, folder, ("job", 2), || false)?;
+    Ok(joined.unwrap().0)
+}
+
+#[test]
+fn a_process_that_is_slow_to_start_is_not_taken_for_lost() {
+    let (_dir, folder) = folder();
+    let run = |rank| {
+        // Before the cores connect it reads the manifest, and afterwards it lays its tasks out.
+        let dawdle = || sleep(SILENCE * 2 * u32::from(rank == 1));
+        let mut meeting = meet(&folder, Cluster::new(rank, 3)).unwrap();
+        dawdle();
+        assert_eq!(meeting.connect_cores().unwrap().len(), 2 * 4);
+        dawdle();
+        let (sender, heard) = mpsc::channel();
+        let open = |control| {
+            let sender = sender.clone();
+            Line::open(control, move |message: Result<u8>, _: &_| drop(sender.send(message)))
+        };
+        let lines: Vec<_> = meeting.into_controls().map(open).map(Result::unwrap).collect();
+        lines.iter().for_each(|line| line.post.send(&7u8));
+        // A line that is done may close before a slower one has spoken.
+        let mut messages = heard.iter().filter_map(|message| match message {
+            Err(error) if error.to_string().contains("closed") => None,
+            message => Some(message.unwrap()),
+        });
+        assert!(lines.iter().all(|_| messages.next() == Some(7)));
+    };
+    scope(|scope| (0..3).for_each(|rank| drop(scope.spawn(move || run(rank)))));
+}
+
+#[test]
+fn a_process_that_dies_before_its_cores_connect_is_not_waited_for() {
+    let (_dir, folder) = folder();
+    scope(|scope| {
+        scope.spawn(|| drop(meet(&folder, Cluster::new(1, 2)).unwrap()));
+        let error = meet(&folder, Cluster::new(0, 2)).unwrap().connect_cores().unwrap_err();
+        assert_eq!(error.to_string(), "lost rank 1 at 127.0.0.1: it closed the connection");
+    });
+}
+
+#[test]
+fn the_frozen_host_of_an_older_run_is_left_for_the_new_one() {
+    let (_dir, folder) = folder();
+    let mut frozen = Door::open(Ipv4Addr::LOCALHOST.into(), [7; 24]).unwrap();
+    let invitation = record::to_bytes(&Invitation::to(&frozen).unwrap()).unwrap();
+    folder.write_note(Name::Invitation(RUN - 1), &invitation).unwrap();
+    scope(|scope| {
+        scope.spawn(|| meet(&folder, Cluster::new(1, 2)).unwrap());
+        let _unanswered = frozen.admit(Clock::start(), Duration::MAX).unwrap().unwrap();
+        meet(&folder, Cluster::new(0, 2).start_timeout(Duration::from_secs(60))).unwrap();
+    });
+}
+
+#[test]
+fn what_keeps_a_process_from_joining_is_named() {
+    let (dir, folder) = folder();
+    let cluster = Cluster::new(1, 2).start_timeout(Duration::from_millis(200));
+    let error = meet(&folder, cluster.clone().address(Ipv4Addr::UNSPECIFIED.into())).err().unwrap();
+    assert!(error.kind() == ErrorKind::Config && error.to_string().contains("0.0.0.0"), "{error}");
+    let error = meet(&folder.sibling(&dir.path().join("absent")), cluster).err().unwrap();
+    assert!(error.to_string().contains("cannot list"), "{error}");
+}

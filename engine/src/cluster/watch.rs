@@ -1,0 +1,73 @@
+//! Finds a cut link between two processes that have no [`super::Line`], on a connection kept idle.
+//!
+//! A data connection cannot do that. The kernel probes only while it has nothing to send, and a
+//! limit on unsent bytes would also fail a healthy peer whose operator blocks for a while.
+
+use std::io::{self, Read};
+use std::net::{Shutdown, TcpStream};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::sockopt;
+
+use crate::error::Error;
+use crate::io::Spawner;
+
+pub struct Watch {
+    /// Each with the name of its peer.
+    links: Arc<[(String, TcpStream)]>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Watch {
+    /// `listener` hears of the first link that breaks. That a peer has ended, the cores find out.
+    pub fn start(
+        links: Vec<(String, TcpStream)>,
+        listener: impl FnOnce(Error) + Send + 'static,
+    ) -> io::Result<Self> {
+        let links: Arc<[_]> = links.into();
+        let watched = links.clone();
+        let watch = move || {
+            let streams = || watched.iter().map(|(_, stream)| stream);
+            let mut woken = std::iter::repeat_with(|| first_ready(streams(), PollFlags::IN, None));
+            let (peer, stream) = &watched[woken.find_map(|index| index).unwrap_or_default()];
+            if let Err(cause) = (&*stream).read(&mut [0]) {
+                listener(Error::lost_peer(peer, cause));
+            }
+        };
+        let spawn = || Spawner::like_this_thread().spawn("resurge-watch", watch);
+        let thread = (!links.is_empty()).then(spawn).transpose()?;
+        Ok(Self { links, thread })
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.links.iter().for_each(|(_, stream)| drop(stream.shutdown(Shutdown::Read)));
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+/// Has the kernel break an idle connection whose other end has been unreachable for about `silence`.
+pub fn probe(stream: &TcpStream, silence: Duration) -> io::Result<()> {
+    // It counts in whole seconds, and takes at most 127 probes.
+    let seconds = silence.as_secs().clamp(3, 86_400);
+    let interval = seconds.div_ceil(10);
+    sockopt::set_socket_keepalive(stream, true)?;
+    sockopt::set_tcp_keepidle(stream, Duration::from_secs(interval))?;
+    sockopt::set_tcp_keepintvl(stream, Duration::from_secs(interval))?;
+    Ok(sockopt::set_tcp_keepcnt(stream, (seconds.div_ceil(interval) - 1) as u32)?)
+}
+
+/// The place of a stream that has this event, or has broken. The wait may end early.
+pub fn first_ready<'a>(
+    streams: impl IntoIterator<Item = &'a TcpStream>,
+    event: PollFlags,
+    timeout: Option<Duration>,
+) -> Option<usize> {
+    let mut watched: Vec<_> = streams.into_iter().map(|it| PollFd::new(it, event)).collect();
+    poll(&mut watched, timeout.and_then(|it| Timespec::try_from(it).ok()).as_ref()).ok()?;
+    watched.iter().position(|stream| !stream.revents().is_empty())
+}
