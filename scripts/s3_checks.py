@@ -9,6 +9,8 @@ import re
 import shutil
 import signal
 import socket
+import ssl
+import struct
 import subprocess
 import sys
 import tempfile
@@ -104,7 +106,9 @@ def running(state: str, *flags: str) -> Iterator[subprocess.Popen[str]]:
 
 
 @contextmanager
-def server(answer: Callable[[BaseHTTPRequestHandler, bytes], None]) -> Iterator[str]:
+def server(
+    answer: Callable[[BaseHTTPRequestHandler, bytes], None], tls: ssl.SSLContext | None = None
+) -> Iterator[str]:
     class Handler(BaseHTTPRequestHandler):
         def serve(self) -> None:
             with suppress(ConnectionError):
@@ -113,8 +117,10 @@ def server(answer: Callable[[BaseHTTPRequestHandler, bytes], None]) -> Iterator[
         do_GET = do_PUT = do_POST = do_DELETE = serve
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as listening:
+        if tls:
+            listening.socket = tls.wrap_socket(listening.socket, server_side=True)
         threading.Thread(target=listening.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{listening.server_port}"
+        yield f"{'https' if tls else 'http'}://127.0.0.1:{listening.server_port}"
         listening.shutdown()
 
 
@@ -124,6 +130,29 @@ def reply(to: BaseHTTPRequestHandler, status: int, body: bytes) -> None:
     to.send_header("Content-Length", str(len(body)))
     to.end_headers()
     to.wfile.write(body)
+
+
+def ask_store(request: BaseHTTPRequestHandler, body: bytes) -> http.client.HTTPResponse:
+    store = http.client.HTTPConnection(ENDPOINT.removeprefix("http://"))
+    store.request(request.command, request.path, body, dict(request.headers))
+    return store.getresponse()
+
+
+def relay(request: BaseHTTPRequestHandler, body: bytes, share: float = 1) -> None:
+    """Passes the request to the store, and this share of the answer's body back."""
+    answer = ask_store(request, body)
+    content = answer.read()
+    request.send_response_only(answer.status)
+    for name, value in answer.getheaders():
+        if name != "Transfer-Encoding":
+            request.send_header(name, value)
+    request.end_headers()
+    request.wfile.write(content[: int(len(content) * share)])
+
+
+def reset(request: BaseHTTPRequestHandler) -> None:
+    request.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    request.connection.close()
 
 
 def check_kills() -> None:
@@ -193,19 +222,11 @@ def check_bad_network() -> None:
             return reply(request, 503, b"<Error><Code>SlowDown</Code></Error>")
         if fault == "timeout":
             return reply(request, 400, b"<Error><Code>RequestTimeout</Code></Error>")
-        store = http.client.HTTPConnection(ENDPOINT.removeprefix("http://"))
-        store.request(request.command, request.path, body, dict(request.headers))
-        answer = store.getresponse()
-        content = answer.read()
+        if fault in ["none", "cut short"]:
+            return relay(request, body, 1 if fault == "none" else 0.5)
+        ask_store(request, body).read()
         if fault == "error after":
             reply(request, 500, b"<Error><Code>InternalError</Code></Error>")
-        elif fault != "no answer":
-            request.send_response_only(answer.status)
-            for name, value in answer.getheaders():
-                if name != "Transfer-Encoding":
-                    request.send_header(name, value)
-            request.end_headers()
-            request.wfile.write(content[: len(content) // 2] if fault == "cut short" else content)
 
     state = "s3://resurge/network"
     with running(state):
@@ -216,11 +237,56 @@ def check_bad_network() -> None:
     assert_exactly_once()
 
 
+def check_retries() -> None:
+    """Faults of any kind, in any order, get the attempts that were asked for."""
+    met: list[str] = []
+
+    def fail_the_probe(request: BaseHTTPRequestHandler, body: bytes) -> None:
+        if not request.path.endswith("/probe") or not faults:
+            return relay(request, body)
+        met.append(faults.pop(0))
+        if met[-1] == "reset":
+            return reset(request)
+        status = {"SlowDown": 503, "RequestTimeout": 400, "NotImplemented": 501}[met[-1]]
+        reply(request, status, f"<Error><Code>{met[-1]}</Code></Error>".encode())
+
+    state = "s3://resurge/retries"
+    with server(fail_the_probe) as url:
+        for fault, words, attempts in [
+            ("RequestTimeout", "RequestTimeout", 2),
+            ("NotImplemented", "conditional writes", 1),
+        ]:
+            faults, met = [fault] * 9, []
+            done = resurge(*job(state), AWS_ENDPOINT_URL=url, AWS_MAX_ATTEMPTS="2")
+            assert words in done.stderr and len(met) == attempts, (done.stderr, met)
+        faults = ["SlowDown", "reset", "RequestTimeout"]
+        succeed(*job(state), AWS_ENDPOINT_URL=url, AWS_MAX_ATTEMPTS="4")
+        assert not faults
+    assert_exactly_once()
+
+
+def check_tls() -> None:
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=store"
+    command += " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+    command += " -keyout key.pem -out trusted.pem"
+    subprocess.run(command.split(), capture_output=True, check=True)
+    tls, state = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), "s3://resurge/tls"
+    tls.load_cert_chain("trusted.pem", "key.pem")
+    with server(relay, tls) as url:
+        refuse("AWS_CA_BUNDLE", *job(state), AWS_ENDPOINT_URL=url, AWS_MAX_ATTEMPTS="1")
+        bare = {"SSL_CERT_FILE": os.devnull, "SSL_CERT_DIR": "absent", "AWS_ENDPOINT_URL": url}
+        refuse("ca-certificates", *job(state), **bare)
+        succeed(*job(state), **bare, AWS_CA_BUNDLE="trusted.pem")
+    assert_exactly_once()
+
+
 def check_refusals() -> None:
     state = "s3://resurge/refusals"
     refuse("NoSuchBucket", *job("s3://absent/state"))
     refuse("SignatureDoesNotMatch", *job(state), AWS_SECRET_ACCESS_KEY="wrong")
     refuse("no credentials", *job(state), AWS_ACCESS_KEY_ID="", AWS_SECRET_ACCESS_KEY="")
+    follower = {"RESURGE_RANK": "1", "RESURGE_PROCESSES": "2", "AWS_REGION": "no/where"}
+    refuse("not the name of a region", *job(state), **follower)
     refuse("spill files", *job(state), "--spill-dir", state)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))

@@ -265,17 +265,26 @@ impl Ledger {
     /// Some stores take the condition and ignore it, so only a refused write is proof.
     fn demand_conditional_writes(&self) -> io::Result<()> {
         let key = join(&self.dir, "ledger/probe");
+        let mut message = String::from(
+            "the store has no conditional writes (If-None-Match), so it cannot keep two runs apart",
+        );
         for _ in 0..2 {
             match self.bucket.create(&key, Bytes::new())() {
                 Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => return Ok(()),
-                Err(cause) if cause.kind() == io::ErrorKind::Unsupported => break,
+                Err(cause) if cause.kind() == io::ErrorKind::Unsupported => {
+                    // It may mean another header, such as one that asks for encryption.
+                    message = format!(
+                        "the store lacks conditional writes, or what an AWS_* variable asks for ({cause})"
+                    );
+                    break;
+                }
                 created => created?,
             }
         }
         Err(refusal(
             ErrorKind::Config,
-            "the store has no conditional writes (If-None-Match), so it cannot keep two runs apart",
-            "a store that has them, such as Amazon S3 or a recent MinIO, or a local folder",
+            message,
+            "a store that has conditional writes, such as Amazon S3 or a recent MinIO, or a local folder",
         ))
     }
 }

@@ -9,18 +9,33 @@ use object_store::Error as Failure;
 
 use crate::error::{Error, ErrorKind};
 
+const WRONG_REGION: &str = "redirect without LOCATION";
+
 pub fn is_past_the_end(failure: &Failure) -> bool {
     status(&failure.to_string()).is_some_and(|status| status.starts_with("416"))
 }
 
-/// Whether a request or its answer was cut short, as opposed to the client's having given up.
-pub fn broke_off(failure: &Failure) -> bool {
+pub fn is_unanswered(failure: &Failure) -> bool {
+    status(&failure.to_string()).is_none()
+}
+
+/// Whether the same request may do better later.
+pub fn is_passing(failure: &Failure) -> bool {
     let text = failure.to_string();
-    match status(&text) {
-        // S3 gives these the status 400, which the client takes to be final.
+    match status(&text).and_then(|status| status.get(..3)?.parse().ok()) {
+        Some(501) => false,
+        Some(408 | 429 | 500..=599) => true,
+        // S3 gives these the status 400.
         Some(_) => matches!(element(&text, "Code"), Some("RequestTimeout" | "IncompleteBody")),
-        None => matches!(failure, Failure::Generic { .. }) && !text.contains(" retries"),
+        // No answer, half of one, or a completion that fails after its 200.
+        None => matches!(failure, Failure::Generic { .. }) && !text.contains(WRONG_REGION),
     }
+}
+
+/// What lies at the bottom of the client's many wrappings.
+pub fn root_cause(failure: &Failure) -> String {
+    let root = std::iter::successors(failure.source(), |&cause| cause.source()).last();
+    root.map_or_else(|| failure.to_string(), ToString::to_string)
 }
 
 pub fn explain(failure: Failure) -> io::Error {
@@ -47,7 +62,13 @@ pub fn explain(failure: Failure) -> io::Error {
         ("AuthorizationHeaderMalformed" | "IllegalLocationConstraintException", _) => {
             (Other, region)
         }
-        _ if text.contains("redirect without LOCATION") => (Other, region),
+        _ if text.contains(WRONG_REGION) => (Other, region),
+        (_, Failure::InvalidPath { .. }) => {
+            (Other, Some("a prefix that holds no object with such a name"))
+        }
+        _ if status.is_none() && root_cause(&failure).contains("certificate") => {
+            (Other, Some("check AWS_ENDPOINT_URL, or trust its certificate with AWS_CA_BUNDLE"))
+        }
         _ if status.is_none() => (Other, Some("check AWS_ENDPOINT_URL and the network")),
         _ => (Other, None),
     };
@@ -57,8 +78,7 @@ pub fn explain(failure: Failure) -> io::Error {
         }
         (None, Some(status)) => format!("the store says {status}"),
         (None, None) => {
-            let root = std::iter::successors(failure.source(), |&cause| cause.source()).last();
-            let root = root.map_or_else(|| text.clone(), ToString::to_string);
+            let root = root_cause(&failure);
             origin(&text).map_or_else(|| root.clone(), |origin| format!("{origin}: {root}"))
         }
     };

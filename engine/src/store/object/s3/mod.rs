@@ -1,6 +1,7 @@
 //! A bucket on a real server, through `object_store`. Its runtime stays on threads of its own.
 
 mod errors;
+mod retry;
 mod settings;
 
 use std::io;
@@ -18,11 +19,10 @@ use super::bucket::{Bucket, Piece, Reply};
 
 /// They sign, encrypt and copy. The waiting takes no thread.
 const THREADS_MAX: usize = 4;
-/// For the failures that the client does not retry. Any request here may safely arrive twice.
-const RESENDS_MAX: usize = 3;
 
 struct S3 {
     client: AmazonS3,
+    attempts_max: u32,
     /// Gone only while this is dropped.
     runtime: Option<Runtime>,
 }
@@ -35,11 +35,13 @@ pub fn connect(bucket: &str) -> io::Result<Arc<dyn Bucket>> {
     let variables = std::env::vars_os();
     let variables = variables
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-    let client = settings::client(bucket, &variables.collect())?;
+    let variables = variables.collect();
+    let client = settings::client(bucket, &variables)?;
+    let attempts_max = settings::attempts_max(&variables)?;
     let threads = std::thread::available_parallelism()?.get().min(THREADS_MAX);
     let mut runtime = Builder::new_multi_thread();
     let runtime = runtime.worker_threads(threads).thread_name("resurge-s3").enable_all().build()?;
-    Ok(Arc::new(S3 { client, runtime: Some(runtime) }))
+    Ok(Arc::new(S3 { client, attempts_max, runtime: Some(runtime) }))
 }
 
 impl S3 {
@@ -51,15 +53,10 @@ impl S3 {
     where
         F: Future<Output = object_store::Result<T>> + Send + 'static,
     {
-        let (client, path) = (self.client.clone(), Path::parse(key));
+        let (client, path, attempts_max) =
+            (self.client.clone(), Path::parse(key), self.attempts_max);
         let attempts = async move {
-            let (path, mut resent) = (path?, 0);
-            loop {
-                match request(client.clone(), path.clone()).await {
-                    Err(error) if resent < RESENDS_MAX && errors::broke_off(&error) => resent += 1,
-                    result => return result,
-                }
-            }
+            retry::persist(attempts_max, path?, move |path| request(client.clone(), path)).await
         };
         // A channel and not `block_on`, which panics on a thread of the user's own runtime.
         let (answer, answered) = mpsc::sync_channel(1);

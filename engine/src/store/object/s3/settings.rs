@@ -5,20 +5,21 @@ use std::io;
 use std::time::Duration;
 
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
-use object_store::{BackoffConfig, Certificate, ClientOptions, RetryConfig};
+use object_store::{Certificate, ClientOptions, RetryConfig};
 
+use super::errors::root_cause;
 use crate::error::ErrorKind;
 use crate::store::object::refusal;
 
 type Variables = BTreeMap<String, String>;
 
-const ATTEMPTS: usize = 10;
+const ATTEMPTS: u32 = 10;
 
 pub fn client(bucket: &str, variables: &Variables) -> io::Result<AmazonS3> {
     demand_credentials(variables)?;
     let mut builder = AmazonS3Builder::new()
         .with_client_options(options(variables)?)
-        .with_retry(retries(variables)?)
+        .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() })
         // Keys are deleted one by one, and a plain DELETE is what every store has.
         .with_config(AmazonS3ConfigKey::DisableBulkDelete, "true");
     // In the order of their names, so AWS_REGION comes after AWS_DEFAULT_REGION.
@@ -30,7 +31,14 @@ pub fn client(bucket: &str, variables: &Variables) -> io::Result<AmazonS3> {
             builder = builder.with_config(key, value);
         }
     }
-    builder.with_bucket_name(bucket).build().map_err(|cause| wrong(cause.to_string()))
+    builder.with_bucket_name(bucket).build().map_err(|failure| match root_cause(&failure) {
+        cause if cause.contains("CA certificates") => refusal(
+            ErrorKind::Config,
+            cause,
+            "install the system's certificates (Debian: ca-certificates), or set AWS_CA_BUNDLE",
+        ),
+        cause => wrong(cause),
+    })
 }
 
 fn get<'a>(variables: &'a Variables, name: &str) -> Option<&'a str> {
@@ -62,15 +70,20 @@ fn demand_credentials(variables: &Variables) -> io::Result<()> {
 fn demand_plain(name: &str, value: &str) -> io::Result<()> {
     let is_word =
         |text: &str| text.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_".contains(&c));
-    let is_url = |url: reqwest::Url| matches!(url.scheme(), "http" | "https");
+    let is_url = |text: &str| {
+        let host = text.strip_prefix("http://").or(text.strip_prefix("https://"));
+        host.is_some_and(|host| !host.starts_with(['/', '\\']))
+            && text.bytes().all(|c| c.is_ascii_graphic() && !b"<>`\"?#".contains(&c))
+            && text.parse::<reqwest::Url>().is_ok()
+    };
+    let is_sent = !(name.ends_with("_FILE") || name == "AWS_SECRET_ACCESS_KEY");
     if value.contains(char::is_control) {
         Err(wrong(format!("{name} holds a line break or another control character")))
     } else if name.ends_with("REGION") && !is_word(value) {
         Err(wrong(format!("{name} is not the name of a region")))
-    } else if name.contains("ENDPOINT")
-        && !(value.bytes().all(|c| c.is_ascii_graphic() && !b"<>`\"".contains(&c))
-            && value.parse().is_ok_and(is_url))
-    {
+    } else if is_sent && !value.is_ascii() {
+        Err(wrong(format!("{name} holds a character that is not ASCII")))
+    } else if (name.contains("ENDPOINT") || name.ends_with("FULL_URI")) && !is_url(value) {
         Err(wrong(format!("{name} is not an http:// or https:// address")))
     } else {
         Ok(())
@@ -87,25 +100,18 @@ fn options(variables: &Variables) -> io::Result<ClientOptions> {
         let unread = |cause: String| wrong(format!("cannot read AWS_CA_BUNDLE, {path}: {cause}"));
         let pem = std::fs::read(path).map_err(|cause| unread(cause.to_string()))?;
         let bundle = Certificate::from_pem_bundle(&pem).map_err(|it| unread(it.to_string()))?;
+        if bundle.is_empty() {
+            return Err(unread("it holds no certificate in PEM".into()));
+        }
         options = bundle.into_iter().fold(options, ClientOptions::with_root_certificate);
     }
     Ok(options)
 }
 
-fn retries(variables: &Variables) -> io::Result<RetryConfig> {
+pub fn attempts_max(variables: &Variables) -> io::Result<u32> {
     let attempts = get(variables, "AWS_MAX_ATTEMPTS").map_or(Ok(ATTEMPTS), str::parse);
-    let max_retries = attempts.ok().and_then(|attempts| attempts.checked_sub(1));
-    Ok(RetryConfig {
-        max_retries: max_retries
-            .ok_or_else(|| wrong("AWS_MAX_ATTEMPTS is not 1 or more".into()))?,
-        backoff: BackoffConfig {
-            init_backoff: Duration::from_millis(100),
-            max_backoff: Duration::from_secs(5),
-            base: 4.0,
-        },
-        // A signature is good for five minutes, and a retry does not renew it.
-        retry_timeout: Duration::from_secs(120),
-    })
+    let attempts = attempts.ok().filter(|&attempts| attempts > 0);
+    attempts.ok_or_else(|| wrong("AWS_MAX_ATTEMPTS is not 1 or more".into()))
 }
 
 fn wrong(message: String) -> io::Error {
@@ -140,11 +146,20 @@ mod tests {
 
     #[test]
     fn a_bad_setting_is_named_and_its_value_is_not() {
-        for bad in
-            ["ENDPOINT_URL=hush:9000", "REGION=hush/", "SESSION_TOKEN=hush\n", "MAX_ATTEMPTS=0"]
-        {
+        for bad in [
+            "ENDPOINT_URL=hush:9000",
+            "ENDPOINT_URL=http:hush",
+            "ENDPOINT_URL=http:///hush",
+            "ENDPOINT_URL=http://hush/#",
+            "REGION=hush/",
+            "SESSION_TOKEN=hush\n",
+            "ACCESS_KEY_ID=“hush”",
+            "CA_BUNDLE=/dev/null",
+            "MAX_ATTEMPTS=0",
+        ] {
             let set = variables(&format!("ACCESS_KEY_ID=a SECRET_ACCESS_KEY=b {bad}"));
-            let error = client("bucket", &set).unwrap_err().to_string();
+            let error =
+                attempts_max(&set).and_then(|_| client("bucket", &set)).unwrap_err().to_string();
             let name = bad.split('=').next().unwrap();
             assert!(error.contains(name) && !error.contains("hush"), "{error}");
         }
