@@ -1,5 +1,6 @@
 //! `resurge compare` as a CI gate.
 
+use std::fs;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -19,11 +20,15 @@ fn baseline() -> Value {
 
 /// The exit status and standard error, for the baseline against a changed copy.
 fn compare(flags: &[&str], change: impl FnOnce(&mut Value)) -> (i32, String) {
+    compare_with(&baseline(), flags, change)
+}
+
+fn compare_with(old: &Value, flags: &[&str], change: impl FnOnce(&mut Value)) -> (i32, String) {
     let folder = tempfile::tempdir().unwrap();
-    let mut new = baseline();
+    let mut new = old.clone();
     change(&mut new);
-    std::fs::write(folder.path().join("old.json"), baseline().to_string()).unwrap();
-    std::fs::write(folder.path().join("new.json"), new.to_string()).unwrap();
+    fs::write(folder.path().join("old.json"), old.to_string()).unwrap();
+    fs::write(folder.path().join("new.json"), new.to_string()).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_resurge"));
     command.current_dir(&folder).args(["compare", "old.json", "new.json"]).args(flags);
     let output = command.output().unwrap();
@@ -63,4 +68,24 @@ fn another_host_is_a_warning_and_another_scenario_an_error() {
     assert_gate(0, "the hosts differ", |new| new["host"]["cpu"] = json!("other"));
     assert_gate(1, "of latency", |new| new["scenario"] = json!("latency"));
     assert_gate(1, "cannot compare new.json", |new| *new = json!("text"));
+}
+
+/// Never change a sample: add one for a new schema.
+#[test]
+fn every_metric_of_every_stored_result_is_still_read() {
+    let versions = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored")).unwrap();
+    let samples = versions.flat_map(|version| fs::read_dir(version.unwrap().path()).unwrap());
+    let mut metrics = 0;
+    for sample in samples {
+        let old: Value =
+            serde_json::from_slice(&fs::read(sample.unwrap().path()).unwrap()).unwrap();
+        let gate = |change: fn(&mut Value)| compare_with(&old, &["--fail-on-regression"], change);
+        assert_eq!(gate(|_| {}).0, 0);
+        let (_, missing) = gate(|new| new["results"][0]["metrics"] = json!({}));
+        for name in old["results"][0]["metrics"].as_object().unwrap().keys() {
+            assert!(missing.contains(&format!("{name} is missing")), "{name}: {missing}");
+            metrics += 1;
+        }
+    }
+    assert!(metrics > 20);
 }
