@@ -16,8 +16,13 @@ fi
 valgrind=(valgrind --error-exitcode=1 --fair-sched=yes --leak-check=full
   "--show-leak-kinds=definite,indirect" "--errors-for-leak-kinds=definite,indirect")
 
-if [ -n "${JOBS_TESTS:-}" ]; then
-  exec "${valgrind[@]}" "$JOBS_TESTS" --test-threads 1 "$@"
+if [ -z "${JOBS_TESTS:-}" ]; then
+  JOBS_TESTS=$(cargo test --locked --workspace --test jobs --no-run 2>&1 | tee /dev/stderr | sed -n 's/.*Executable.*(\(.*\))$/\1/p')
 fi
-exec cargo test --locked --package resurge --test jobs \
-  --config "target.'cfg(unix)'.runner='${valgrind[*]}'" -- --test-threads 1 "$@"
+for name; do
+  if [[ $("$JOBS_TESTS" --list "$name") != *": test"* ]]; then
+    echo "error: no test is called $name"$'\n'"  try: $JOBS_TESTS --list" >&2
+    exit 1
+  fi
+done
+exec "${valgrind[@]}" "$JOBS_TESTS" --test-threads 1 "$@"

@@ -136,10 +136,11 @@ impl Soak {
 }
 
 fn objection(growth: &Growth, is_planted: bool) -> Option<Failure> {
-    match (is_planted, growth.leaks.is_empty()) {
-        (false, false) => Some(Failure::new(format!("the job {}", growth.verdict()))),
-        (true, true) => Some(Failure::new("the planted leak was missed")),
-        _ => None,
+    if is_planted {
+        let is_found = growth.leaks.iter().any(|leak| leak.contains("heap bytes"));
+        (!is_found).then(|| Failure::new("the planted leak was missed"))
+    } else {
+        (!growth.leaks.is_empty()).then(|| Failure::new(format!("the job {}", growth.verdict())))
     }
 }
 
@@ -154,9 +155,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_run_fails_on_a_leak_and_the_control_fails_on_none() {
-        let leaking = Growth { leaks: vec!["1 threads left".into()], ..Growth::default() };
-        let fails = |growth| [false, true].map(|planted| objection(growth, planted).is_some());
-        assert_eq!((fails(&leaking), fails(&Growth::default())), ([true, false], [false, true]));
+    fn a_run_fails_on_any_leak_and_the_control_unless_the_heap_grows() {
+        let fails = |leaks: &[&str]| {
+            let leaks = leaks.iter().map(|&leak| leak.into()).collect();
+            let growth = Growth { leaks, ..Growth::default() };
+            [false, true].map(|planted| objection(&growth, planted).is_some())
+        };
+        assert_eq!(fails(&[]), [false, true]);
+        assert_eq!(fails(&["1 threads left"]), [true, true]);
+        assert_eq!(fails(&["117 heap bytes per split"]), [true, false]);
     }
 }
