@@ -77,3 +77,37 @@ fn a_map_keeps_its_entries_and_goes_with_the_last_one() {
     let counted = |key| (key, BTreeMap::from([(COUNT, RECORDS / KEYS)]));
     assert_eq!(maps, (0..KEYS).step_by(2).map(counted).collect::<Vec<_>>());
 }
+
+#[test]
+fn a_state_that_has_outgrown_one_table_per_group_survives_a_rescale() {
+    const KEYS: u64 = 1_600_000;
+    let (dir, out) = (tempfile::tempdir().unwrap(), Collect::<u64>::new());
+    let throttle = Throttle::unlimited();
+    let start = |parallelism| {
+        let flow = Dataflow::new("many keys");
+        let hold = throttle.clone();
+        flow.source("numbers", Generator::new(2 * KEYS, |number| number))
+            .key_by_value(|number| number % KEYS)
+            .throttle(throttle.clone())
+            .fold("sum", move |sum: &mut u64, number| {
+                if number == KEYS + KEYS / 4 {
+                    hold.set(Some(0));
+                }
+                *sum += number;
+            })
+            .flat_map::<u64>(|(key, sum), out| {
+                if sum != 2 * key + KEYS || key % 100_000 == 0 {
+                    out.emit(key);
+                }
+            })
+            .sink("wrong keys and a sample", out.clone());
+        flow.start(config(dir.path(), parallelism)).unwrap()
+    };
+    let job = start(1);
+    until(|| job.stats().processed_records > KEYS + KEYS / 4);
+    assert!(!job.checkpoint().unwrap().finished);
+    drop(job);
+    throttle.set(None);
+    start(3).wait().unwrap();
+    assert_eq!(out.sorted(), Vec::from_iter((0..KEYS).step_by(100_000)));
+}
