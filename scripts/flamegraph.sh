@@ -8,7 +8,7 @@ usage: scripts/flamegraph.sh SCENARIO [FLAGS]           writes flamegraphs/SCENA
        scripts/flamegraph.sh --diff SCENARIO            its last two profiles, as flamegraphs/SCENARIO-diff.svg
        scripts/flamegraph.sh --diff OLD.folded NEW.folded
 
-OUTPUT names another picture. RESURGE names a binary built with frame pointers, and saves the build.
+OUTPUT names another picture. RESURGE names a release binary, and saves the build.
 TEXT
   exit 2
 }
@@ -19,7 +19,6 @@ fail() {
 }
 
 root=$(realpath "$(dirname "$0")/..")
-# A folder of its own, since other compiler flags would make cargo rebuild everything each time.
 build=$root/target/flamegraph
 PATH=$PATH:$build/tools/bin
 
@@ -87,14 +86,16 @@ profile() {
   need_perf
   need_inferno
   if [ -z "${RESURGE:-}" ]; then
-    RUSTFLAGS="${RUSTFLAGS:-} -C force-frame-pointers=yes" cargo build --quiet --release \
-      --manifest-path "$root/Cargo.toml" --package resurge-bench --target-dir "$build"
-    RESURGE=$build/release/resurge
+    cargo build --quiet --release --manifest-path "$root/Cargo.toml" --package resurge-bench
+    RESURGE=${CARGO_TARGET_DIR:-$root/target}/release/resurge
   fi
+  # The shipped build has no frame pointers, and a JVM's compiled code has nothing else.
+  local unwind=dwarf,16384
+  [[ $* != *flink* ]] || unwind=fp
   # A JVM names its compiled code in /tmp/perf-PID.map.
   RESURGE_PHASE_LOG=$work/phases \
     JDK_JAVA_OPTIONS="${JDK_JAVA_OPTIONS:-} -XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit" \
-    perf record --quiet --no-buildid-cache --event cpu-clock --freq 1999 --call-graph fp --clockid monotonic \
+    perf record --quiet --no-buildid-cache --event cpu-clock --freq 499 --call-graph "$unwind" --clockid monotonic \
     --output "$work/perf.data" -- "$RESURGE" "$@" "${runs[@]}" >&2
   [ -s "$work/phases" ] || fail "$scenario measured nothing" "a scenario from 'resurge --help'"
   measured_samples | inferno-collapse-perf --quiet --kernel | readable >"$work/folded"
