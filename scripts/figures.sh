@@ -102,6 +102,7 @@ figure_run() {
 figure_leak() {
   measure leak leak --splits 500k,5M
   measure leak-control leak --splits 5M --plant --runs 1
+  measure leak-cycles leak --cycle checkpoints,restarts --runs 1
   measure leak-flink leak --engine flink --splits 100k --runs 1
 }
 

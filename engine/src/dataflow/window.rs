@@ -97,6 +97,7 @@ impl<S: Default> Shape<S> {
                     // A start that was cut off at the least time is not on the grid.
                     (i64::MIN + 1..=time).contains(&window.start)
                         && time < window.start.saturating_add(slide)
+                        && window.end == window.start.saturating_add(size)
                 });
                 let last = match newest {
                     Some((window, state)) if size == slide && window.end > watermark => {
@@ -251,6 +252,13 @@ mod tests {
         assert_eq!(windows_of(sliding(), &[7], 10), [(5, 15, vec![7])]);
         assert!(!sliding().0.is_late(7, 14) && sliding().0.is_late(7, 15));
         assert_eq!(windows_of(sliding(), &[i64::MIN, i64::MAX], i64::MIN).len(), 3);
+    }
+
+    #[test]
+    fn a_restored_window_of_another_size_takes_no_record() {
+        let mut open = Open::from([(Window { start: 0, end: 2 }, 1)]);
+        Windows::tumbling(Duration::from_millis(10)).0.assign(&mut open, 5, 0, |count| *count += 1);
+        assert_eq!(open, [(Window { start: 0, end: 2 }, 1), (Window { start: 0, end: 10 }, 1)]);
     }
 
     #[test]

@@ -1,7 +1,8 @@
 //! Memory for hash tables: aligned to cache lines, and on huge pages once there is much of it.
 //!
-//! Tables are cut from a chunk in turn, and the chunk is unmapped with the last of them. That wastes
-//! little, because an operator's tables outgrow their places in the order in which they got them.
+//! Tables are cut from a chunk in turn, and the chunk is unmapped with the last of them. Tables mostly
+//! outgrow their places in the order in which they got them, and all that a table has left behind
+//! is less than its present size.
 
 use std::alloc::Layout;
 use std::cell::RefCell;

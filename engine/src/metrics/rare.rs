@@ -35,6 +35,7 @@ rare_states! {
     CheckpointWhileLoadingState,
     ReferredFromMidBlock,
     BacklogCopied,
+    CopyGaveWayToStop,
     RunNarrowedAgain,
     ValuePreserved,
     DeletionSaved,

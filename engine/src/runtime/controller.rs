@@ -12,7 +12,7 @@ use super::takeover::Takeover;
 use crate::checkpoint::{Archive, Coordinator, Milestone, Policy, Round, assemble};
 use crate::cluster::Post;
 use crate::error::{Error, ErrorKind, Result};
-use crate::metrics::JobCounters;
+use crate::metrics::{JobCounters, Rare};
 use crate::record;
 use crate::store::{CheckpointInfo, Manifest, SinkRecord, StageRecord};
 
@@ -144,6 +144,7 @@ impl Controller {
     fn admit_stop(&mut self, request: Request) {
         let copying = self.coordinator.give_way();
         if let Some(round) = &copying {
+            Rare::CopyGaveWayToStop.reached();
             self.notices.push(Notice::Abort(round.barrier.id));
         }
         if copying.is_some() || self.coordinator.waits_for_recovery() {

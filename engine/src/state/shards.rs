@@ -123,7 +123,11 @@ impl<K, V> Shards<K, V> {
             self.split_for(entries * self.groups);
         }
         let shards = self.shards[group - self.first_group..].iter_mut().step_by(self.groups);
-        let each = if shards.len() == 1 { entries } else { entries.min(SPLIT_ENTRIES.end) };
+        let each = match shards.len() {
+            1 => entries,
+            // One that has not been split holds twice as many as one that has.
+            count => SPLIT_ENTRIES.end.min(2 * entries / count),
+        };
         shards.filter(|shard| shard.is_empty()).for_each(|shard| shard.reserve(each, rehash));
     }
 
@@ -169,6 +173,7 @@ impl<K, V> Shards<K, V> {
             let index = self.index(entry.hash);
             self.shards[index].insert_unique(spread(entry.hash), entry, rehash);
         }
+        self.shards[next].shrink_to(room, rehash);
     }
 }
 
