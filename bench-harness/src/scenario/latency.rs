@@ -7,9 +7,9 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::peer::resurge_or_flink;
 use super::{CommonFlags, Engine, Measurement, Peers, Scenario, WorkloadFlags};
 use crate::cli::{EngineFlags, Failure, Result, units};
-use crate::native::Resurge;
 use crate::results::Params;
 
 #[derive(Args, Clone, Debug, Serialize, Deserialize)]
@@ -71,10 +71,6 @@ impl Scenario for Latency {
     }
 
     fn peers(engine: Engine, flags: &CommonFlags) -> Result<Peers<Self>> {
-        match engine {
-            Engine::Resurge => Ok(vec![Box::new(Resurge)]),
-            Engine::Flink => crate::flink::peers(flags),
-            _ => Err(Failure::usage(format!("{} does not run this scenario", engine.name()))),
-        }
+        resurge_or_flink(engine, flags)
     }
 }

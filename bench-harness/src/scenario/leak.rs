@@ -7,9 +7,9 @@ use clap::{Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::peer::resurge_or_flink;
 use super::{CommonFlags, Engine, Peers, Scenario, params};
-use crate::cli::{EngineFlags, Failure, Result, units};
-use crate::native::Resurge;
+use crate::cli::{EngineFlags, Result, units};
 use crate::results::Params;
 
 const STEPS: u64 = 20;
@@ -88,10 +88,6 @@ impl Scenario for Leak {
     }
 
     fn peers(engine: Engine, flags: &CommonFlags) -> Result<Peers<Self>> {
-        match engine {
-            Engine::Resurge => Ok(vec![Box::new(Resurge)]),
-            Engine::Flink => crate::flink::peers(flags),
-            _ => Err(Failure::usage(format!("{} does not run this scenario", engine.name()))),
-        }
+        resurge_or_flink(engine, flags)
     }
 }

@@ -6,9 +6,9 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::peer::resurge_or_flink;
 use super::{CommonFlags, Engine, Peers, Scenario, params};
-use crate::cli::{EngineFlags, Failure, Result};
-use crate::native::Resurge;
+use crate::cli::{EngineFlags, Result};
 use crate::nexmark::{self, Digest, EventFlags, Query};
 use crate::results::Params;
 
@@ -47,10 +47,6 @@ impl Scenario for Nexmark {
     }
 
     fn peers(engine: Engine, flags: &CommonFlags) -> Result<Peers<Self>> {
-        match engine {
-            Engine::Resurge => Ok(vec![Box::new(Resurge)]),
-            Engine::Flink => crate::flink::peers(flags),
-            _ => Err(Failure::usage(format!("{} does not run this scenario", engine.name()))),
-        }
+        resurge_or_flink(engine, flags)
     }
 }

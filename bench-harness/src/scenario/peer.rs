@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{CommonFlags, Engine};
 use crate::cli::{Failure, Result};
+use crate::flink::{self, FlinkScenario};
 use crate::host::Moment;
+use crate::native::Resurge;
 use crate::results::{Audit, Growth, Params};
 
 /// One point of a scenario's sweep: its flags, each with a single value.
@@ -41,6 +43,18 @@ pub trait Scenario: clap::Args + Sized {
 }
 
 pub type Peers<S> = Vec<Box<dyn Peer<S>>>;
+
+/// The peers of a scenario that timely does not run.
+pub fn resurge_or_flink<S: FlinkScenario>(engine: Engine, flags: &CommonFlags) -> Result<Peers<S>>
+where
+    Resurge: Peer<S>,
+{
+    match engine {
+        Engine::Resurge => Ok(vec![Box::new(Resurge)]),
+        Engine::Flink => flink::peers(flags),
+        _ => Err(Failure::usage(format!("{} does not run this scenario", engine.name()))),
+    }
+}
 
 /// One engine in one mode. It lives for the whole sweep, so it can keep a warm process between
 /// runs; dropping it must end that process.
