@@ -1,0 +1,84 @@
+#!/usr/bin/env bash
+# Uses the last commit as a stranger would, outside the checkout: once from its packages, and once
+# from its git URL. Each time it installs and runs the binary, and runs the README's example in a
+# new crate. It needs Cargo 1.90, the first to package a crate together with one that it depends on.
+set -euo pipefail
+
+root=$(cd "$(dirname "$0")/.." && pwd)
+CARGO_TARGET_DIR=$(realpath --canonicalize-missing "${CARGO_TARGET_DIR:-$root/target}/release-check")
+export CARGO_TARGET_DIR CARGO_INCREMENTAL=0
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+# The checkout tunes `dev` crate by crate and its packages do not, so builds under `dev` could share
+# few dependencies.
+export CARGO_PROFILE_BARE_INHERITS=release CARGO_PROFILE_BARE_OPT_LEVEL=0
+export CARGO_PROFILE_BARE_DEBUG=false CARGO_PROFILE_BARE_LTO=off
+
+fail() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+# Leaves the packages in $scratch/resurge and $scratch/resurge-bench.
+unpack() {
+  local version name
+  version=$(sed -n 's/^version = "\(.*\)"$/\1/p' "$root/Cargo.toml")
+  # The installs are the builds that verify.
+  cargo package --quiet --locked --no-verify --manifest-path "$root/Cargo.toml" \
+    --package resurge --package resurge-bench
+  for name in resurge resurge-bench; do
+    mkdir "$scratch/$name"
+    # With the archive's fixed times, Cargo could take an older build for this one.
+    tar --extract --touch --strip-components 1 --directory "$scratch/$name" \
+      --file "$CARGO_TARGET_DIR/package/$name-$version.crate"
+    cmp "$root/LICENSE" "$scratch/$name/LICENSE"
+    cmp "$root/README.md" "$scratch/$name/README.md"
+  done
+  printf '\n[patch.crates-io]\nresurge = { path = "../resurge" }\n' >>"$scratch/resurge-bench/Cargo.toml"
+  cargo update --quiet --workspace --manifest-path "$scratch/resurge-bench/Cargo.toml"
+}
+
+# The arguments tell `cargo install` where the binary comes from.
+check_binary() (
+  cd "$(mktemp -d -p "$scratch")"
+  cargo install --quiet --locked --profile bare --root "$PWD" "$@"
+  bin/resurge recovery --in-flight 2MiB --keys 100 --runs 1
+  printf 'shop,cents\na,1\nb,20\na,300\n' >sales.csv
+  bin/resurge run sales.csv --key shop --agg sum:cents --format csv --out sums
+  [ "$(grep -h '^[ab],' sums/part-* | sort | xargs)" = "a,301 b,20" ] || fail "run gave wrong sums"
+)
+
+# The argument tells the new crate where the engine comes from.
+check_example() (
+  cd "$(mktemp -d -p "$scratch")"
+  mkdir src
+  awk '/^```rust$/ { inside = 1; next } inside && /^```/ { exit } inside' "$root/README.md" >src/main.rs
+  cat >Cargo.toml <<TOML
+[package]
+name = "readme"
+edition = "2024"
+
+[dependencies]
+resurge = { $1 }
+
+[workspace]
+TOML
+  # The same versions, so that what the install has built is used again.
+  cp "$root/Cargo.lock" .
+  cargo run --quiet --profile bare
+  # The 100,000 numbers below a million that end in one digit.
+  for digit in {0..9}; do
+    echo "[$digit,$((49999500000 + 100000 * digit))]"
+  done | diff - <(sort sums/part-*) || fail "the README's example gave wrong sums"
+)
+
+cd "$scratch"
+unpack
+echo "== from the packages (at $SECONDS s)"
+check_binary --path "$scratch/resurge-bench"
+check_example "path = \"$scratch/resurge\""
+echo "== from the git URL (at $SECONDS s)"
+check_binary --git "file://$root" resurge-bench
+check_example "git = \"file://$root\""
+echo "== both install and run, in $SECONDS s"
