@@ -2,7 +2,7 @@
 
 use std::{fmt, io, path::Path};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -36,7 +36,7 @@ pub enum ErrorKind {
 }
 
 /// A failure, with a message for people and perhaps a hint at the remedy.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct Error(Box<Details>);
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -141,3 +141,18 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
+
+// Errors travel between processes. How is hidden, so that it is no part of the API.
+#[doc(hidden)]
+impl Serialize for Error {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        self.0.serialize(to)
+    }
+}
+
+#[doc(hidden)]
+impl<'de> Deserialize<'de> for Error {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Box::deserialize(from).map(Self)
+    }
+}

@@ -34,6 +34,7 @@ pub struct Barrier {
 
 /// How far event time has come in a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Watermark {
     /// No timely record older than this will follow. Times are milliseconds since the epoch.
     At(i64),

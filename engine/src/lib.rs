@@ -17,6 +17,13 @@
 //! flow.start(Config::default().state_dir(state))?.wait()?;
 //! # Ok::<(), resurge::Error>(())
 //! ```
+//!
+//! # Compatibility
+//!
+//! A program that uses what these pages show keeps working in later releases. That leaves out the
+//! `internals` feature, the text of messages and of `Debug` output, the serde form of an [`Error`],
+//! and the members of types that have no page, such as a built-in connector's reader. The only
+//! other crates in the API are `serde` 1 and, for [`Plain`], `bytemuck` 1.
 #![cfg_attr(not(feature = "internals"), warn(missing_docs))]
 
 mod channel;

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use crate::{Record, Result, Sink, SinkWriter, TaskInfo};
 
 /// Drops every record.
+#[derive(Debug)]
 pub struct Discard<T>(PhantomData<fn(T)>);
 
 impl<T> Discard<T> {

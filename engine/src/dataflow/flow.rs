@@ -1,5 +1,6 @@
 //! A job's description as a whole.
 
+use std::fmt;
 use std::sync::Arc;
 
 use super::slot::{SharedDraft, Slot};
@@ -14,8 +15,26 @@ use crate::store::StageKind;
 /// The description of a job: streams that lead from sources, through operators, to sinks.
 ///
 /// Sources, keyed operators and sinks have names, by which a restart finds their state.
+///
+/// ```
+/// use resurge::connectors::{Discard, Generator};
+/// use resurge::{Config, Dataflow};
+///
+/// let flow = Dataflow::new("squares");
+/// flow.source("numbers", Generator::new(100, |n| n * n)).sink("nowhere", Discard::new());
+/// flow.start(Config::default())?.wait()?;
+/// # Ok::<(), resurge::Error>(())
+/// ```
 pub struct Dataflow {
     draft: SharedDraft,
+}
+
+impl fmt::Debug for Dataflow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Dataflow")
+            .field("identity", &self.draft.borrow().graph.identity)
+            .finish_non_exhaustive()
+    }
 }
 
 impl Dataflow {

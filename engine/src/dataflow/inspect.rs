@@ -7,13 +7,13 @@ use crate::memory::SEGMENT_BYTES;
 use crate::store::{CheckpointInfo, Folder, Manifest, job_disk};
 
 /// Lists the completed checkpoints in a state folder or a savepoint, oldest first.
-pub fn inspect(dir: &Path) -> Result<Vec<CheckpointInfo>> {
-    each_checkpoint(dir, |_, manifest| Ok(manifest.info()))
+pub fn inspect(dir: impl AsRef<Path>) -> Result<Vec<CheckpointInfo>> {
+    each_checkpoint(dir.as_ref(), |_, manifest| Ok(manifest.info()))
 }
 
-/// Reads every checksum that a restore from there could need.
-pub fn verify(dir: &Path) -> Result<()> {
-    each_checkpoint(dir, Folder::check_all).map(drop)
+/// Checks every checksum that a restore from a state folder or a savepoint could need.
+pub fn verify(dir: impl AsRef<Path>) -> Result<()> {
+    each_checkpoint(dir.as_ref(), Folder::check_all).map(drop)
 }
 
 fn each_checkpoint<T>(

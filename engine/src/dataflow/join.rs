@@ -5,11 +5,13 @@ use serde::de::DeserializeOwned;
 
 use super::keyed::KeyedStream;
 use super::window::{Window, Windows, WithLate};
-use crate::operator::KeySelector;
+use crate::operator::{KeySelector, Sealed};
 use crate::record::{Either, OneOf, Record};
 
 #[derive(Clone)]
 struct Both<L, R>(L, R);
+
+impl<L, R> Sealed for Both<L, R> {}
 
 impl<L: Record, R: Record, KL, KR> KeySelector<OneOf<L, R>> for Both<KL, KR>
 where

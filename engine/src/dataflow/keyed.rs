@@ -1,5 +1,7 @@
 //! Keyed streams, and the operators that keep state by key.
 
+use std::fmt;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -11,11 +13,30 @@ use crate::runtime::{Throttle, Wiring};
 use crate::store::StageKind;
 
 /// A stream whose records go to the task that owns their key.
+///
+/// ```
+/// # use resurge::connectors::{Discard, Generator};
+/// # use resurge::{Config, Dataflow};
+/// let flow = Dataflow::new("takings by shop");
+/// flow.source("sales", Generator::new(100, |n| (format!("shop {}", n % 4), 250_u64)))
+///     .key_by(|(shop, _)| shop.as_str())
+///     .fold("takings", |total: &mut u64, (_, cents)| *total += cents)
+///     .map(|(shop, total)| format!("{shop} took {total} cents"))
+///     .sink("nowhere", Discard::new());
+/// flow.start(Config::default())?.wait()?;
+/// # Ok::<(), resurge::Error>(())
+/// ```
 #[must_use = "a stream must lead to a sink"]
 pub struct KeyedStream<T: Record, K> {
     pub(super) stream: Stream<T>,
     pub(super) selector: K,
     pub(super) throttle: Option<Throttle>,
+}
+
+impl<T: Record, K> fmt::Debug for KeyedStream<T, K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KeyedStream").field("throttle", &self.throttle).finish_non_exhaustive()
+    }
 }
 
 pub(super) type OwnedKey<T, K> = <<K as KeySelector<T>>::Key as ToOwned>::Owned;

@@ -1,5 +1,6 @@
 //! Streams, and the operators that need no key.
 
+use std::fmt;
 use std::marker::PhantomData;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use super::slot::{SharedDraft, Slot, Template};
 use crate::error::Result;
 use crate::ids::KeyHash;
 use crate::operator::{
-    FlatMap, Fork, KeySelector, Out, Process, Push, Route, Sink, SinkTail, Unkeyed,
+    FlatMap, Fork, KeySelector, Out, Process, Push, Route, Sealed, Sink, SinkTail, Unkeyed,
 };
 use crate::record::{Key, Record};
 use crate::runtime::{Edge, HeadPlan, SinkPlan, Throttle, Wiring};
@@ -20,11 +21,30 @@ use crate::store::StageKind;
 /// Operators are fused until a [`key_by`](Self::key_by) or a [`rebalance`](Self::rebalance): a
 /// record passes between them as a plain call. Each task gets a clone of each closure. What a
 /// closure keeps for itself is not checkpointed.
+///
+/// ```
+/// # use resurge::connectors::{Discard, Generator};
+/// # use resurge::{Config, Dataflow};
+/// let flow = Dataflow::new("words");
+/// flow.source("lines", Generator::new(100, |n| format!("this is line {n}")))
+///     .flat_map::<String>(|line, out| line.split(' ').for_each(|word| out.emit(word.into())))
+///     .filter(|word| word.len() > 2)
+///     .map(|word| word.to_uppercase())
+///     .sink("nowhere", Discard::new());
+/// flow.start(Config::default())?.wait()?;
+/// # Ok::<(), resurge::Error>(())
+/// ```
 #[must_use = "a stream must lead to a sink"]
 pub struct Stream<T: Record> {
     draft: SharedDraft,
     /// More than one after a union.
     ends: Vec<Slot<T>>,
+}
+
+impl<T: Record> fmt::Debug for Stream<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stream").finish_non_exhaustive()
+    }
 }
 
 impl<T: Record> Stream<T> {
@@ -211,6 +231,8 @@ impl<T: Record> Stream<T> {
 
 struct Borrowed<F, K: ?Sized>(F, PhantomData<fn(&K)>);
 
+impl<F, K: ?Sized> Sealed for Borrowed<F, K> {}
+
 impl<F: Clone, K: ?Sized> Clone for Borrowed<F, K> {
     fn clone(&self) -> Self {
         Self(self.0.clone(), PhantomData)
@@ -231,6 +253,8 @@ where
 
 #[derive(Clone)]
 struct Computed<F>(F);
+
+impl<F> Sealed for Computed<F> {}
 
 impl<T: Record, K: Key, F: Fn(&T::View<'_>) -> K + Clone + Send + 'static> KeySelector<T>
     for Computed<F>

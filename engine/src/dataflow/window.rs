@@ -24,8 +24,21 @@ pub struct Window {
 }
 
 /// How to cut event time into windows that each hold an `S`. Lengths are whole milliseconds.
+///
+/// [`KeyedStream::window`] and [`KeyedStream::join`] take these.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use resurge::Windows;
+/// let minute = Duration::from_secs(60);
+/// let each_minute = Windows::<u64>::tumbling(minute);
+/// let last_hour = Windows::<u64>::sliding(60 * minute, minute);
+/// let visits = Windows::session(30 * minute, |clicks: &mut u64, later| *clicks += later);
+/// ```
+#[derive(Debug)]
 pub struct Windows<S>(Shape<S>);
 
+#[derive(Debug)]
 enum Shape<S> {
     Sliding { size: i64, slide: i64 },
     Session { gap: i64, merge: fn(&mut S, S) },

@@ -19,13 +19,27 @@ const SUFFIXES: [&str; 4] = ["_total", "_bucket", "_sum", "_count"];
 /// that disagree with the first that a reader meets are left out.
 ///
 /// ```
-/// # fn open(task: &resurge::TaskInfo) -> resurge::Result<()> {
+/// # use resurge::connectors::{Discard, Generator};
+/// # use resurge::{Config, Dataflow, Result, Sink, TaskInfo};
+/// # struct Shop;
+/// # impl Sink for Shop {
+/// # type Record = u64;
+/// # type Pending = ();
+/// # type Writer = Discard<u64>;
+/// # fn recover(&self, _: Option<Vec<()>>) -> Result<()> { Ok(()) }
+/// # fn commit(&self, _: Vec<()>) -> Result<()> { Ok(()) }
+/// # fn open(&self, task: &TaskInfo) -> Result<Discard<u64>> {
 /// let split = task.split_metrics("orders/2024-05.csv");
 /// let rows = split.counter("shop_rows_total", "Rows read from the file.")?;
 /// rows.add(1024);
 /// drop(split); // The file is finished, and its series are gone.
-/// # Ok(())
+/// # Ok(Discard::new())
 /// # }
+/// # }
+/// # let flow = Dataflow::new("shop");
+/// # flow.source("orders", Generator::new(1, |n| n)).sink("shop", Shop);
+/// # flow.start(Config::default())?.wait()?;
+/// # Ok::<(), resurge::Error>(())
 /// ```
 pub struct MetricGroup(pub(super) Group);
 

@@ -1,5 +1,6 @@
 //! What a connector may know of the task that it runs in.
 
+use std::fmt;
 use std::sync::Arc;
 use std::task::Waker;
 use std::thread::JoinHandle;
@@ -45,6 +46,16 @@ pub struct TaskInfo {
     pub(crate) run: u64,
     pub(crate) spawner: Spawner,
     pub(crate) metrics: Arc<MetricGroup>,
+}
+
+impl fmt::Debug for TaskInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TaskInfo")
+            .field("index", &self.index)
+            .field("parallelism", &self.parallelism)
+            .field("run", &self.run)
+            .finish_non_exhaustive()
+    }
 }
 
 impl TaskInfo {

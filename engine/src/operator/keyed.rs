@@ -11,8 +11,8 @@ use crate::record::{Key, Record};
 use crate::state::{BeforeChange, Stored, Table, Value};
 
 /// How a keyed stream finds a record's key. [`key_by`](crate::Stream::key_by) and
-/// [`key_by_value`](crate::Stream::key_by_value) make these.
-pub trait KeySelector<T: Record>: Clone + Send + 'static {
+/// [`key_by_value`](crate::Stream::key_by_value) make these, and no other crate can.
+pub trait KeySelector<T: Record>: Sealed + Clone + Send + 'static {
     /// The type of the key.
     type Key: Key + ?Sized;
 
@@ -20,6 +20,9 @@ pub trait KeySelector<T: Record>: Clone + Send + 'static {
     #[doc(hidden)]
     fn with_key<R>(&self, view: &T::View<'_>, then: impl FnOnce(&Self::Key) -> R) -> R;
 }
+
+/// Not exported, so that [`KeySelector`] is free to change.
+pub trait Sealed {}
 
 /// What a keyed operator does with records of `T` and keys of `K`, emitting `U`. Where a method has
 /// the name of one of [`Process`], it has its meaning too.

@@ -16,7 +16,7 @@ mod untimed;
 
 pub use context::{Context, TaskInfo};
 pub use head::{Process, Pull, Unkeyed};
-pub use keyed::{KeySelector, Keyed, Logic};
+pub use keyed::{KeySelector, Keyed, Logic, Sealed};
 pub use out::{Brake, Out, Push, Tail, Visit};
 pub use sink::{Commit, Sink, SinkTail, SinkWriter};
 pub use source::{Deal, Source, SourceHead, SourceReader, SourceStatus};

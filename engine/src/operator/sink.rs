@@ -12,6 +12,58 @@ use crate::ids::CheckpointId;
 use crate::record::{self, Record};
 
 /// An output whose writers prepare data out of sight, for a completed checkpoint to publish.
+///
+/// One whose writes block is a [`BlockingSink`](crate::connectors::BlockingSink).
+///
+/// ```
+/// use std::collections::BTreeSet;
+/// use std::sync::{Arc, Mutex};
+/// use resurge::connectors::Generator;
+/// use resurge::{Config, Dataflow, Result, Sink, SinkWriter, TaskInfo};
+///
+/// /// A set takes no harm from a repeated commit.
+/// struct Set(Arc<Mutex<BTreeSet<u64>>>);
+/// struct Writer(Vec<u64>);
+///
+/// impl Sink for Set {
+///     type Record = u64;
+///     type Pending = Vec<u64>;
+///     type Writer = Writer;
+///
+///     fn recover(&self, pending: Option<Vec<Vec<u64>>>) -> Result<()> {
+///         self.commit(pending.unwrap_or_default())
+///     }
+///
+///     fn commit(&self, pending: Vec<Vec<u64>>) -> Result<()> {
+///         self.0.lock().unwrap().extend(pending.concat());
+///         Ok(())
+///     }
+///
+///     fn open(&self, _: &TaskInfo) -> Result<Writer> {
+///         Ok(Writer(Vec::new()))
+///     }
+/// }
+///
+/// impl SinkWriter for Writer {
+///     type Record = u64;
+///     type Pending = Vec<u64>;
+///
+///     fn write(&mut self, number: u64) -> Result<()> {
+///         self.0.push(number);
+///         Ok(())
+///     }
+///
+///     fn prepare(&mut self) -> Result<Option<Vec<u64>>> {
+///         Ok(Some(std::mem::take(&mut self.0)))
+///     }
+/// }
+///
+/// let (flow, set) = (Dataflow::new("collect"), Arc::default());
+/// flow.source("numbers", Generator::new(100, |n| n)).sink("set", Set(Arc::clone(&set)));
+/// flow.start(Config::default())?.wait()?;
+/// assert_eq!(*set.lock().unwrap(), (0..100).collect());
+/// # Ok::<(), resurge::Error>(())
+/// ```
 pub trait Sink: Send + Sync + 'static {
     /// What it takes.
     type Record: Record;

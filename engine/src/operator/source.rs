@@ -15,6 +15,57 @@ use crate::record::{self, Record};
 /// An input that can be read again from saved positions.
 ///
 /// It is cut into splits, such as files or partitions. Each is read in order by one task.
+///
+/// One whose reads block is a [`BlockingSource`](crate::connectors::BlockingSource).
+///
+/// ```
+/// use std::ops::Range;
+/// use resurge::connectors::Discard;
+/// use resurge::{Config, Context, Dataflow, Out, Result};
+/// use resurge::{Source, SourceReader, SourceStatus, TaskInfo};
+///
+/// struct Numbers;
+/// struct Reader(Vec<Range<u64>>);
+///
+/// impl Source for Numbers {
+///     type Record = u64;
+///     /// The numbers still to come.
+///     type Split = Range<u64>;
+///     type Reader = Reader;
+///
+///     fn splits(&self, restored: Option<Vec<Range<u64>>>) -> Result<Vec<Range<u64>>> {
+///         Ok(restored.unwrap_or_else(|| vec![0..500, 500..1000]))
+///     }
+///
+///     fn open(&self, splits: Vec<Range<u64>>, _: &TaskInfo) -> Result<Reader> {
+///         Ok(Reader(splits))
+///     }
+/// }
+///
+/// impl SourceReader for Reader {
+///     type Record = u64;
+///     type Split = Range<u64>;
+///
+///     fn poll(&mut self, out: &mut Out<'_, u64>, _: &mut Context<'_>) -> Result<SourceStatus> {
+///         while out.has_room() {
+///             match self.0.iter_mut().find_map(Range::next) {
+///                 Some(number) => out.emit(number),
+///                 None => return Ok(SourceStatus::Finished),
+///             }
+///         }
+///         Ok(SourceStatus::Active)
+///     }
+///
+///     fn positions(&self) -> Vec<Range<u64>> {
+///         self.0.clone()
+///     }
+/// }
+///
+/// let flow = Dataflow::new("numbers");
+/// flow.source("numbers", Numbers).sink("nowhere", Discard::new());
+/// flow.start(Config::default())?.wait()?;
+/// # Ok::<(), resurge::Error>(())
+/// ```
 pub trait Source: Send + Sync + 'static {
     /// What it emits.
     type Record: Record;

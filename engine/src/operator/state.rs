@@ -1,6 +1,7 @@
 //! The handle through which an operator's function sees one key's state.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use crate::state::BeforeChange;
 
@@ -8,6 +9,23 @@ use crate::state::BeforeChange;
 ///
 /// A checkpoint saves the keys that were changed. Reading costs it nothing, so prefer
 /// [`get`](Self::get) where that will do. A `Vec` makes list state, and a `BTreeMap` map state.
+///
+/// ```
+/// # use resurge::connectors::{Discard, Generator};
+/// # use resurge::{Config, Dataflow};
+/// let flow = Dataflow::new("first visits");
+/// flow.source("visits", Generator::new(100, |n| n % 7))
+///     .key_by(|user| user)
+///     .process::<(), u64>("seen", |seen, user, out| {
+///         if seen.get().is_none() {
+///             seen.set(());
+///             out.emit(user);
+///         }
+///     })
+///     .sink("nowhere", Discard::new());
+/// flow.start(Config::default())?.wait()?;
+/// # Ok::<(), resurge::Error>(())
+/// ```
 pub struct State<'a, S> {
     value: &'a mut Option<S>,
     before_change: BeforeChange<'a, Option<S>>,
@@ -67,6 +85,12 @@ impl<'a, S> State<'a, S> {
             before_change(self.value);
         }
         self.value
+    }
+}
+
+impl<S: fmt::Debug> fmt::Debug for State<'_, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("State").field(&self.get()).finish()
     }
 }
 

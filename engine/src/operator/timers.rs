@@ -99,6 +99,23 @@ impl Agenda {
 }
 
 /// The current key's timers. Times are event time, in milliseconds since the epoch.
+///
+/// ```
+/// # use resurge::connectors::{Discard, Generator};
+/// # use resurge::{Config, Dataflow};
+/// let flow = Dataflow::new("reminders");
+/// let orders = Generator::new(100, |n| (n, n as i64 * 1000)).timed(|n| n as i64 * 1000);
+/// flow.source("orders", orders)
+///     .key_by(|(order, _)| order)
+///     .process_with_timers::<(), String>(
+///         "remind",
+///         |_, timers, (_, time), _| timers.set(time + 60_000),
+///         |order, _, _, _, out| out.emit(format!("order {order} is a minute old")),
+///     )
+///     .sink("nowhere", Discard::new());
+/// flow.start(Config::default())?.wait()?;
+/// # Ok::<(), resurge::Error>(())
+/// ```
 pub struct Timers<'a> {
     times: &'a mut Times,
     hash: KeyHash,

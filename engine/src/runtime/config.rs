@@ -1,5 +1,6 @@
 //! A job's settings.
 
+use std::fmt;
 use std::num::NonZero;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -29,6 +30,15 @@ pub enum IoMode {
 pub type Listener = Arc<dyn Fn(&JobEvent) + Send + Sync>;
 
 /// How to run a job. Every setting may differ from one start to the next.
+///
+/// ```
+/// # use std::time::Duration;
+/// let config = resurge::Config::default()
+///     .state_dir("state")
+///     .parallelism(4)
+///     .checkpoint_every(Some(Duration::from_secs(10)))
+///     .on_event(|event| eprintln!("{event:?}"));
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Config {
@@ -72,6 +82,19 @@ impl Default for Config {
             cluster: None,
             listener: None,
         }
+    }
+}
+
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Config")
+            .field("parallelism", &self.parallelism)
+            .field("cores", &self.cores)
+            .field("memory_bytes", &self.memory_bytes)
+            .field("state_dir", &self.state_dir)
+            .field("checkpoint_every", &self.checkpoint_every)
+            .field("cluster", &self.cluster)
+            .finish_non_exhaustive()
     }
 }
 
@@ -162,7 +185,8 @@ impl Config {
     }
 
     /// Resends every handle and inline payload with each acknowledgement and restore, as Flink did
-    /// before FLINK-6484. It is only of use for comparison.
+    /// before FLINK-6484. It is only of use for comparison, and is unstable.
+    #[cfg(any(test, feature = "internals"))]
     pub fn send_handles(self, send: bool) -> Self {
         Self { send_handles: send, ..self }
     }

@@ -1,5 +1,6 @@
 //! The handle to a running job.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::JoinHandle;
@@ -14,6 +15,20 @@ use crate::metrics::{Metrics, Number, TaskCounters};
 use crate::store::CheckpointInfo;
 
 /// A running job. Any thread may use it. Dropping it cancels the job and waits for its threads.
+///
+/// ```
+/// # use resurge::connectors::{Discard, Generator};
+/// # use resurge::{Config, Dataflow};
+/// # let scratch = tempfile::tempdir().unwrap();
+/// # let state = scratch.path();
+/// let flow = Dataflow::new("endless");
+/// flow.source("numbers", Generator::new(u64::MAX, |n| n)).sink("nowhere", Discard::new());
+/// let job = flow.start(Config::default().state_dir(state))?;
+/// let first = job.checkpoint()?;
+/// job.stop()?;
+/// assert!(resurge::inspect(state)?.iter().any(|last| last.id > first.id));
+/// # Ok::<(), resurge::Error>(())
+/// ```
 #[must_use = "dropping a job cancels it"]
 pub struct Job {
     platform: Platform,
@@ -185,6 +200,12 @@ impl Job {
         self.join()
             .err()
             .unwrap_or_else(|| Error::new(ErrorKind::Other, "the job has already ended"))
+    }
+}
+
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Job").field("platform", &self.platform).finish_non_exhaustive()
     }
 }
 

@@ -13,7 +13,7 @@ use crate::ids::{Barrier, CheckpointId};
 use crate::store::CheckpointInfo;
 
 /// Something that has happened to a running job.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum JobEvent {
     /// All tasks run, and a checkpoint can complete.
@@ -25,6 +25,7 @@ pub enum JobEvent {
     /// A checkpoint is durable, and its output published.
     CheckpointCompleted(CheckpointInfo),
     /// A checkpoint was given up. Nothing is lost: the next one covers what it would have.
+    #[non_exhaustive]
     CheckpointFailed {
         /// Its number.
         id: u64,
@@ -86,9 +87,20 @@ pub enum Up {
 #[derive(Serialize, Deserialize)]
 pub enum Down {
     Notice(Notice),
-    Event(JobEvent),
+    Event(#[serde(with = "SentEvent")] JobEvent),
     Answer(u64, Result<CheckpointInfo>),
     End(Result<()>),
+}
+
+/// Keeps serde's traits off the public type, whose layout may change.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "JobEvent")]
+enum SentEvent {
+    Running,
+    StateRestored,
+    Recovered,
+    CheckpointCompleted(CheckpointInfo),
+    CheckpointFailed { id: u64, error: Error },
 }
 
 /// It is dropped without a call if the job ends first.

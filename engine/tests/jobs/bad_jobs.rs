@@ -48,7 +48,7 @@ fn a_damaged_file_stops_the_job_by_name_and_nothing_is_deleted() {
         flipped[20] ^= 1;
         for bad in [&good[..good.len() - 1], &flipped] {
             fs::write(file.path(), bad).unwrap();
-            assert!(resurge::verify(&sums.state()).is_err());
+            assert!(resurge::verify(sums.state()).is_err());
             refusal(sums.flow("sum"), sums.config(3), ErrorKind::Damaged, &name);
         }
         fs::write(file.path(), good).unwrap();

@@ -46,10 +46,10 @@ fn spill_mode_reads_to_the_end_within_the_least_memory() {
 fn a_finished_job_run_again_changes_nothing() {
     let sums = Sums::new();
     sums.finish(sums.config(2));
-    let before = resurge::inspect(&sums.state()).unwrap();
+    let before = resurge::inspect(sums.state()).unwrap();
     sums.finish(sums.config(3));
     assert!(before.last().unwrap().finished);
-    assert_eq!(resurge::inspect(&sums.state()).unwrap(), before);
+    assert_eq!(resurge::inspect(sums.state()).unwrap(), before);
 }
 
 #[test]

@@ -20,7 +20,7 @@ fn a_stop_under_back_pressure_or_in_recovery_is_no_end_of_input() {
         job.stop().unwrap();
         assert!(sums.out.sorted().is_empty());
     }
-    assert!(resurge::inspect(&sums.state()).unwrap().last().unwrap().during_recovery);
+    assert!(resurge::inspect(sums.state()).unwrap().last().unwrap().during_recovery);
     sums.finish(sums.config(2));
 }
 
@@ -101,7 +101,7 @@ fn no_spelling_of_a_savepoint_and_no_damage_makes_a_repeated_start_rewind() {
 fn an_older_checkpoint_is_kept_until_all_that_was_restored_has_been_verified() {
     let sums = Sums::new();
     sums.crash_busy(2);
-    let oldest = || resurge::inspect(&sums.state()).unwrap()[0].id;
+    let oldest = || resurge::inspect(sums.state()).unwrap()[0].id;
     let (first, job) = (oldest(), sums.start(sums.config(3)));
     (0..4).for_each(|_| assert!(job.checkpoint().unwrap().during_recovery));
     assert_eq!(oldest(), first);

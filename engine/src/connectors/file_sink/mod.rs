@@ -23,6 +23,20 @@ type Test<T> = dyn Fn(&<T as Record>::View<'_>) -> bool + Send + Sync;
 /// each key's records in order. One job at a time owns the folder, and a folder with parts that the
 /// job's checkpoint does not account for is refused, unless the job goes back to a savepoint or an
 /// older checkpoint. Those parts then stay, and their records are published again under new names.
+///
+/// ```
+/// use resurge::connectors::{FileSink, Generator};
+/// use resurge::{Config, Dataflow};
+///
+/// # let scratch = tempfile::tempdir().unwrap();
+/// # let out = scratch.path();
+/// let files = FileSink::<u64>::json_lines(out).divert("odd", |number| number % 2 == 1);
+/// let flow = Dataflow::new("odd and even");
+/// flow.source("numbers", Generator::new(100, |n| n)).sink("files", files);
+/// flow.start(Config::default().state_dir(out.join(".state")))?.wait()?;
+/// assert!(out.join("odd").is_dir());
+/// # Ok::<(), resurge::Error>(())
+/// ```
 pub struct FileSink<T: Record> {
     folder: Folder,
     format: Arc<Format<T>>,

@@ -40,6 +40,23 @@ pub use value::{DecimalMark, TimeFormat};
 /// unchanged.
 ///
 /// A row may take 16 MiB, a CSV row may have 65,536 fields, and JSON may nest 128 deep.
+///
+/// ```
+/// use resurge::connectors::{Discard, RowSource};
+/// use resurge::{Config, Dataflow};
+///
+/// # let scratch = tempfile::tempdir().unwrap();
+/// # let path = scratch.path().join("flights.csv");
+/// std::fs::write(&path, "carrier,origin,miles\nUA,EWR,1400\nAA,JFK,1089\n").unwrap();
+/// let flow = Dataflow::new("miles by carrier");
+/// flow.source("flights", RowSource::new([path], ["carrier"]).numbers(["miles"]))
+///     .map(|row| (row.get(0).to_owned(), row.get(1).parse().unwrap_or(0.0)))
+///     .key_by(|(carrier, _)| carrier.as_str())
+///     .fold("miles", |total: &mut f64, (_, miles)| *total += miles)
+///     .sink("nowhere", Discard::new());
+/// flow.start(Config::default())?.wait()?;
+/// # Ok::<(), resurge::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct RowSource {
     inputs: Vec<PathBuf>,

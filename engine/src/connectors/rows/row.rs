@@ -9,6 +9,8 @@ pub(super) type FieldEnd = [u8; 4];
 pub(super) const NO_TIME: i64 = i64::MIN;
 
 /// The record type of a [`RowSource`](super::RowSource). Its view is a [`Row`].
+#[derive(Debug)]
+#[non_exhaustive]
 pub struct Rows;
 
 /// The chosen columns of one row. It carries its file's name, so map it to a smaller record before
