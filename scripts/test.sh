@@ -46,6 +46,10 @@ step_clippy() {
 
 step_docs() {
   RUSTDOCFLAGS="--deny warnings" cargo doc --locked --no-deps --package resurge
+  local pages=${CARGO_TARGET_DIR:-target}/doc/resurge
+  scripts/list-api.py "$pages" | diff -U0 engine/api.txt - ||
+    fail "the public API differs from engine/api.txt. Lines may only be added: programs rely on the rest
+  try: scripts/list-api.py $pages >engine/api.txt"
 }
 
 step_tests() {
