@@ -1,13 +1,16 @@
 //! Simulations with some choices fixed, each aimed at a fault that another engine has shipped.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::life::Obituary;
 use super::plan::{End, LifePlan};
-use super::script::{Script, Step};
+use super::script::{Script, Shape, Step};
 use super::world::{Faults, World};
 use super::{Simulation, simulate};
+use crate::ids::CheckpointId;
 use crate::metrics::Rare;
+use crate::store::Manifest;
 use crate::{CheckpointMode, RecoveryCheckpoints, RecoveryMode};
 
 /// One keyed stage that checks each key's order, and no windows.
@@ -52,6 +55,11 @@ impl Simulation {
         }
     }
 
+    fn last_manifest(&self, obituary: &Obituary) -> Manifest {
+        let id = CheckpointId(obituary.checkpoints.last().unwrap().id);
+        self.folder(&self.state_dir).read_manifest(id).unwrap()
+    }
+
     fn must_finish(mut self, parallelism: usize) {
         self.must_live(parallelism, LifePlan::healthy(&self.world));
         self.finish().unwrap();
@@ -77,9 +85,7 @@ fn random_simulations_pass_and_reach_every_rare_state() {
 
 #[test]
 fn a_seed_gives_the_same_trace_twice_and_another_seed_another() {
-    let traces = || {
-        (0..20).map(|seed| simulate(seed).unwrap().trace).collect::<std::collections::BTreeSet<_>>()
-    };
+    let traces = || (0..20).map(|seed| simulate(seed).unwrap().trace).collect::<BTreeSet<_>>();
     let first = traces();
     assert!(first.len() == 20 && first == traces());
 }
@@ -92,7 +98,7 @@ fn a_stateless_stage_two_inputs_and_two_outputs_survive_a_rescale() {
             script.two_sources = true;
             // One input may be empty, so that only one edge has anything in flight.
             script.splits.iter_mut().step_by(2).filter(|_| seed % 4 < 2).for_each(Vec::clear);
-            script.windows = Some((world.index(2), super::script::Shape::Session { gap: 5 }));
+            script.windows = Some((world.index(2), Shape::Session { gap: 5 }));
         });
         simulation.crash_busy(from);
         simulation.must_finish(to);
@@ -100,10 +106,66 @@ fn a_stateless_stage_two_inputs_and_two_outputs_survive_a_rescale() {
 }
 
 #[test]
+fn data_in_flight_on_one_edge_or_on_one_side_of_it_survives_a_rescale() {
+    let mut reached = BTreeSet::new();
+    for (seed, (from, to)) in (0..300).zip([(2, 3), (3, 2)].into_iter().cycle()) {
+        let mut simulation = keyed(seed, |script, world| {
+            script.splits = Script::splits(world, 2, world.choose(&[12, 200]), 40, 0, 256);
+            script.two_sources = true;
+            script.windows = Some((0, Shape::Session { gap: 5 }));
+        });
+        // A sender holds data back where it waits for credit from another process.
+        let plan = simulation.crawl();
+        let every = Duration::from_micros(100 + seed * 40);
+        let plan = LifePlan {
+            config: plan.config.parallelism(from).checkpoint_every(Some(every)),
+            processes: simulation.world.choose(&[1, from]),
+            rate: simulation.world.choose(&[None, plan.rate]),
+            end: End::AfterCheckpoints(1),
+            ..plan
+        };
+        let obituary = simulation.live(&plan).unwrap();
+        let stages = simulation.last_manifest(&obituary).stages;
+        if stages.iter().filter(|stage| !stage.in_flight.is_empty()).count() == 1 {
+            reached.insert((from, "one edge"));
+        }
+        for (number, stage) in stages.iter().enumerate() {
+            for runs in stage.in_flight.chunk_by(|left, right| left.live == right.live) {
+                let own = runs.iter().filter(|run| run.file.task.stage == number).count();
+                reached.extend((own == 0).then_some((from, "senders only")));
+                reached.extend((own == runs.len()).then_some((from, "receiver only")));
+            }
+        }
+        simulation.must_finish(to);
+    }
+    assert_eq!(reached.len(), 6, "{reached:?}");
+}
+
+#[test]
+fn tasks_whose_watermarks_differ_merge_with_no_window_twice_and_no_record_late() {
+    let mut merges = 0;
+    for seed in 0..40 {
+        let mut simulation = keyed(seed, |script, _| {
+            script.two_sources = true;
+            script.windows = Some((0, Shape::Sliding { size: 8, slide: 4 }));
+        });
+        let plan = LifePlan { spare_segments: 0, rate: Some(5_000), ..simulation.crawl() };
+        let obituary = simulation.must_live(3, plan);
+        let manifest = simulation.last_manifest(&obituary);
+        let windows = manifest.stages.iter().find(|stage| stage.name == "window").unwrap();
+        let times: BTreeSet<_> = windows.watermarks.iter().map(|&(_, time)| time).collect();
+        merges += usize::from(times.len() > 1 && times.last() > Some(&8));
+        simulation.must_live(1, simulation.crawl());
+        simulation.must_finish(2);
+    }
+    assert!(merges > 0, "no task had fired a window ahead of another");
+}
+
+#[test]
 fn barriers_that_cross_their_aborts_leave_every_checkpoint_whole() {
     reaches(&[Rare::BarrierSuperseded, Rare::StaleBarrier, Rare::CheckpointTimedOut], || {
         for seed in 0..60 {
-            let mut simulation = keyed(seed, |_, _| ());
+            let mut simulation = keyed(seed, |script, _| script.two_sources = seed % 4 < 2);
             let mut plan =
                 LifePlan { delay_micros: 4_000, end: End::Crash(1_500), ..simulation.crawl() };
             let mode = [CheckpointMode::Unaligned, CheckpointMode::Aligned][seed as usize % 2];
@@ -147,7 +209,7 @@ fn the_least_memory_restores_ten_times_as_much_from_eight_tasks_into_one() {
 fn nothing_is_saved_twice_when_restored_data_is_consumed_between_two_barriers() {
     reaches(&[Rare::ConsumedBetweenBarriers], || {
         for seed in 0..40 {
-            let mut simulation = keyed(seed, |_, _| ());
+            let mut simulation = keyed(seed, |script, _| script.two_sources = seed % 2 == 0);
             simulation.crash_busy(2);
             simulation.must_live(2, LifePlan { delay_micros: 4_000, ..simulation.crawl() });
             simulation.finish().unwrap();
@@ -229,14 +291,44 @@ fn repeated_crashes_before_any_checkpoint_leave_the_store_flat() {
 
 #[test]
 fn a_stop_at_each_turn_around_the_last_record_gives_one_complete_result() {
+    let mut reached = BTreeSet::new();
     for turn in 0..120 {
         let mut simulation = keyed(2, |script, _| {
             script.splits.iter_mut().for_each(|split| split.truncate(6));
-            script.windows = Some((0, super::script::Shape::Sliding { size: 40, slide: 40 }));
+            script.windows = Some((0, Shape::Sliding { size: 40, slide: 40 }));
         });
         let end = End::Stop { turn, savepoint: turn % 2 == 0 };
-        simulation.must_live(2, LifePlan { end, ..LifePlan::healthy(&simulation.world) });
+        let life =
+            simulation.must_live(2, LifePlan { end, ..LifePlan::healthy(&simulation.world) });
+        let has_read_all = life.stats.source_records == simulation.script.items().count() as u64;
+        reached.insert((has_read_all, life.checkpoints.last().unwrap().finished));
         simulation.must_finish(3);
+    }
+    assert_eq!(reached, [(false, false), (true, false), (true, true)].into());
+}
+
+#[test]
+fn a_stop_with_a_savepoint_saves_or_resumes_whichever_operation_fails() {
+    let mut reached = BTreeSet::new();
+    for (step, recovers) in (0..120).flat_map(|step| [(step, false), (step, true)]) {
+        let mut simulation = keyed(4, |script, _| script.splits.truncate(3));
+        if recovers {
+            simulation.crash_busy(2);
+        }
+        let plan = simulation.crawl();
+        let plan = LifePlan {
+            config: plan.config.checkpoint_every(None),
+            faults: Faults { failing_operation: Some(step), ..Faults::default() },
+            end: End::Stop { turn: 10, savepoint: true },
+            ..plan
+        };
+        let has_finished = simulation.must_live(2, plan).checkpoints.iter().any(|it| it.finished);
+        reached.insert((recovers, simulation.savepoint.is_some(), has_finished));
+        simulation.must_finish(3);
+    }
+    for recovers in [false, true] {
+        let (saved, resumed) = ((recovers, true, false), (recovers, false, true));
+        assert!(reached.contains(&saved) && reached.contains(&resumed), "{reached:?}");
     }
 }
 
@@ -262,10 +354,9 @@ fn all_output_is_published_when_one_source_task_has_ended_before_a_crash() {
             script.splits[0].clear();
         });
         let plan = LifePlan { spare_segments: 0, ..LifePlan::stalled(&simulation.world, 2) };
-        let last = simulation.must_live(2, plan).checkpoints[1].id;
-        let manifest =
-            simulation.folder(&simulation.state_dir).read_manifest(crate::ids::CheckpointId(last));
-        assert_eq!(manifest.unwrap().stages[0].splits.len(), 1, "one has ended, and one has not");
+        let obituary = simulation.must_live(2, plan);
+        let manifest = simulation.last_manifest(&obituary);
+        assert_eq!(manifest.stages[0].splits.len(), 1, "one has ended, and one has not");
         simulation.finish().unwrap();
     }
 }

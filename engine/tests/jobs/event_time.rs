@@ -8,12 +8,27 @@ use resurge::{
 };
 
 use crate::support::{Collect, config, until};
+use Entry::{At, End, Idle};
 
 type Event = (char, i64);
 
-/// Two logs that a test appends to. `None` makes a log idle until its next event.
+#[derive(Clone, Copy, PartialEq)]
+enum Entry {
+    At(char, i64),
+    /// Until the log's next event.
+    Idle,
+    End,
+}
+
+/// Two logs that a test appends to.
 #[derive(Clone, Default)]
-struct Logs(Arc<Mutex<[Vec<Option<Event>>; 2]>>);
+struct Logs(Arc<Mutex<[Vec<Entry>; 2]>>);
+
+impl Logs {
+    fn append(&self, log: usize, entries: &[Entry]) {
+        self.0.lock().unwrap()[log].extend(entries);
+    }
+}
 
 /// Which log, how far it has been read, and its event time.
 type Split = (usize, usize, SplitClock);
@@ -41,10 +56,15 @@ impl SourceReader for Reader {
     fn poll(&mut self, out: &mut Out<'_, Event>, cx: &mut Context<'_>) -> Result<SourceStatus> {
         let logs = self.0.0.lock().unwrap();
         for (log, read, clock) in &mut self.1 {
-            for event in logs[*log][std::mem::replace(read, logs[*log].len())..].iter().flatten() {
-                clock.admit(event.1, Duration::ZERO);
-                out.emit(*event);
+            for entry in &logs[*log][std::mem::replace(read, logs[*log].len())..] {
+                if let At(key, time) = *entry {
+                    clock.admit(time, Duration::ZERO);
+                    out.emit((key, time));
+                }
             }
+        }
+        if self.1.iter().all(|(log, ..)| logs[*log].last() == Some(&End)) {
+            return Ok(SourceStatus::Finished);
         }
         cx.wake_at(cx.now() + Duration::from_millis(1));
         Ok(SourceStatus::Idle)
@@ -56,8 +76,8 @@ impl SourceReader for Reader {
 
     fn watermark(&self) -> Watermark {
         let logs = self.0.0.lock().unwrap();
-        let active =
-            self.1.iter().filter(|(log, read, _)| logs[*log][..*read].last() != Some(&None));
+        let is_active = |(log, read, _): &&Split| !matches!(logs[*log][..*read], [.., Idle | End]);
+        let active = self.1.iter().filter(is_active);
         active.map(|split| split.2.watermark()).min().map_or(Watermark::Idle, Watermark::At)
     }
 }
@@ -93,10 +113,6 @@ impl Counting {
         flow.start(config(self.dir.path(), parallelism)).unwrap()
     }
 
-    fn append(&self, log: usize, entries: &[Option<Event>]) {
-        self.logs.0.lock().unwrap()[log].extend(entries);
-    }
-
     fn expect(&self, job: &Job, counts: &[(char, i64, u64)], late: &[Event]) {
         until(|| {
             job.checkpoint().is_ok()
@@ -110,24 +126,24 @@ impl Counting {
 #[test]
 fn a_window_stays_open_through_a_stop_and_another_key_closes_it() {
     let test = Counting::new();
-    test.append(0, &[Some(('a', 1))]);
-    test.append(1, &[None]);
+    test.logs.append(0, &[At('a', 1)]);
+    test.logs.append(1, &[Idle]);
     let job = test.start(2);
     until(|| job.stats().processed_records == 1);
     job.stop().unwrap();
     assert_eq!(test.counts.sorted(), []);
-    test.append(0, &[Some(('b', 25))]);
+    test.logs.append(0, &[At('b', 25)]);
     test.expect(&test.start(5), &[('a', 0, 1)], &[]);
 }
 
 #[test]
 fn a_fired_window_does_not_reopen_after_a_rescale() {
     let test = Counting::new();
-    test.append(0, &[Some(('a', 1)), Some(('b', 2)), Some(('a', 15))]);
-    test.append(1, &[None]);
+    test.logs.append(0, &[At('a', 1), At('b', 2), At('a', 15)]);
+    test.logs.append(1, &[Idle]);
     let fired = [('a', 0, 1), ('b', 0, 1)];
     test.expect(&test.start(3), &fired, &[]);
-    test.append(1, &[Some(('a', 3)), Some(('b', 4))]);
+    test.logs.append(1, &[At('a', 3), At('b', 4)]);
     let job = test.start(1);
     test.expect(&job, &fired, &[('a', 3), ('b', 4)]);
     assert_eq!(job.stats().late_records, 2);
@@ -136,50 +152,95 @@ fn a_fired_window_does_not_reopen_after_a_rescale() {
 #[test]
 fn the_slowest_split_sets_the_pace_unless_it_is_idle() {
     let test = Counting::new();
-    test.append(0, &[Some(('a', 1)), Some(('a', 31))]);
+    test.logs.append(0, &[At('a', 1), At('a', 31)]);
     let job = test.start(3);
     until(|| job.stats().processed_records == 2);
-    test.append(1, &[Some(('a', 2)), Some(('a', 12))]);
+    test.logs.append(1, &[At('a', 2), At('a', 12)]);
     test.expect(&job, &[('a', 0, 2)], &[]);
-    test.append(1, &[None]);
+    test.logs.append(1, &[Idle]);
     test.expect(&job, &[('a', 0, 2), ('a', 10, 1)], &[]);
-    test.append(1, &[Some(('a', 32)), Some(('a', 50))]);
+    test.logs.append(1, &[At('a', 32), At('a', 50)]);
     until(|| job.stats().processed_records == 6);
-    test.append(0, &[None]);
+    test.logs.append(0, &[Idle]);
     test.expect(&job, &[('a', 0, 2), ('a', 10, 1), ('a', 30, 2)], &[]);
 }
 
 #[test]
-fn a_checkpoint_does_not_wait_for_timers_that_are_due_and_each_fires_once() {
-    const TIMERS: u64 = 100_000;
-    let (dir, out) = (tempfile::tempdir().unwrap(), Collect::new());
+fn time_goes_on_when_one_input_has_ended_and_the_other_idles_and_resumes() {
+    let test = Counting::new();
+    test.logs.append(0, &[At('a', 1), At('a', 95), End]);
+    test.logs.append(1, &[At('a', 2), At('a', 12)]);
+    let job = test.start(3);
+    test.expect(&job, &[('a', 0, 2)], &[]);
+    test.logs.append(1, &[At('b', 13), Idle]);
+    until(|| job.stats().processed_records == 5);
+    test.expect(&job, &[('a', 0, 2)], &[]);
+    test.logs.append(1, &[At('a', 14), At('a', 25)]);
+    let fired = [('a', 0, 2), ('a', 10, 2), ('b', 10, 1)];
+    test.expect(&job, &fired, &[]);
+    test.logs.append(1, &[End]);
+    job.wait().unwrap();
+    assert_eq!(test.counts.sorted(), [fired[0], fired[1], ('a', 20, 1), ('a', 90, 1), fired[2]]);
+    assert_eq!(test.late.sorted(), []);
+}
+
+#[test]
+fn an_idle_job_whose_savepoint_fails_goes_on_with_its_window_open() {
+    let test = Counting::new();
+    test.logs.append(0, &[At('a', 1)]);
+    test.logs.append(1, &[Idle]);
+    let (job, blocked) = (test.start(2), tempfile::NamedTempFile::new().unwrap());
+    until(|| job.stats().processed_records == 1);
+    let error = job.stop_with_savepoint(blocked.path()).unwrap_err();
+    assert!(error.to_string().contains(blocked.path().to_str().unwrap()), "{error}");
+    test.logs.append(0, &[At('a', 2), At('a', 10)]);
+    test.expect(&job, &[('a', 0, 2)], &[]);
+}
+
+#[test]
+fn due_timers_fire_once_through_a_checkpoint_a_stop_and_the_end_of_input() {
+    const TIMERS: usize = 100_000;
+    let (dir, logs, out) = (tempfile::tempdir().unwrap(), Logs::default(), Collect::new());
     let start = |parallelism, throttle| {
         let flow = Dataflow::new("timers");
-        flow.source("keys", Generator::new(TIMERS, |key| key))
-            .key_by(|key| key)
-            .process_with_timers::<(), (u64, [u8; 32])>(
+        flow.source("keys", logs.clone())
+            .key_by(|(key, _)| key)
+            .process_with_timers::<(), (char, bool, [u8; 32])>(
                 "alarm",
                 |_, timers, _, _| timers.set(7),
-                |key, _, _, _, out| out.emit((*key, [0; 32])),
+                |key, _, timers, _, out| out.emit((*key, timers.watermark() == i64::MAX, [0; 32])),
             )
-            .key_by(|(key, _)| key)
+            .key_by(|(key, ..)| key)
             .throttle(throttle)
-            .process::<(), u64>("slow", |_, (key, _), out| out.emit(key))
+            .process::<(), (char, bool)>("slow", |_, (key, at_end, _), out| out.emit((key, at_end)))
             .sink("out", out.clone());
         let config = config(dir.path(), parallelism);
         let least = flow.least_memory(&config);
         flow.start(config.memory(least)).unwrap()
     };
-    let job = start(2, Throttle::per_second(1_000));
-    until(|| job.stats().processed_records > TIMERS);
-    let info = job.checkpoint().unwrap();
-    assert!(
-        info.state_bytes > TIMERS && info.in_flight_bytes > 0,
-        "most are yet to fire: {info:?}"
-    );
+    let keys: Vec<char> = ('a'..).take(TIMERS).collect();
+    logs.append(0, &keys.iter().map(|&key| At(key, 7)).collect::<Vec<_>>());
+    logs.append(1, &[Idle]);
+    let throttle = Throttle::per_second(1_000);
+    let job = start(2, throttle.clone());
+    let check_that_most_are_yet_to_fire = || {
+        let info = job.checkpoint().unwrap();
+        assert!(info.state_bytes > TIMERS as u64 && info.in_flight_bytes > 0, "{info:?}");
+    };
+    until(|| job.stats().processed_records > TIMERS as u64);
+    check_that_most_are_yet_to_fire();
+
+    (0..2).for_each(|log| logs.append(log, &[End]));
+    throttle.set(Some(20_000));
+    until(|| job.checkpoint().is_ok() && out.sorted().iter().any(|&(_, at_end)| at_end));
+    throttle.set(Some(0));
+    check_that_most_are_yet_to_fire();
     job.stop().unwrap();
+    let fired = out.sorted();
+    assert!(fired.len() < TIMERS && fired.iter().any(|&(_, at_end)| !at_end));
+
     start(3, Throttle::unlimited()).wait().unwrap();
-    assert!(out.sorted().into_iter().eq(0..TIMERS));
+    assert!(out.sorted().into_iter().map(|(key, _)| key).eq(keys));
 }
 
 #[test]
