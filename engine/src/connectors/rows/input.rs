@@ -193,13 +193,18 @@ impl<'a> Input<'a> {
         scout.keeps_bad_rows = true;
         scout.cells.seek(question);
         let mut batch = RowBatch::default();
-        while scout.cells.is_seeking(scout.position.read.bytes) {
+        let mut last_byte = u64::MAX;
+        while scout.cells.is_seeking() && scout.position.read.bytes < last_byte {
             (self.is_wanted)()?;
             match scout.fill(&mut batch) {
                 Ok(true) => {}
                 Err(error) if error.kind() != ErrorKind::Input => return Err(error),
                 // Reading will report a broken row when it gets there.
                 Ok(false) | Err(_) => break,
+            }
+            // A file whose numbers all have three decimals is not worth reading twice.
+            if scout.cells.may_presume() {
+                last_byte = last_byte.min(scout.position.read.bytes + HEAD_BYTES as u64);
             }
         }
         self.cells.learn(question, &scout.cells);

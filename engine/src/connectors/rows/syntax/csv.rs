@@ -169,22 +169,14 @@ pub struct CsvParser {
 }
 
 impl CsvParser {
+    /// Reads the row that has just been split, at the start of `input`.
     #[inline]
-    pub fn parse(
-        &mut self,
-        input: &[u8],
-        ends_file: bool,
-        cells: &mut Cells<'_>,
-        rows: &mut PackedRows,
-    ) -> Result<(Extent, Parsed), Unended> {
-        let extent = self.splitter.split(input, ends_file)?;
+    pub fn read(&self, input: &[u8], cells: &mut Cells<'_>, rows: &mut PackedRows) -> Parsed {
         let row = &input[..self.splitter.length()];
-        let parsed = if self.splitter.is_blank(row) || self.repeats_header(row) {
-            Parsed::Blank
-        } else {
-            self.pick(row, cells, rows).map_or_else(Parsed::Flawed, |()| Parsed::Row)
-        };
-        Ok((extent, parsed))
+        if self.splitter.is_blank(row) || self.repeats_header(row) {
+            return Parsed::Blank;
+        }
+        self.pick(row, cells, rows).map_or_else(Parsed::Flawed, |()| Parsed::Row)
     }
 
     /// As in files joined by `cat`. With a single column, such a row could well be data.

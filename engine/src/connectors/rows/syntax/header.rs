@@ -12,8 +12,14 @@ use crate::{Error, ErrorKind, Result};
 /// Room for a title and notes above the header.
 const MAX_ROWS_SEARCHED: usize = 50;
 
-/// A row that could be the header: it has more cells with text than any row above it, back to the
-/// last blank row.
+#[derive(Clone, Copy, PartialEq)]
+enum Search {
+    /// Rows with more cells of text than any row above, back to the last blank row.
+    WidestRows,
+    AnyRow,
+}
+
+/// A row that could be the header.
 struct Candidate {
     delimiter: u8,
     text: Vec<u8>,
@@ -30,22 +36,31 @@ pub fn find(
     is_whole_file: bool,
     columns: &[Column],
 ) -> Result<(CsvParser, Extent)> {
-    let is_tsv = extension(path) == "tsv";
-    let mut candidates = Vec::new();
-    let mut obstacle = None;
-    for &delimiter in if is_tsv { b"\t,;|" } else { b",\t;|" } {
-        let outcome = collect_candidates(text, is_whole_file, delimiter, &mut candidates);
-        obstacle = obstacle.or(outcome.err());
-    }
+    let delimiters = if extension(path) == "tsv" { b"\t,;|" } else { b",\t;|" };
+    let collect = |search| {
+        let (mut found, mut obstacle) = (Vec::new(), None);
+        for &delimiter in delimiters {
+            let outcome = collect_candidates(text, is_whole_file, delimiter, search, &mut found);
+            obstacle = obstacle.or(outcome.err());
+        }
+        (found, obstacle)
+    };
+    let (mut candidates, obstacle) = collect(Search::WidestRows);
     let named =
         |row: &Candidate| columns.iter().filter(|it| !row.places(&it.name).is_empty()).count();
+    // A value may happen to be a column's name, but a row that names several is no data.
+    let has_several = columns.iter().any(|column| !is_like(&column.name, &columns[0].name));
+    let names_all = |row: &Candidate| named(row) == columns.len();
+    if has_several && !candidates.iter().any(names_all) {
+        candidates.extend(collect(Search::AnyRow).0.into_iter().filter(names_all));
+    }
     // Where no row names any column, a wide row is the likeliest header, to list in the error.
     let best = candidates.iter().min_by_key(|row| {
         (Reverse(named(row)), row.names.len() == 1, row.extent.lines, Reverse(row.names.len()))
     });
     // A row that lacks columns and cannot be split another way is more likely broken than short.
     let is_broken = |row: &Candidate| {
-        named(row) < columns.len() && obstacle.as_ref().is_some_and(|it| it.0 < row.extent.lines)
+        !names_all(row) && obstacle.as_ref().is_some_and(|it| it.0 < row.extent.lines)
     };
     let Some(header) = best.filter(|row| !is_broken(row)) else {
         let (line, cause) = obstacle.unwrap_or((0, "the file has no header".to_owned()));
@@ -67,6 +82,7 @@ fn collect_candidates(
     text: &[u8],
     is_whole_file: bool,
     delimiter: u8,
+    search: Search,
     candidates: &mut Vec<Candidate>,
 ) -> Result<(), (u32, String)> {
     let mut splitter = Splitter::new(delimiter);
@@ -83,7 +99,7 @@ fn collect_candidates(
         let filled = fields().filter(|field| !matches!(field.trim_ascii(), b"" | b"\"\"")).count();
         if filled == 0 {
             most_filled = 0;
-        } else if filled > most_filled {
+        } else if filled > most_filled || search == Search::AnyRow {
             most_filled = filled;
             let is_padded =
                 splitter.width() > 1 && fields().skip(1).all(|field| field.starts_with(b" "));

@@ -69,27 +69,12 @@ impl JsonParser {
         Self { members }
     }
 
-    pub fn parse(
-        &mut self,
-        input: &[u8],
-        ends_file: bool,
-        cells: &mut Cells<'_>,
-        rows: &mut PackedRows,
-    ) -> Result<(Extent, Parsed), Unended> {
-        let end = memchr2(b'\n', b'\r', input).unwrap_or(input.len());
-        let terminator = match input[end..] {
-            [b'\r', b'\n', ..] => 2,
-            [] | [b'\r'] if !ends_file => return Err(Unended::NeedsMore),
-            [] => 0,
-            _ => 1,
-        };
+    pub fn read(&mut self, line: &[u8], cells: &mut Cells<'_>, rows: &mut PackedRows) -> Parsed {
         // Files joined by `cat` have marks in the middle.
-        let line = input[..end].strip_prefix(BYTE_ORDER_MARK).unwrap_or(&input[..end]);
-        let parsed = match line.trim_ascii_end() {
+        match line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii_end() {
             [] => Parsed::Blank,
             line => self.pick(line, cells, rows).map_or_else(Parsed::Flawed, |()| Parsed::Row),
-        };
-        Ok((Extent { bytes: end + terminator, lines: 1 }, parsed))
+        }
     }
 
     fn pick(
@@ -128,6 +113,18 @@ impl JsonParser {
         }
         Ok(())
     }
+}
+
+/// Finds the end of the line at the start of `input`.
+pub fn split(input: &[u8], ends_file: bool) -> Result<Extent, Unended> {
+    let end = memchr2(b'\n', b'\r', input).unwrap_or(input.len());
+    let terminator = match input[end..] {
+        [b'\r', b'\n', ..] => 2,
+        [] | [b'\r'] if !ends_file => return Err(Unended::NeedsMore),
+        [] => 0,
+        _ => 1,
+    };
+    Ok(Extent { bytes: end + terminator, lines: 1 })
 }
 
 /// Calls `visit` with the name and the raw value of each member of the object that `line` holds.

@@ -83,10 +83,16 @@ impl Parser {
         cells: &mut Cells<'_>,
         rows: &mut PackedRows,
     ) -> Result<(Extent, Parsed), Unended> {
-        match self {
-            Self::Csv(parser) => parser.parse(input, ends_file, cells, rows),
-            Self::Json(parser) => parser.parse(input, ends_file, cells, rows),
-        }
+        Ok(match self {
+            Self::Csv(parser) => {
+                let extent = parser.splitter.split(input, ends_file)?;
+                (extent, parser.read(input, cells, rows))
+            }
+            Self::Json(parser) => {
+                let extent = json::split(input, ends_file)?;
+                (extent, parser.read(&input[..extent.bytes], cells, rows))
+            }
+        })
     }
 
     /// Whether a row's first cell with text says "Total", or the like.

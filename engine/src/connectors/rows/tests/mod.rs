@@ -94,6 +94,7 @@ fn the_header_decides_the_delimiter_and_may_follow_a_title() {
         (" KEY ,Value\na,1\n", "2:a|1"),
         ("Key,key,value\nA,a,1\n", "2:a|1"),
         ("Exported,today\n\nkey,value\na,1\n\"\",\"\"\nkey,value\n", "4:a|1"),
+        ("Sales, north, 2024\nkey,value\na,1\n", "3:a|1"),
         ("sep=;\nkey;value\na;1\n", "3:a|1"),
         ("Sales by key,\n\nkey,value\na,1\n", "4:a|1"),
     ] {
@@ -146,7 +147,9 @@ fn a_missing_or_repeated_column_is_refused_with_those_that_exist() {
     );
     assert!(refusal("key,value,value\n").contains("more than one column \"value\""));
     assert!(refusal("{\"key\":1}\n{\"price\":2}\n").ends_with("are \"key\", \"price\""));
-    assert!(refusal("a,b\nkey,value\n").contains("no column \"key\""));
+    assert!(refusal("a,b\nkey,1\n").contains("no column \"key\""));
+    let one_column = read_with("a,b\nkey,value\n", |path| RowSource::new([path], ["key"]));
+    assert!(one_column.unwrap_err().to_string().contains("no column \"key\""));
 }
 
 #[test]

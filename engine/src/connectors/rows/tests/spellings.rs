@@ -100,6 +100,29 @@ fn a_files_own_numbers_tell_its_decimal_mark() {
 }
 
 #[test]
+fn the_search_for_a_decimal_mark_counts_from_the_first_number_in_doubt() {
+    let read = |parts: &[&str]| {
+        let gap = "\n".repeat(2 * syntax::HEAD_BYTES);
+        let rows = read_with(format!("key\tvalue\n{}", parts.join(&gap)), numbers).unwrap();
+        rows.iter().map(|row| row.split_once(':').unwrap().1.to_owned()).collect::<Vec<_>>()
+    };
+    assert_eq!(read(&["a\t7", "a\t1.234\na\t2,5"]), ["a|7", "a|1234", "a|2.5"]);
+    assert_eq!(read(&["a\t1,234", "a\t2.5"]), ["a|1234", "a|2.5"]);
+    // Once a point has been presumed, a comma must not pass in silence.
+    let rows = read(&["a\t1.234", "a\t2,5"]);
+    assert!(rows[0] == "a|1.234" && rows[1].contains("has a decimal comma, but"), "{rows:?}");
+}
+
+#[test]
+fn a_field_tells_a_files_habit_though_an_earlier_one_in_its_row_is_in_doubt() {
+    let rows = read_with("key,value,x\na,\"1,234\",0.5\n", |path| numbers(path).numbers(["x"]));
+    assert_eq!(rows.unwrap(), ["2:a|1234"]);
+    let content = "key;value;time\na;2,5;02/01/1970\na;1,234;13/01/1970\n";
+    let rows = read_with(content, |path| numbers(path).time("time")).unwrap();
+    assert_eq!(rows, ["2:@86400", "3:@1036800"]);
+}
+
+#[test]
 fn a_number_that_the_file_does_not_settle_names_the_flag() {
     for (delimiter, text) in [(',', "1,234"), (';', "1,234"), (';', "1.234")] {
         assert!(values(delimiter, &[text, "5"], numbers)[0].contains("--decimal comma"));

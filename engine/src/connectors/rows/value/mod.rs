@@ -14,7 +14,6 @@ use super::RowSource;
 use super::batch::PackedRows;
 use super::notices::Topic;
 use super::row::NO_TIME;
-use super::syntax::HEAD_BYTES;
 pub use number::DecimalMark;
 pub use time::TimeFormat;
 use time::{DateOrder, Reading, Written};
@@ -101,6 +100,9 @@ pub struct Cells<'a> {
     may_be_western: bool,
     /// Whether `1.234` has a decimal point unless the file shows otherwise.
     presumes_point: bool,
+    /// Whether a survey has met a number such as `1.234`.
+    has_met_bare_point: bool,
+    is_survey: bool,
     mark: Habit<DecimalMark>,
     order: Habit<DateOrder>,
     plain: [String; 2],
@@ -119,6 +121,8 @@ impl<'a> Cells<'a> {
             path: path.to_owned(),
             may_be_western: !is_encoding_known && !has_utf8(),
             presumes_point: true,
+            has_met_bare_point: false,
+            is_survey: false,
             mark: source.decimal_mark.map_or(Habit::Unasked, Habit::Known),
             order: match source.time_format {
                 TimeFormat::DayFirst => Habit::Known(DateOrder::DayFirst),
@@ -139,18 +143,21 @@ impl<'a> Cells<'a> {
 
     /// Makes this the reader of a survey.
     pub fn seek(&mut self, question: Question) {
-        (self.mark, self.order) = (self.mark.concluded(), self.order.concluded());
+        self.is_survey = true;
         match question {
             Question::DecimalMark => self.mark = Habit::Sought,
             Question::DateOrder => self.order = Habit::Sought,
         }
     }
 
-    /// Whether a survey that has read so many bytes should go on. A file whose numbers all have
-    /// three decimals is not worth reading twice.
-    pub fn is_seeking(&self, bytes: u64) -> bool {
-        let has_given_up = self.presumes_point && bytes >= HEAD_BYTES as u64;
-        self.order == Habit::Sought || (self.mark == Habit::Sought && !has_given_up)
+    /// Whether a survey has yet to find its answer.
+    pub fn is_seeking(&self) -> bool {
+        self.order == Habit::Sought || self.mark == Habit::Sought
+    }
+
+    /// Whether a survey has met a number that it could presume to have a decimal point.
+    pub fn may_presume(&self) -> bool {
+        self.presumes_point && self.has_met_bare_point
     }
 
     pub fn learn(&mut self, question: Question, survey: &Self) {
@@ -199,11 +206,13 @@ impl<'a> Cells<'a> {
             Kind::Number => self.number(text.trim()),
             Kind::Time => self.time(text.trim()).map(|()| text),
         };
-        outcome.map(|text| rows.push_field(text)).map_err(|flaw| match flaw {
+        outcome.map(|text| rows.push_field(text)).or_else(|flaw| match flaw {
+            // The answer may be in a later field of this row.
+            _ if self.is_survey => Ok(()),
             Flaw::Bad(cause) => {
-                format!("{:?} in column {name:?} {cause}", format!("{text:.60}")).into()
+                Err(format!("{:?} in column {name:?} {cause}", format!("{text:.60}")).into())
             }
-            depends => depends,
+            depends => Err(depends),
         })
     }
 
@@ -233,12 +242,17 @@ impl<'a> Cells<'a> {
         }
         let point = number::respell(text, DecimalMark::Point, first);
         let comma = number::respell(text, DecimalMark::Comma, second);
-        let is_presumed = self.mark == Habit::Untold && self.presumes_point && !text.contains(',');
-        if point == comma || (is_presumed && point.is_some()) {
+        let is_bare_point = point.is_some() && !text.contains(',');
+        let is_presumed = self.mark == Habit::Untold && self.presumes_point;
+        if point == comma || (is_presumed && is_bare_point) {
             return point.ok_or_else(|| "is not a number such as 12, -0.5 or 1e6".into());
         }
+        self.has_met_bare_point |= is_bare_point;
         let readings = [(DecimalMark::Point, point), (DecimalMark::Comma, comma)];
-        self.mark.choose(readings).map_err(|doubt| match doubt {
+        // A survey that stops early has not seen this number, which shows that it presumed wrongly.
+        let is_contrary = is_presumed && point.is_none();
+        let chosen = if is_contrary { Err(Doubt::Contrary) } else { self.mark.choose(readings) };
+        chosen.map_err(|doubt| match doubt {
             Doubt::Unasked => Flaw::Depends(Question::DecimalMark),
             Doubt::Ambiguous => {
                 let [point, comma] = [point, comma].map(Option::unwrap_or_default);
