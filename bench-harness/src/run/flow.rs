@@ -39,17 +39,19 @@ pub fn build(
         // The window is part of the key, so a checkpoint writes only the windows that changed.
         Some(size_ms) => keyed.process_with_timers::<Totals, Entries>(
             "windows",
-            move |state, timers, entry, out| {
+            move |state, timers, mut entry, out| {
                 if entry.aside().is_none() {
                     let end_ms = split_window(entry.key).1 + size_ms;
                     // Timely in its own file, which turned up after the window had closed.
                     if end_ms <= timers.watermark() {
                         let row = entry.after_values(each_row.query.values.len());
-                        return out.emit(Entry::set_aside(Aside::Late, row));
-                    }
-                    if state.get().is_none() {
+                        entry = Entry::set_aside(Aside::Late, row);
+                    } else if state.get().is_none() {
                         timers.set(end_ms);
                     }
+                }
+                if entry.aside() == Some(Aside::Late) {
+                    timers.note_late();
                 }
                 each_row.add(state, entry, out);
             },

@@ -5,7 +5,7 @@ use std::io::Write;
 
 use rustix::process::Signal;
 
-use crate::workspace::{Running, Workspace, wait_until};
+use crate::workspace::{Exporter, Running, Workspace, wait_until};
 
 const JOB: &str = "run in --key k --agg sum:v --emit updates --out out --checkpoint-every 20ms";
 
@@ -96,25 +96,64 @@ fn a_rewritten_file_stops_the_job() {
 }
 
 #[test]
-fn many_files_under_back_pressure_need_few_descriptors_and_are_forgotten_when_deleted() {
-    const FILES: usize = 3000;
-    let workspace = Workspace::with_files(&[]);
-    let running = follow(&workspace, "--settle 20ms --parallelism 2 --throttle 3000 --retain 1");
-    let idle = running.open_descriptors();
-    (0..FILES).for_each(|file| workspace.write(&format!("in/{file}.csv"), "k,v\na,1\n"));
-    wait_until("every file is counted", || {
-        assert!(running.open_descriptors() < idle + 30);
-        workspace.published("out").len() == FILES
-    });
-    assert!(workspace.published("out").contains(&format!(r#"{{"k":"a","sum_v":{FILES}}}"#)));
-
-    let has_large_file = || {
-        let entries = fs::read_dir(workspace.path("out/.state")).unwrap();
-        entries.flatten().flat_map(|entry| entry.metadata()).any(|it| it.len() > 10 * FILES as u64)
-    };
-    wait_until("a checkpoint lists the files", has_large_file);
-    (0..FILES).for_each(|file| fs::remove_file(workspace.path(format!("in/{file}.csv"))).unwrap());
-    wait_until("the checkpoints shrink", || !has_large_file());
+fn a_followed_job_can_be_ended_after_its_files_are_deleted_or_its_folder_is_moved() {
+    let workspace = Workspace::with_files(&[("in/1.csv", "k,v\na,1\n")]);
+    let running = follow(&workspace, "--settle 20ms");
+    await_sums(&workspace, &[("a", 1)]);
     running.stop(Signal::TERM);
-    assert!(!has_large_file());
+
+    fs::rename(workspace.path("in"), workspace.path("moved")).unwrap();
+    std::os::unix::fs::symlink("moved", workspace.path("in")).unwrap();
+    workspace.write("in/2.csv", "k,v\nb,1\n");
+    let running = follow(&workspace, "--settle 20ms");
+    await_sums(&workspace, &[("a", 1), ("b", 1)]);
+    running.stop(Signal::TERM);
+
+    workspace.refuse(&JOB.replace("run in", "run in in/2.csv"), &["2.csv is named twice"]);
+    ["in/1.csv", "in/2.csv"].iter().for_each(|name| fs::remove_file(workspace.path(name)).unwrap());
+    for _ in 0..2 {
+        workspace.succeed(JOB);
+        assert_eq!(workspace.newest_checkpoint()["finished"], true);
+        await_sums(&workspace, &[("a", 1), ("b", 1)]);
+    }
+}
+
+#[test]
+fn many_files_under_back_pressure_need_few_descriptors_and_series_and_are_forgotten_when_gone() {
+    const FILES: usize = 3000;
+    const BYTES_PER_FILE: usize = 42;
+    let (workspace, exporter) = (Workspace::with_files(&[]), Exporter::on_free_port());
+    let job = JOB.replace("20ms", "200ms");
+    let flags = "--follow --settle 20ms --parallelism 2 --memory 2MiB --throttle 500 --retain 1";
+    fs::create_dir(workspace.path("in")).unwrap();
+    let running = workspace.spawn_until(&format!("{job} {flags} {}", exporter.flag()), |_| true);
+    let (descriptors, series) = (running.open_descriptors(), exporter.values("").len());
+
+    // Wide keys fill the memory.
+    let row = format!("k,v\n{},1\n", "a".repeat(4000));
+    (0..FILES).for_each(|file| workspace.write(&format!("many/{file}.csv"), &row));
+    fs::rename(workspace.path("many"), workspace.path("in/many")).unwrap();
+    let mut has_shown_a_file = false;
+    wait_until("every file is counted", || {
+        assert!(running.open_descriptors() < descriptors + 30);
+        let now = exporter.values("").len();
+        assert!(now <= series + 4, "each of two tasks has two series for its open file");
+        has_shown_a_file |= now > series;
+        exporter.total("processed_records_total") == FILES as f64
+    });
+    assert!(has_shown_a_file && exporter.total("back_pressured_seconds_total") > 0.0);
+    wait_until("every row is published", || workspace.published("out").len() == FILES);
+    assert!(workspace.published("out").iter().any(|row| row.ends_with(&format!(":{FILES}}}"))));
+    assert_eq!(exporter.values("").len(), series);
+
+    let manifest_bytes = || {
+        let entries = fs::read_dir(workspace.path("out/.state")).unwrap().flatten();
+        let manifests = entries.filter(|it| it.file_name().to_string_lossy().starts_with("check"));
+        manifests.flat_map(|it| it.metadata()).map(|it| it.len() as usize).max().unwrap_or(0)
+    };
+    wait_until("a checkpoint lists the files", || manifest_bytes() > BYTES_PER_FILE * FILES / 2);
+    assert!(manifest_bytes() < BYTES_PER_FILE * FILES);
+    fs::rename(workspace.path("in/many"), workspace.path("many")).unwrap();
+    wait_until("the checkpoints shrink", || (1..10_000).contains(&manifest_bytes()));
+    running.stop(Signal::TERM);
 }

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::workspace::{Workspace, assert_failed, wait_until};
+use crate::workspace::{Exporter, Workspace, assert_failed, wait_until};
 
 const LATENESS_S: i64 = 100;
 const JOB: &str = "run in --key k --agg count --time t --time-format seconds --window 1m \
@@ -104,6 +105,33 @@ fn a_followed_window_is_published_once_and_a_later_row_for_it_is_late() {
         workspace.published("out/late"),
         [r#"{"file":"in/3.csv","line":2,"k":"a","t":"20"}"#]
     );
+}
+
+#[test]
+fn late_rows_of_both_kinds_are_counted_in_the_metrics() {
+    let workspace = Workspace::with_files(&[("in/1.csv", "k,t\na,10\na,300\na,20\na,30\n")]);
+    let exporter = Exporter::on_free_port();
+    let _running = workspace.spawn(&format!("{JOB} --follow --settle 0 {}", exporter.flag()));
+    wait_until("a window closes", || workspace.published("out").len() == 1);
+    assert_eq!(exporter.total("late_records_total"), 2.0);
+    workspace.write("in/2.csv", "k,t\na,40\na,310\n");
+    wait_until("the row is set aside", || workspace.published("out/late").len() == 3);
+    assert_eq!(exporter.total("late_records_total"), 3.0);
+}
+
+#[test]
+fn a_file_that_is_settling_holds_time_back_but_a_busy_one_does_not_stop_it() {
+    let workspace = Workspace::with_files(&[("in/busy.csv", "k,t\n")]);
+    let _running = workspace.spawn_until(&format!("{JOB} --follow --settle 2s"), |_| true);
+    let mut files = vec![("in/older.csv", "k,t\na,20\n"), ("in/newer.csv", "k,t\na,10\na,300\n")];
+    // Far enough apart for the first to be read before the second has settled.
+    wait_until("a window closes", || {
+        files.pop().into_iter().for_each(|(name, content)| workspace.write(name, content));
+        workspace.write("in/busy.csv", "k,t\n");
+        std::thread::sleep(Duration::from_millis(600));
+        !workspace.published("out").is_empty()
+    });
+    assert!(workspace.published("out")[0].ends_with(r#""count":2}"#));
 }
 
 #[test]

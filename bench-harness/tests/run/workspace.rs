@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
 use std::fs;
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::thread::sleep;
@@ -50,6 +51,32 @@ impl Running {
 
     pub fn open_descriptors(&self) -> usize {
         fs::read_dir(format!("/proc/{}/fd", self.0.id())).unwrap().count()
+    }
+}
+
+/// Where a job serves its metrics.
+pub struct Exporter(SocketAddr);
+
+impl Exporter {
+    pub fn on_free_port() -> Self {
+        Self(TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap())
+    }
+
+    pub fn flag(&self) -> String {
+        format!("--metrics {}", self.0)
+    }
+
+    /// Each series whose name begins with `resurge_` and `name`, by its value.
+    pub fn values(&self, name: &str) -> Vec<f64> {
+        let mut stream = TcpStream::connect(self.0).unwrap();
+        std::io::Write::write_all(&mut stream, b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+        let (page, start) = (std::io::read_to_string(stream).unwrap(), format!("resurge_{name}"));
+        let series = page.lines().filter(|line| line.starts_with(&start));
+        series.map(|line| line.rsplit_once(' ').unwrap().1.parse().unwrap()).collect()
+    }
+
+    pub fn total(&self, name: &str) -> f64 {
+        self.values(name).iter().sum()
     }
 }
 

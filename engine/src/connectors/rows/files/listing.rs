@@ -34,15 +34,15 @@ const SKIPPED_ENDS: &[&str] = &[
     ".sha256",
 ];
 
-/// A hash of a file's whole path.
+/// A hash of a file's path.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
 )]
 pub struct FileId([u8; 8]);
 
 impl FileId {
-    fn of(canonical: &Path) -> Self {
-        Self(xxh3_64(canonical.as_os_str().as_bytes()).to_le_bytes())
+    pub(super) fn of(path: &Path) -> Self {
+        Self(xxh3_64(path.as_os_str().as_bytes()).to_le_bytes())
     }
 
     pub fn share(self, of: u16) -> u16 {
@@ -57,7 +57,12 @@ pub struct Listed {
 }
 
 /// The files whose ids are `wanted`: input by input, and within a folder in the order of their paths.
-pub fn list(source: &RowSource, wanted: impl Fn(FileId) -> bool) -> Result<Vec<Listed>> {
+/// With `is_file_needed`, a folder that has none is refused.
+pub fn list(
+    source: &RowSource,
+    is_file_needed: bool,
+    wanted: impl Fn(FileId) -> bool,
+) -> Result<Vec<Listed>> {
     let excluded: Vec<_> = source.excluded.iter().flat_map(fs::canonicalize).collect();
     let mut files = Vec::new();
     for input in &source.inputs {
@@ -105,7 +110,7 @@ pub fn list(source: &RowSource, wanted: impl Fn(FileId) -> bool) -> Result<Vec<L
         }
         files[first..]
             .sort_unstable_by(|left, right| left.path.as_os_str().cmp(right.path.as_os_str()));
-        if files.len() == first && source.settle.is_none() {
+        if files.len() == first && is_file_needed {
             let message = format!("{} holds no file to read", input.display());
             return Err(
                 Error::new(ErrorKind::Input, message).with_hint("--follow, to wait for some")

@@ -1,11 +1,10 @@
 //! Matches the files that there are with those that a checkpoint knows, before a job starts.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs;
-use std::hash::Hash;
 use std::time::{Duration, SystemTime};
 
-use super::listing::list;
+use super::listing::{FileId, list};
 use super::position::{Position, Stamp, age};
 use super::split::{Share, Split};
 use crate::connectors::rows::RowSource;
@@ -18,19 +17,23 @@ const SHARES: u16 = 64;
 
 pub fn plan(source: &RowSource, saved: Option<Vec<Split>>) -> Result<Vec<Split>> {
     let follows = source.settle.is_some();
-    let mut files = starts(source)?;
+    // A job that has followed a folder may have outlived all of its files.
+    let mut files = starts(source, !follows && saved.is_none())?;
     let mut is_known = vec![false; files.len()];
     if let Some(saved) = saved {
         let followed = saved.iter().any(|split| matches!(split, Split::Share(_)));
         if follows && !followed {
-            let message = "the job began without following its inputs, and cannot start now";
+            let message = "the job has run without following its inputs, and cannot follow now";
             return Err(Error::new(ErrorKind::Mismatch, message).with_hint(
                 "leave out --follow, or start again with empty output and state folders",
             ));
         }
+        if followed && !follows {
+            refuse_repeats(&files)?;
+        }
         let mut saved: Vec<&Position> = saved.iter().flat_map(Split::files).collect();
         let mut pairs = pair(&files, &mut saved, &[], |file| file.id);
-        pairs.extend(pair(&files, &mut saved, &pairs, |file| file.path().to_owned()));
+        pairs.extend(pair(&files, &mut saved, &pairs, Position::id_as_given));
         for (index, old) in pairs {
             is_known[index] = true;
             files[index].continue_from(old, source, followed)?;
@@ -57,11 +60,19 @@ pub fn plan(source: &RowSource, saved: Option<Vec<Split>>) -> Result<Vec<Split>>
     Ok(splits)
 }
 
+/// Following reads a file once however often the inputs name it, and a plain job reads it each time.
+fn refuse_repeats(files: &[Position]) -> Result<()> {
+    let mut seen = HashSet::new();
+    let Some(repeat) = files.iter().find(|file| !seen.insert(file.id)) else { return Ok(()) };
+    let error = repeat.changed("is named twice, and would count twice without --follow");
+    Err(error.with_hint("inputs that do not overlap"))
+}
+
 /// The start of every file.
-fn starts(source: &RowSource) -> Result<Vec<Position>> {
+fn starts(source: &RowSource, is_file_needed: bool) -> Result<Vec<Position>> {
     let now = SystemTime::now();
     let mut files = Vec::new();
-    for file in list(source, |_| true)? {
+    for file in list(source, is_file_needed, |_| true)? {
         match fs::metadata(&file.path) {
             Ok(metadata) => {
                 let stamp = (age(&metadata, now) >= SETTLED).then(|| Stamp::of(&metadata, source));
@@ -77,14 +88,14 @@ fn starts(source: &RowSource) -> Result<Vec<Position>> {
 
 /// Pairs the indices of files that are not yet `paired` with saved positions of the same name, and
 /// takes those out of `saved`.
-fn pair<'a, N: Eq + Hash>(
+fn pair<'a>(
     files: &[Position],
     saved: &mut Vec<&'a Position>,
     paired: &[(usize, &Position)],
-    name_of: impl Fn(&Position) -> N,
+    name_of: impl Fn(&Position) -> FileId,
 ) -> Vec<(usize, &'a Position)> {
     // Lists, because a file may be given more than once.
-    let mut by_name: HashMap<N, Vec<&Position>> = HashMap::new();
+    let mut by_name: HashMap<FileId, Vec<&Position>> = HashMap::new();
     saved.drain(..).for_each(|old| by_name.entry(name_of(old)).or_default().push(old));
     let is_free = |index: &usize| paired.binary_search_by_key(index, |pair| pair.0).is_err();
     let partner = |index| Some((index, by_name.get_mut(&name_of(&files[index]))?.pop()?));

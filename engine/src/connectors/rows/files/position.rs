@@ -24,6 +24,7 @@ const START_AGAIN: &str = "or start again with empty output and state folders";
 pub struct Prefix {
     pub bytes: u64,
     pub lines: u64,
+    #[serde(with = "postcard::fixint::le")]
     crc_state: u64,
 }
 
@@ -79,23 +80,39 @@ pub fn is_line_end(byte: u8) -> bool {
     matches!(byte, b'\n' | b'\r')
 }
 
+/// A file's path as it was given.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+enum Given {
+    Path(OsString),
+    /// Enough to know the file again, and no message needs more of one that may be deleted.
+    Hash(FileId),
+}
+
+impl Default for Given {
+    fn default() -> Self {
+        Self::Hash(FileId::default())
+    }
+}
+
 /// One input file and how much of it has been emitted.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Position {
     /// Either this or `id` identifies the file, so a job survives a moved project and a new working
     /// folder.
-    given: OsString,
+    given: Given,
+    /// Of its canonical path.
     pub id: FileId,
     pub stamp: Option<Stamp>,
     pub read: Prefix,
     /// The newest time among the rows read.
+    #[serde(with = "optional_time")]
     pub newest_ms: i64,
     pub finished: bool,
 }
 
 impl Position {
     pub fn start_of(file: Listed, stamp: Option<Stamp>) -> Self {
-        let (given, read) = (file.path.into(), Prefix::default());
+        let (given, read) = (Given::Path(file.path.into()), Prefix::default());
         Self { given, id: file.id, stamp, read, newest_ms: NO_TIME, finished: false }
     }
 
@@ -103,8 +120,24 @@ impl Position {
         Self::start_of(Listed { path: self.path().into(), id: self.id }, self.stamp)
     }
 
+    /// Empty once the position has been [shortened](Self::shortened).
     pub fn path(&self) -> &Path {
-        Path::new(&self.given)
+        match &self.given {
+            Given::Path(path) => Path::new(path),
+            Given::Hash(_) => Path::new(""),
+        }
+    }
+
+    pub fn id_as_given(&self) -> FileId {
+        match self.given {
+            Given::Path(_) => FileId::of(self.path()),
+            Given::Hash(id) => id,
+        }
+    }
+
+    /// Drops a finished file's path, since every checkpoint of a following job lists them all.
+    pub fn shortened(self) -> Self {
+        if self.finished { Self { given: Given::Hash(self.id_as_given()), ..self } } else { self }
     }
 
     /// A further row of this file is late if it is older than this.
@@ -154,5 +187,20 @@ impl Position {
     pub fn changed(&self, how: &str) -> Error {
         Error::new(ErrorKind::Mismatch, format!("the input {} {how}", self.path().display()))
             .with_hint(format!("bring back the inputs as they were, {START_AGAIN}"))
+    }
+}
+
+/// Stores the lack of a time in one byte, and not ten.
+mod optional_time {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use super::NO_TIME;
+
+    pub fn serialize<S: Serializer>(time_ms: &i64, to: S) -> Result<S::Ok, S::Error> {
+        (*time_ms != NO_TIME).then_some(time_ms).serialize(to)
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<i64, D::Error> {
+        Ok(Option::deserialize(from)?.unwrap_or(NO_TIME))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::listing::FileId;
 use super::position::Position;
@@ -21,7 +21,18 @@ pub struct Share {
     pub index: u16,
     pub of: u16,
     /// Those that have been begun and still exist.
-    pub files: BTreeMap<FileId, Position>,
+    #[serde(serialize_with = "without_ids", deserialize_with = "with_ids")]
+    pub files: Files,
+}
+
+type Files = BTreeMap<FileId, Position>;
+
+fn without_ids<S: Serializer>(files: &Files, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_seq(files.values())
+}
+
+fn with_ids<'a, D: Deserializer<'a>>(from: D) -> Result<Files, D::Error> {
+    Ok(Vec::<Position>::deserialize(from)?.into_iter().map(|file| (file.id, file)).collect())
 }
 
 impl Split {
@@ -36,7 +47,7 @@ impl Split {
     pub fn update(&mut self, position: Position) {
         match self {
             Self::File(file) => *file = position,
-            Self::Share(share) => drop(share.files.insert(position.id, position)),
+            Self::Share(share) => drop(share.files.insert(position.id, position.shortened())),
         }
     }
 

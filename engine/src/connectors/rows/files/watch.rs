@@ -39,6 +39,10 @@ struct Watcher<'a> {
     known: HashMap<FileId, Position>,
     /// As of the last time that everything known had been read.
     watermark_ms: i64,
+    /// The highest watermark of any file so far.
+    furthest_ms: i64,
+    /// Where time would have moved but for files that were settling, and when that was.
+    deferred: Option<(i64, Instant)>,
 }
 
 /// A file with something to read, as it was when that was decided.
@@ -62,6 +66,8 @@ pub fn watch(
         splits: HashMap::new(),
         known: HashMap::new(),
         watermark_ms: i64::MIN,
+        furthest_ms: i64::MIN,
+        deferred: None,
     };
     for (number, split) in splits.into_iter().enumerate() {
         if let Split::Share(share) = split {
@@ -72,18 +78,18 @@ pub fn watch(
     }
     while !watcher.splits.is_empty() {
         let start = Instant::now();
-        let listed = list(source, |id| watcher.splits.contains_key(&id.share(watcher.of)))?;
+        let listed = list(source, false, |id| watcher.splits.contains_key(&id.share(watcher.of)))?;
         watcher.forget_all_but(&listed, feed)?;
-        let ready = watcher.choose(listed)?;
+        let (ready, has_fresh_file) = watcher.choose(listed)?;
         let next_look = (start.elapsed() * PAUSE_PER_LOOK).clamp(LEAST_PAUSE, LONGEST_PAUSE);
         let watermark_of = |file: &Ready| {
             watcher.known.get(&file.start.id).unwrap_or(&file.start).watermark_ms(source)
         };
         let holds = holds(ready.iter().map(watermark_of));
         for (file, hold_ms) in ready.into_iter().zip(holds) {
-            watcher.read(file, hold_ms, feed)?;
+            watcher.read(file, if has_fresh_file { i64::MIN } else { hold_ms }, feed)?;
         }
-        watcher.catch_up(feed)?;
+        watcher.catch_up(has_fresh_file.then_some(start), feed)?;
         feed.pause(next_look.saturating_sub(start.elapsed()))?;
     }
     Ok(())
@@ -114,22 +120,34 @@ impl Watcher<'_> {
 
     /// With nothing left to read, time moves on to the file that is furthest ahead. So it does not
     /// depend on the order in which files were read, or on a restart.
-    fn catch_up(&mut self, feed: &mut Feed<RowBatch>) -> Result<()> {
-        let furthest = self.known.values().map(|file| file.watermark_ms(self.source)).max();
-        let furthest = furthest.filter(|_| self.known.values().all(|file| file.finished));
-        let Some(furthest) = furthest.filter(|&time| time > self.watermark_ms) else {
+    ///
+    /// `fresh_at` is the start of the last look, if it found a file that had not settled. Such a
+    /// file holds time back, but only until it can have settled, or a busy folder would stop time.
+    fn catch_up(&mut self, fresh_at: Option<Instant>, feed: &mut Feed<RowBatch>) -> Result<()> {
+        let watermarks = self.known.values().map(|file| file.watermark_ms(self.source));
+        self.furthest_ms = watermarks.fold(self.furthest_ms, i64::max);
+        let due = match fresh_at {
+            Some(at) => {
+                self.deferred.take_if(|(_, since)| at - *since >= self.settle).map(|it| it.0)
+            }
+            None => Some(self.furthest_ms),
+        };
+        self.deferred = fresh_at.and(self.deferred.or(Some((self.furthest_ms, Instant::now()))));
+        let is_all_read = self.known.values().all(|file| file.finished);
+        let Some(due) = due.filter(|&time| is_all_read && time > self.watermark_ms) else {
             return Ok(());
         };
-        self.watermark_ms = furthest;
+        self.watermark_ms = due;
         feed.fill(0, |batch| {
-            batch.forget(Vec::new(), furthest);
+            batch.forget(Vec::new(), due);
             Ok(())
         })
     }
 
-    fn choose(&self, listed: Vec<Listed>) -> Result<Vec<Ready>> {
+    /// The files to read, and whether another was passed over for being too fresh.
+    fn choose(&self, listed: Vec<Listed>) -> Result<(Vec<Ready>, bool)> {
         let (now, writers) = (SystemTime::now(), OnceCell::new());
-        let (mut ready, mut chosen) = (Vec::new(), HashSet::new());
+        let (mut ready, mut chosen, mut has_fresh_file) = (Vec::new(), HashSet::new(), false);
         for file in listed {
             (self.is_wanted)()?;
             let Some(metadata) = metadata_if_there(&file.path)? else { continue };
@@ -137,6 +155,7 @@ impl Watcher<'_> {
             let is_read =
                 self.known.get(&file.id).is_some_and(|it| it.finished && it.stamp == stamp);
             let age = age(&metadata, now);
+            has_fresh_file |= !is_read && age < self.settle;
             // Inputs may overlap, and list a file twice.
             if is_read || age < self.settle || !chosen.insert(file.id) {
                 continue;
@@ -155,7 +174,7 @@ impl Watcher<'_> {
             let text = format!("waiting for {}: {reason}", file.path.display());
             self.source.notices.tell(Topic::Unfinished, text);
         }
-        Ok(ready)
+        Ok((ready, has_fresh_file))
     }
 
     /// False too for text that cannot be read to its end, such as half of a gzip file.
@@ -197,7 +216,7 @@ impl Watcher<'_> {
         let mut input = Input::open(start, self.source, Some(length), self.is_wanted)?;
         input.hold_ms = hold_ms;
         read_to_end(&mut input, split, feed)?;
-        self.known.insert(input.position.id, input.position);
+        self.known.insert(input.position.id, input.position.shortened());
         Ok(())
     }
 }
