@@ -51,7 +51,7 @@ pub fn build(
                     }
                 }
                 if entry.aside() == Some(Aside::Late) {
-                    timers.note_late();
+                    timers.count_late();
                 }
                 each_row.add(state, entry, out);
             },

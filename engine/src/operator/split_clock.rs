@@ -1,10 +1,8 @@
-//! Late records: telling them in one split of a source, and counting them.
+//! Tells the late records in one split of a source.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-
-use super::timers::Timers;
 
 /// A split's watermark: its newest time so far, less the lateness that is allowed.
 ///
@@ -34,12 +32,5 @@ impl SplitClock {
     /// A reader's [watermark](crate::SourceReader::watermark) is the least of its active splits'.
     pub fn watermark(self) -> i64 {
         self.0
-    }
-}
-
-impl Timers<'_> {
-    /// Counts a record in [`Stats::late_records`](crate::Stats::late_records), as windows do.
-    pub fn note_late(&self) {
-        self.count_late();
     }
 }

@@ -106,7 +106,7 @@ where
             let Some(place) = table.find_by_hash(hash, is_set) else { continue };
             table.update(hash, place, |key, value, before_change| {
                 let (mut state, mut timers) = handles(value, before_change, hash, &mut self.agenda);
-                timers.cancel(time);
+                timers.clear_fired(time);
                 (self.on_timer)(key, &mut state, &mut timers, time, out);
             })?;
         }

@@ -3,7 +3,7 @@
 //! A key's timers are stored with its state, so they are checkpointed and rescaled with it. The
 //! agenda is only an index, and is rebuilt after a restore.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::Arc;
 
 use super::times::Times;
@@ -11,10 +11,12 @@ use crate::ids::{GroupRange, KeyHash};
 use crate::metrics::{Rare, TaskCounters};
 
 const TIMERS_FORESEEN: usize = 4;
+/// How many of the latest timers of one time are searched for one that is cancelled.
+const SEARCHED_MAX: usize = 64;
 
 /// Event time in one task.
 pub struct Agenda {
-    /// A cancelled timer stays here until its time, and is then found to be gone.
+    /// A cancelled timer that is too far back to look for stays until its time, and is then skipped.
     due: BTreeMap<i64, Vec<KeyHash>>,
     time: i64,
     first_group: usize,
@@ -66,6 +68,18 @@ impl Agenda {
 
     pub(super) fn add(&mut self, time: i64, hash: KeyHash) {
         self.due.entry(time).or_default().push(hash);
+    }
+
+    /// Or a timeout that is put off by each record would take memory for each.
+    fn withdraw(&mut self, time: i64, hash: KeyHash) {
+        let Entry::Occupied(mut hashes) = self.due.entry(time) else { return };
+        let mut latest = hashes.get().iter().enumerate().rev().take(SEARCHED_MAX);
+        if let Some((place, _)) = latest.find(|(_, other)| **other == hash) {
+            hashes.get_mut().swap_remove(place);
+        }
+        if hashes.get().is_empty() {
+            hashes.remove();
+        }
     }
 
     /// The key of a timer that fires a few places from now.
@@ -132,7 +146,10 @@ impl Timers<'_> {
 
     /// Removes the timer for `time`, if there is one.
     pub fn cancel(&mut self, time: i64) {
-        self.times.remove(time);
+        if self.times.contains(time) {
+            self.times.remove(time);
+            self.agenda.withdraw(time, self.hash);
+        }
     }
 
     /// How far event time has come for this key. A restart never turns it back. After the end of
@@ -143,7 +160,36 @@ impl Timers<'_> {
         if *ended { i64::MAX } else { floors[self.hash.group() - first_group].max(*time) }
     }
 
-    pub(crate) fn count_late(&self) {
+    /// Clears a timer that the agenda has just given out.
+    pub(super) fn clear_fired(&mut self, time: i64) {
+        self.times.remove(time);
+    }
+
+    /// Counts a record in [`Stats::late_records`](crate::Stats::late_records), as windows do.
+    pub fn count_late(&self) {
         self.agenda.counters.late_records.add(1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_timeout_that_is_put_off_leaves_nothing_behind_and_spares_a_key_of_the_same_hash() {
+        let mut agenda = Agenda::new(GroupRange::of_task(0, 1), &[], Arc::default());
+        let (hash, mut busy, mut quiet) = (KeyHash(7), Times::default(), Times::default());
+        agenda.timers(hash, &mut quiet).set(5);
+        for time in 0..100 {
+            let mut timers = agenda.timers(hash, &mut busy);
+            timers.cancel(time - 1);
+            timers.cancel(time - 1);
+            timers.set(time);
+        }
+        agenda.end();
+        assert_eq!(
+            Vec::from_iter(std::iter::from_fn(|| agenda.pop_due())),
+            [(5, hash), (99, hash)]
+        );
     }
 }
