@@ -50,7 +50,9 @@ impl Assignment {
         let spawn = |rank| {
             let line = serde_json::to_string(&(rank, processes, self));
             let name = if processes == 1 { name.into() } else { format!("rank {rank} of {name}") };
-            let mut child = Supervised::spawn(&name, Command::new(&program).arg("child"))?;
+            let mut command = Command::new(&program);
+            command.arg("child").envs(self.malloc_tunables().map(|it| ("GLIBC_TUNABLES", it)));
+            let mut child = Supervised::spawn(&name, &mut command)?;
             child.send_line(&line.map_err(|cause| cannot_run(&name, cause))?)?;
             Ok(child)
         };
@@ -66,6 +68,13 @@ impl Assignment {
             }
             let reply = Value::Array(shared).to_string();
             children.iter_mut().try_for_each(|child| child.send_line(&reply))?;
+        }
+    }
+
+    fn malloc_tunables(&self) -> Option<&'static str> {
+        match self {
+            Self::Resurge(assignment) => assignment.malloc_tunables(),
+            Self::TimelyThroughput(_) => None,
         }
     }
 

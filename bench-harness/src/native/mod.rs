@@ -59,6 +59,13 @@ impl Assignment {
         child::Assignment::Resurge(Box::new(self)).run_in_children(processes, name, deadline)
     }
 
+    pub fn malloc_tunables(&self) -> Option<&'static str> {
+        match self {
+            Self::Restore(job) => recovery::malloc_tunables(&job.plan.point),
+            _ => None,
+        }
+    }
+
     pub fn carry_out(self, crew: &Crew) -> Result<Measurement> {
         match self {
             Self::Throughput(job) => job.carry_out(crew),

@@ -24,8 +24,8 @@ use crate::workload::Workload;
 
 /// What all the children of one run are told.
 #[derive(Clone, Serialize, Deserialize)]
-struct Plan {
-    point: Recovery,
+pub struct Plan {
+    pub point: Recovery,
     workload: Workload,
     /// For the checkpoints alone.
     folder: PathBuf,
@@ -40,6 +40,7 @@ impl Peer<Recovery> for Resurge {
         let own = json!({
             "checkpoint_every_s": interval(&point.engine),
             "recovery_mode": point.engine.recovery_mode,
+        "malloc_tunables": malloc_tunables(point),
             "recovery_checkpoints": point.engine.recovery_checkpoints,
         });
         settings(&point.engine, own)
@@ -80,6 +81,12 @@ impl Peer<Recovery> for Resurge {
         }
         Ok(measurement)
     }
+}
+
+/// Padding lives on the heap, which glibc would otherwise grow by a system call and a fault for each
+/// small page. Flink's heap is on huge pages too.
+pub fn malloc_tunables(point: &Recovery) -> Option<&'static str> {
+    point.state_size.map(|_| "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864")
 }
 
 impl Plan {

@@ -26,7 +26,7 @@ const NIBBLES_PER_S: u64 = 10;
 
 #[derive(Serialize, Deserialize)]
 pub struct Restore {
-    pub(super) plan: Plan,
+    pub plan: Plan,
     pub is_last: bool,
     pub spawned: Moment,
 }
