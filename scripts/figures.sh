@@ -28,7 +28,7 @@ figure_slow-consumer() {
 }
 
 figure_backlog() {
-  measure backlog recovery --in-flight 16MiB,1GiB --throttle 100k
+  measure backlog recovery --in-flight 16MiB,1GiB --throttle 100k --memory 16MiB
 }
 
 figure_modes() {
