@@ -2,13 +2,11 @@
 
 use std::{fmt, io, path::Path};
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What kind of thing went wrong.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The job or its settings cannot work as given.
@@ -36,10 +34,18 @@ pub enum ErrorKind {
 }
 
 /// A failure, with a message for people and perhaps a hint at the remedy.
+///
+/// ```
+/// use resurge::{Error, ErrorKind};
+///
+/// let error = Error::new(ErrorKind::Input, "order 7 has no price").with_hint("add one");
+/// assert_eq!(error.to_string(), "order 7 has no price");
+/// assert_eq!((error.kind(), error.hint()), (ErrorKind::Input, Some("add one")));
+/// ```
 #[derive(Clone)]
 pub struct Error(Box<Details>);
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 struct Details {
     kind: ErrorKind,
     message: String,
@@ -141,18 +147,3 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
-
-// Errors travel between processes. How is hidden, so that it is no part of the API.
-#[doc(hidden)]
-impl Serialize for Error {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        self.0.serialize(to)
-    }
-}
-
-#[doc(hidden)]
-impl<'de> Deserialize<'de> for Error {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        Box::deserialize(from).map(Self)
-    }
-}

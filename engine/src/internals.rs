@@ -18,7 +18,7 @@ pub use crate::sync::{Doorbell, Signal, list::List, ring::ring};
 
 /// What processes send each other outside the data path.
 pub mod control {
-    pub use crate::cluster::{Greeting, Member, frame, read_message};
+    pub use crate::cluster::{Greeting, Member, SentError, frame, read_message};
     pub use crate::runtime::{Briefing, Down, Notice, Up};
 }
 

@@ -1,8 +1,9 @@
 //! Control messages, read as each end of a connection reads them.
 #![no_main]
 
-use resurge::Result;
-use resurge::internals::control::{Briefing, Down, Greeting, Member, Up, frame, read_message};
+use resurge::internals::control::{
+    Briefing, Down, Greeting, Member, SentError, Up, frame, read_message,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -16,7 +17,7 @@ fn read_all<T: Serialize + DeserializeOwned>(mut stream: &[u8]) {
 
 libfuzzer_sys::fuzz_target!(|stream: &[u8]| {
     read_all::<Greeting>(stream);
-    read_all::<Result<(Vec<Member>, Briefing)>>(stream);
+    read_all::<Result<(Vec<Member>, Briefing), SentError>>(stream);
     read_all::<Up>(stream);
     read_all::<Down>(stream);
 });

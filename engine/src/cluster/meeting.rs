@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::door::{Door, Invitation, knock, new_secret};
 use super::launcher::Cluster;
 use super::line::{Control, frame, lost, read_message};
+use super::sent::SentError;
 use super::watch::{first_ready, probe};
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::{Clock, Parker};
@@ -91,7 +92,10 @@ impl Meeting {
         meeting.members =
             [own].into_iter().chain(joined.values().map(|(member, _)| member.clone())).collect();
         for (rank, (_, mut stream)) in joined {
-            let answer = gathered.clone().map(|()| (&meeting.members, briefing(rank)));
+            let answer = gathered
+                .as_ref()
+                .map_err(SentError::of)
+                .map(|()| (&meeting.members, briefing(rank)));
             // A failure here shows when the line is opened.
             let _ = stream.set_write_timeout(Some(cluster.silence));
             let _ = stream.write_all(&frame(&answer));
@@ -122,9 +126,13 @@ impl Meeting {
                 Ok(Some((name, invitation))) => {
                     let is_outdated =
                         || matches!(latest_invitation(folder), Ok(Some((new, _))) if new > name);
-                    match meeting.accept::<Result<_>>(&invitation, &greeting, is_outdated) {
+                    match meeting.accept::<Result<_, SentError>>(
+                        &invitation,
+                        &greeting,
+                        is_outdated,
+                    ) {
                         Ok(answer) => {
-                            let (members, briefing) = answer?;
+                            let (members, briefing) = answer.map_err(SentError::into_error)?;
                             meeting.members = members;
                             return Ok(Some((meeting, briefing)));
                         }

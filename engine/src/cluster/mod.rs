@@ -8,6 +8,7 @@ mod door;
 mod launcher;
 mod line;
 mod meeting;
+mod sent;
 #[cfg(test)]
 mod tests;
 mod watch;
@@ -15,9 +16,11 @@ mod watch;
 pub use launcher::Cluster;
 pub use line::{Line, Post};
 pub use meeting::{Meeting, Peer};
+pub use sent::{sent_error, sent_result};
 pub use watch::Watch;
 #[cfg(feature = "internals")]
 pub use {
     line::{frame, read_message},
     meeting::{Greeting, Member},
+    sent::SentError,
 };

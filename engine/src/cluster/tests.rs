@@ -69,6 +69,18 @@ fn a_process_that_dies_before_its_cores_connect_is_not_waited_for() {
 }
 
 #[test]
+fn a_refused_process_gets_the_whole_of_the_error() {
+    let (_dir, folder) = folder();
+    let join = || Meeting::join::<usize>(&Cluster::new(1, 2), &folder, ("other", 2), || false);
+    let (sent, heard) = scope(|scope| {
+        let heard = scope.spawn(|| join().err().unwrap());
+        (meet(&folder, Cluster::new(0, 2)).err().unwrap(), heard.join().unwrap())
+    });
+    assert!(heard.kind() == ErrorKind::Mismatch && heard.hint().is_some());
+    assert_eq!((heard.to_string(), heard.hint()), (sent.to_string(), sent.hint()));
+}
+
+#[test]
 fn the_frozen_host_of_an_older_run_is_left_for_the_new_one() {
     let (_dir, folder) = folder();
     let mut frozen = Door::open(Ipv4Addr::LOCALHOST.into(), [7; 24]).unwrap();

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::{Ack, Milestone, Wish};
+use crate::cluster::{sent_error, sent_result};
 use crate::error::{Error, Result};
 use crate::ids::{Barrier, CheckpointId};
 use crate::store::CheckpointInfo;
@@ -78,8 +79,8 @@ pub enum Notice {
 pub enum Up {
     Passed(Milestone),
     Acknowledged(Box<Ack>),
-    Declined(CheckpointId, Error),
-    Failed(Error),
+    Declined(CheckpointId, #[serde(with = "sent_error")] Error),
+    Failed(#[serde(with = "sent_error")] Error),
     Requested { number: u64, savepoint: Option<OsString>, stop: bool },
 }
 
@@ -88,8 +89,8 @@ pub enum Up {
 pub enum Down {
     Notice(Notice),
     Event(#[serde(with = "SentEvent")] JobEvent),
-    Answer(u64, Result<CheckpointInfo>),
-    End(Result<()>),
+    Answer(u64, #[serde(with = "sent_result")] Result<CheckpointInfo>),
+    End(#[serde(with = "sent_result")] Result<()>),
 }
 
 /// Keeps serde's traits off the public type, whose layout may change.
@@ -100,7 +101,11 @@ enum SentEvent {
     StateRestored,
     Recovered,
     CheckpointCompleted(CheckpointInfo),
-    CheckpointFailed { id: u64, error: Error },
+    CheckpointFailed {
+        id: u64,
+        #[serde(with = "sent_error")]
+        error: Error,
+    },
 }
 
 /// It is dropped without a call if the job ends first.
