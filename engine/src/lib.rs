@@ -21,9 +21,11 @@
 //! # Compatibility
 //!
 //! A program that uses what these pages show keeps working in later releases. That leaves out the
-//! `internals` feature, the text of messages and of `Debug` output, the serde form of an [`Error`],
-//! and the members of types that have no page, such as a built-in connector's reader. The only
-//! other crates in the API are `serde` 1 and, for [`Plain`], `bytemuck` 1.
+//! `internals` feature, and the text of messages and of `Debug` output. The only other crates in
+//! the API are `serde` 1 and, for [`Plain`], `bytemuck` 1.
+//!
+//! A later release also opens the checkpoints and savepoints of this one, as long as the job's own
+//! stored types stay as they are.
 #![cfg_attr(not(feature = "internals"), warn(missing_docs))]
 
 mod channel;

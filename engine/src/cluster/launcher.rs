@@ -20,6 +20,18 @@ const ADDRESS: &str = "RESURGE_ADDRESS";
 ///
 /// They find each other through the state folder, which all must reach. Rank 0 coordinates, and
 /// commits the sinks. If one process fails, all do. Their traffic is not encrypted.
+///
+/// ```
+/// # use resurge::connectors::{Discard, Generator};
+/// use resurge::{Cluster, Config, Dataflow};
+///
+/// # let scratch = tempfile::tempdir().unwrap();
+/// # let shared = scratch.path();
+/// let flow = Dataflow::new("alone, or under mpirun");
+/// flow.source("numbers", Generator::new(100, |n| n)).rebalance().sink("nowhere", Discard::new());
+/// flow.start(Config::default().state_dir(shared).cluster(Cluster::from_env()?))?.wait()?;
+/// # Ok::<(), resurge::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Cluster {

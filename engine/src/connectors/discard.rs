@@ -1,17 +1,29 @@
 //! A sink that keeps nothing.
 
+use std::fmt;
 use std::marker::PhantomData;
 
 use crate::{Record, Result, Sink, SinkWriter, TaskInfo};
 
 /// Drops every record.
-#[derive(Debug)]
 pub struct Discard<T>(PhantomData<fn(T)>);
 
 impl<T> Discard<T> {
     /// A sink for records of type `T`.
     pub fn new() -> Self {
         Self(PhantomData)
+    }
+}
+
+impl<T> Clone for Discard<T> {
+    fn clone(&self) -> Self {
+        Self::new()
+    }
+}
+
+impl<T> fmt::Debug for Discard<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Discard")
     }
 }
 

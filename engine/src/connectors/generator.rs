@@ -1,6 +1,9 @@
 //! A source that computes its records.
 
+use std::fmt;
 use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 
 use crate::{
     Context, Error, ErrorKind, Out, Record, Result, Source, SourceReader, SourceStatus, TaskInfo,
@@ -14,6 +17,18 @@ const SPLITS: u64 = 120;
 ///
 /// The numbers are dealt in turn to 120 splits, and a task takes from its splits in turn. So
 /// records come roughly in order, and up to 120 tasks have work.
+///
+/// ```
+/// use resurge::connectors::{Discard, Generator};
+/// use resurge::{Config, Dataflow};
+///
+/// let flow = Dataflow::new("a reading every second");
+/// let time = |n| n as i64 * 1000;
+/// let readings = Generator::new(100, move |n| (time(n), n % 30)).timed(time);
+/// flow.source("readings", readings).sink("nowhere", Discard::new());
+/// flow.start(Config::default())?.wait()?;
+/// # Ok::<(), resurge::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Generator<F> {
     count: u64,
@@ -37,6 +52,20 @@ impl<F> Generator<F> {
     }
 }
 
+impl<F> fmt::Debug for Generator<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Generator").field("count", &self.count).finish_non_exhaustive()
+    }
+}
+
+/// Checkpoints store these.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Split {
+    next: u64,
+    /// The generator's, so that a restart with another is refused.
+    count: u64,
+}
+
 pub struct Reader<F> {
     generator: Generator<F>,
     /// Each unfinished split's next number.
@@ -50,16 +79,15 @@ where
     F: Fn(u64) -> T + Clone + Send + Sync + 'static,
 {
     type Record = T;
-    /// The next number, and the count.
-    type Split = (u64, u64);
+    type Split = Split;
     type Reader = Reader<F>;
 
-    fn splits(&self, restored: Option<Vec<(u64, u64)>>) -> Result<Vec<(u64, u64)>> {
-        let splits =
-            restored.unwrap_or_else(|| (0..SPLITS).map(|first| (first, self.count)).collect());
-        match splits.iter().find(|&&(_, count)| count != self.count) {
+    fn splits(&self, restored: Option<Vec<Split>>) -> Result<Vec<Split>> {
+        let splits = restored
+            .unwrap_or_else(|| (0..SPLITS).map(|next| Split { next, count: self.count }).collect());
+        match splits.iter().find(|split| split.count != self.count) {
             None => Ok(splits),
-            Some((_, count)) => {
+            Some(Split { count, .. }) => {
                 let message =
                     format!("the generator was started for {count} records, not {}", self.count);
                 Err(Error::new(ErrorKind::Mismatch, message)
@@ -68,9 +96,9 @@ where
         }
     }
 
-    fn open(&self, splits: Vec<(u64, u64)>, _: &TaskInfo) -> Result<Reader<F>> {
+    fn open(&self, splits: Vec<Split>, _: &TaskInfo) -> Result<Reader<F>> {
         let splits =
-            splits.into_iter().map(|(next, _)| next).filter(|&next| next < self.count).collect();
+            splits.into_iter().map(|split| split.next).filter(|&next| next < self.count).collect();
         Ok(Reader { generator: self.clone(), splits, turn: 0 })
     }
 }
@@ -81,7 +109,7 @@ where
     F: Fn(u64) -> T + 'static,
 {
     type Record = T;
-    type Split = (u64, u64);
+    type Split = Split;
 
     fn poll(&mut self, out: &mut Out<'_, T>, _: &mut Context<'_>) -> Result<SourceStatus> {
         while out.has_room() {
@@ -108,7 +136,7 @@ where
         time.map_or(Watermark::START, Watermark::At)
     }
 
-    fn positions(&self) -> Vec<(u64, u64)> {
-        self.splits.iter().map(|&next| (next, self.generator.count)).collect()
+    fn positions(&self) -> Vec<Split> {
+        self.splits.iter().map(|&next| Split { next, count: self.generator.count }).collect()
     }
 }

@@ -55,6 +55,22 @@ where
 {
     /// Emits each pair of records, one from each stream, that share a key and a window. The second
     /// stream has the records whose windows had all been emitted.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use resurge::connectors::{Discard, Generator};
+    /// # use resurge::{Config, Dataflow, Windows};
+    /// let flow = Dataflow::new("orders paid in the same minute");
+    /// let events = Generator::new(100, |n| (n, n as i64 * 1000)).timed(|n| n as i64 * 1000);
+    /// let orders = flow.source("orders", events.clone()).key_by(|(order, _)| order);
+    /// let payments = flow.source("payments", events).key_by(|(order, _)| order);
+    /// let (minutes, time) = (Windows::tumbling(Duration::from_secs(60)), |it: &(u64, i64)| it.1);
+    /// let (pairs, late) = orders.join(payments, "paid", minutes, time, time);
+    /// pairs.sink("pairs", Discard::new());
+    /// late.sink("late", Discard::new());
+    /// flow.start(Config::default())?.wait()?;
+    /// # Ok::<(), resurge::Error>(())
+    /// ```
     pub fn join<R, KR>(
         self,
         other: KeyedStream<R, KR>,

@@ -1,6 +1,7 @@
 //! Windows of event time, built on keyed state and timers.
 
 use std::collections::VecDeque;
+use std::fmt;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
@@ -35,10 +36,8 @@ pub struct Window {
 /// let last_hour = Windows::<u64>::sliding(60 * minute, minute);
 /// let visits = Windows::session(30 * minute, |clicks: &mut u64, later| *clicks += later);
 /// ```
-#[derive(Debug)]
 pub struct Windows<S>(Shape<S>);
 
-#[derive(Debug)]
 enum Shape<S> {
     Sliding { size: i64, slide: i64 },
     Session { gap: i64, merge: fn(&mut S, S) },
@@ -62,6 +61,25 @@ impl<S> Windows<S> {
     /// `merge` adds the later to the earlier.
     pub fn session(gap: Duration, merge: fn(&mut S, S)) -> Self {
         Self(Shape::Session { gap: milliseconds(gap), merge })
+    }
+}
+
+impl<S> Clone for Windows<S> {
+    fn clone(&self) -> Self {
+        Self(self.0)
+    }
+}
+
+impl<S> fmt::Debug for Windows<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Windows");
+        match &self.0 {
+            Shape::Sliding { size, slide } => {
+                fields.field("size_ms", size).field("slide_ms", slide)
+            }
+            Shape::Session { gap, .. } => fields.field("gap_ms", gap),
+        }
+        .finish()
     }
 }
 

@@ -1,5 +1,6 @@
 //! Series that a connector adds.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -44,13 +45,22 @@ const SUFFIXES: [&str; 4] = ["_total", "_bucket", "_sum", "_count"];
 pub struct MetricGroup(pub(super) Group);
 
 /// A total that only rises. See [`MetricGroup::counter`].
+#[derive(Debug)]
 pub struct Counter(Handle<Count>);
 
 /// A value that rises and falls. See [`MetricGroup::gauge`].
+#[derive(Debug)]
 pub struct Gauge(Handle<Level>);
 
 /// Counts of values by size. See [`MetricGroup::histogram`].
+#[derive(Debug)]
 pub struct Histogram(Handle<Buckets>);
+
+impl fmt::Debug for MetricGroup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MetricGroup").finish_non_exhaustive()
+    }
+}
 
 impl MetricGroup {
     /// Adds a counter. Its name has ASCII letters, digits and underscores, and ends in `_total`.
@@ -127,6 +137,12 @@ impl Histogram {
 struct Handle<C> {
     series: Arc<Named<C>>,
     _place: Attached,
+}
+
+impl<C> fmt::Debug for Handle<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.series.name.name)
+    }
 }
 
 struct Named<C> {

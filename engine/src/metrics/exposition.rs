@@ -14,10 +14,28 @@ const GROUPS: Name = Name {
 };
 
 /// A view of a job's metrics, for any thread. It keeps neither the job nor its series alive.
+///
+/// ```
+/// # use resurge::connectors::{Discard, Generator};
+/// # use resurge::{Config, Dataflow};
+/// let flow = Dataflow::new("endless");
+/// flow.source("numbers", Generator::new(u64::MAX, |n| n)).sink("nowhere", Discard::new());
+/// let job = flow.start(Config::default())?;
+/// let metrics = job.metrics();
+/// let page = std::thread::spawn(move || metrics.render()).join().unwrap();
+/// assert!(page.contains("resurge_source_records_total"));
+/// # Ok::<(), resurge::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Metrics {
     tree: Tree,
     clock: Clock,
+}
+
+impl fmt::Debug for Metrics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Metrics").finish_non_exhaustive()
+    }
 }
 
 impl Metrics {

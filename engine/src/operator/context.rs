@@ -11,6 +11,7 @@ use crate::io::Spawner;
 use crate::metrics::MetricGroup;
 
 /// How a connector that cannot go on arranges to be polled again. It may be polled sooner.
+#[derive(Debug)]
 pub struct Context<'a> {
     waker: &'a Waker,
     pub(crate) now: Duration,

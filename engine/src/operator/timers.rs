@@ -4,6 +4,7 @@
 //! agenda is only an index, and is rebuilt after a restore.
 
 use std::collections::btree_map::{BTreeMap, Entry};
+use std::fmt;
 use std::sync::Arc;
 
 use super::times::Times;
@@ -134,6 +135,12 @@ pub struct Timers<'a> {
     times: &'a mut Times,
     hash: KeyHash,
     agenda: &'a mut Agenda,
+}
+
+impl fmt::Debug for Timers<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Timers").field("watermark", &self.watermark()).finish_non_exhaustive()
+    }
 }
 
 impl Timers<'_> {

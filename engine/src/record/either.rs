@@ -16,6 +16,7 @@ pub enum Either<L, R> {
 }
 
 /// Marks a stream whose records are [`Either`] an `L` or an `R`.
+#[derive(Debug)]
 pub struct OneOf<L, R>(PhantomData<(L, R)>);
 
 impl<L: Record, R: Record> Record for OneOf<L, R> {

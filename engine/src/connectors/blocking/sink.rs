@@ -14,7 +14,7 @@ const BUFFER_BYTES: usize = 128 << 10;
 
 /// Names what one task wrote to one output between two checkpoints. No name is used twice for one
 /// state folder.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PartId {
     /// Which of the sink's outputs the part belongs to.
@@ -39,6 +39,62 @@ pub struct Part {
 
 /// A two-phase [`Sink`] whose writes may block. Each task writes on a thread of its own, with its
 /// own clone of the sink.
+///
+/// ```
+/// use std::collections::BTreeMap;
+/// use std::sync::{Arc, Mutex};
+/// use resurge::connectors::{BlockingSink, Generator, Part, PartId};
+/// use resurge::{Config, Dataflow, Result};
+///
+/// /// Stands for a store that outlives the job. Each part has a flag that shows it to readers.
+/// #[derive(Clone, Default)]
+/// struct Store(Arc<Mutex<BTreeMap<PartId, (Vec<u8>, bool)>>>);
+///
+/// impl BlockingSink for Store {
+///     type Record = u8;
+///     type Draft = (PartId, Vec<u8>);
+///
+///     fn format(&self, byte: u8, to: &mut Vec<u8>) -> Result<()> {
+///         to.push(byte);
+///         Ok(())
+///     }
+///
+///     fn begin(&self, id: PartId) -> Result<Self::Draft> {
+///         Ok((id, Vec::new()))
+///     }
+///
+///     fn append(&self, (_, content): &mut Self::Draft, bytes: &[u8]) -> Result<()> {
+///         content.extend_from_slice(bytes);
+///         Ok(())
+///     }
+///
+///     fn seal(&self, (id, content): Self::Draft) -> Result<()> {
+///         self.0.lock().unwrap().insert(id, (content, false));
+///         Ok(())
+///     }
+///
+///     fn publish(&self, parts: &[Part]) -> Result<()> {
+///         for part in parts.iter().filter(|part| part.bytes > 0) {
+///             self.0.lock().unwrap().entry(part.id).and_modify(|(_, shown)| *shown = true);
+///         }
+///         Ok(())
+///     }
+///
+///     fn restore(&self, parts: Option<&[Part]>) -> Result<()> {
+///         self.publish(parts.unwrap_or_default())?;
+///         self.0.lock().unwrap().retain(|_, (_, shown)| *shown);
+///         Ok(())
+///     }
+/// }
+///
+/// let (flow, store) = (Dataflow::new("bytes"), Store::default());
+/// flow.source("bytes", Generator::new(100, |n| n as u8)).sink("store", store.clone());
+/// flow.start(Config::default())?.wait()?;
+/// let parts = store.0.lock().unwrap();
+/// let shown = parts.values().filter(|(_, shown)| *shown);
+/// assert_eq!(shown.map(|(content, _)| content.len()).sum::<usize>(), 100);
+/// # Ok::<(), resurge::Error>(())
+/// ```
 pub trait BlockingSink: Clone + Send + Sync + 'static {
     /// What the sink takes.
     type Record: Record;

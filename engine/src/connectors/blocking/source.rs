@@ -1,5 +1,6 @@
 //! A source that blocks: a thread fills batches, and the task emits records straight from them.
 
+use std::fmt;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -12,6 +13,62 @@ use crate::{
 
 /// A [`Source`] whose reads may block. Each task reads its splits on a thread of its own
 /// and with its own clone of the source.
+///
+/// ```
+/// use std::ops::Range;
+/// use resurge::connectors::{BlockingSource, Discard, Feed, SourceBatch};
+/// use resurge::{Config, Dataflow, Result};
+///
+/// /// Fetches orders by their numbers, a page at a time.
+/// #[derive(Clone)]
+/// struct Shop;
+/// #[derive(Default)]
+/// struct Page(Vec<String>);
+///
+/// impl BlockingSource for Shop {
+///     type Batch = Page;
+///
+///     fn plan(&self, saved: Option<Vec<Range<usize>>>) -> Result<Vec<Range<usize>>> {
+///         Ok(saved.unwrap_or_else(|| vec![0..500, 500..1000]))
+///     }
+///
+///     fn read(&self, splits: Vec<Range<usize>>, feed: &mut Feed<Page>) -> Result<()> {
+///         for (index, mut numbers) in splits.into_iter().enumerate() {
+///             while !numbers.is_empty() {
+///                 feed.fill(index, |page| {
+///                     page.0.clear();
+///                     page.0.extend(numbers.by_ref().take(64).map(|n| format!("order {n}")));
+///                     Ok(())
+///                 })?;
+///             }
+///         }
+///         Ok(())
+///     }
+/// }
+///
+/// impl SourceBatch for Page {
+///     type Record = String;
+///     /// The orders still to come.
+///     type Split = Range<usize>;
+///
+///     fn count(&self) -> usize {
+///         self.0.len()
+///     }
+///
+///     fn record(&self, index: usize) -> String {
+///         self.0[index].clone()
+///     }
+///
+///     fn advance(&self, split: &mut Range<usize>, emitted: usize) {
+///         split.start += emitted;
+///     }
+/// }
+///
+/// let flow = Dataflow::new("orders");
+/// flow.source("shop", Shop).sink("nowhere", Discard::new());
+/// flow.start(Config::default())?.wait()?;
+/// # Ok::<(), resurge::Error>(())
+/// ```
 pub trait BlockingSource: Clone + Send + Sync + 'static {
     /// What the source reads at a time. It names the types of the records and splits.
     type Batch: SourceBatch;
@@ -59,6 +116,12 @@ struct Parcel<B> {
 pub struct Feed<B> {
     desk: Desk<Parcel<B>>,
     task: TaskInfo,
+}
+
+impl<B> fmt::Debug for Feed<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Feed").field("task", &self.task).finish_non_exhaustive()
+    }
 }
 
 impl<B> Feed<B> {

@@ -41,7 +41,7 @@ impl Folder {
         self.outputs.push(self.root().join(name));
     }
 
-    fn root(&self) -> &Path {
+    pub(super) fn root(&self) -> &Path {
         &self.outputs[0]
     }
 

@@ -2,6 +2,7 @@
 
 mod folder;
 
+use std::fmt;
 use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
@@ -101,6 +102,12 @@ impl<T: Record> Clone for FileSink<T> {
             diversions: self.diversions.clone(),
             headers: self.headers.clone(),
         }
+    }
+}
+
+impl<T: Record> fmt::Debug for FileSink<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FileSink").field("folder", &self.folder.root()).finish_non_exhaustive()
     }
 }
 

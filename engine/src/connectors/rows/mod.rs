@@ -16,6 +16,7 @@ mod tests;
 mod text;
 mod value;
 
+use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -71,6 +72,16 @@ pub struct RowSource {
     /// Set if the source follows its inputs.
     settle: Option<Duration>,
     notices: Notices,
+}
+
+impl fmt::Debug for RowSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RowSource")
+            .field("inputs", &self.inputs)
+            .field("columns", &Vec::from_iter(self.columns.iter().map(|column| &column.name)))
+            .field("settle", &self.settle)
+            .finish_non_exhaustive()
+    }
 }
 
 impl RowSource {

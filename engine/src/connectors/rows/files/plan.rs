@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use super::listing::{FileId, list};
 use super::position::{Position, Stamp, age};
-use super::split::{Share, Split};
+use super::split::{Piece, Share, Split};
 use crate::connectors::rows::RowSource;
 use crate::{Error, ErrorKind, Result};
 
@@ -21,7 +21,7 @@ pub fn plan(source: &RowSource, saved: Option<Vec<Split>>) -> Result<Vec<Split>>
     let mut files = starts(source, !follows && saved.is_none())?;
     let mut is_known = vec![false; files.len()];
     if let Some(saved) = saved {
-        let followed = saved.iter().any(|split| matches!(split, Split::Share(_)));
+        let followed = saved.iter().any(|split| matches!(split.0, Piece::Share(_)));
         if follows && !followed {
             let message = "the job has run without following its inputs, and cannot follow now";
             return Err(Error::new(ErrorKind::Mismatch, message).with_hint(
@@ -48,11 +48,11 @@ pub fn plan(source: &RowSource, saved: Option<Vec<Split>>) -> Result<Vec<Split>>
         }
     }
     if !follows {
-        return Ok(files.into_iter().map(Split::File).collect());
+        return Ok(files.into_iter().map(Piece::File).map(Split).collect());
     }
     // Tasks would notice files at different moments, and make each other's rows late.
     let of = if source.has_time() { 1 } else { SHARES };
-    let share = |index| Split::Share(Share { index, of, files: Default::default() });
+    let share = |index| Split(Piece::Share(Share { index, of, files: Default::default() }));
     let mut splits: Vec<_> = (0..of).map(share).collect();
     for (file, _) in files.into_iter().zip(is_known).filter(|(_, is_known)| *is_known) {
         splits[usize::from(file.id.share(of))].update(file);

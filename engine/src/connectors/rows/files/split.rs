@@ -7,8 +7,12 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::listing::FileId;
 use super::position::Position;
 
+/// Users can reach this through the source's traits, so it shows them nothing.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Split {
+pub struct Split(pub(super) Piece);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Piece {
     File(Position),
     /// Of a source that follows its inputs.
     Share(Share),
@@ -36,23 +40,23 @@ fn with_ids<'a, D: Deserializer<'a>>(from: D) -> Result<Files, D::Error> {
 }
 
 impl Split {
-    pub fn files(&self) -> impl Iterator<Item = &Position> {
-        let (one, many) = match self {
-            Self::File(file) => (Some(file), None),
-            Self::Share(share) => (None, Some(share.files.values())),
+    pub(crate) fn files(&self) -> impl Iterator<Item = &Position> {
+        let (one, many) = match &self.0 {
+            Piece::File(file) => (Some(file), None),
+            Piece::Share(share) => (None, Some(share.files.values())),
         };
         one.into_iter().chain(many.into_iter().flatten())
     }
 
-    pub fn update(&mut self, position: Position) {
-        match self {
-            Self::File(file) => *file = position,
-            Self::Share(share) => drop(share.files.insert(position.id, position.shortened())),
+    pub(crate) fn update(&mut self, position: Position) {
+        match &mut self.0 {
+            Piece::File(file) => *file = position,
+            Piece::Share(share) => drop(share.files.insert(position.id, position.shortened())),
         }
     }
 
-    pub fn forget(&mut self, gone: &[FileId]) {
-        if let Self::Share(share) = self {
+    pub(crate) fn forget(&mut self, gone: &[FileId]) {
+        if let Piece::Share(share) = &mut self.0 {
             gone.iter().for_each(|id| drop(share.files.remove(id)));
         }
     }

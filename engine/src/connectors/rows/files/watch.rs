@@ -10,7 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 use super::holds;
 use super::listing::{FileId, Listed, list};
 use super::position::{Position, Stamp, age, is_line_end};
-use super::split::Split;
+use super::split::{Piece, Split};
 use super::writers::Writers;
 use crate::connectors::Feed;
 use crate::connectors::rows::RowSource;
@@ -70,7 +70,7 @@ pub fn watch(
         deferred: None,
     };
     for (number, split) in splits.into_iter().enumerate() {
-        if let Split::Share(share) = split {
+        if let Piece::Share(share) = split.0 {
             watcher.of = share.of;
             watcher.splits.insert(share.index, number);
             watcher.known.extend(share.files);
