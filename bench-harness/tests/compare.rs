@@ -76,9 +76,8 @@ fn every_metric_of_every_stored_result_is_still_read() {
     let versions = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored")).unwrap();
     let samples = versions.flat_map(|version| fs::read_dir(version.unwrap().path()).unwrap());
     let mut metrics = 0;
-    for sample in samples {
-        let old: Value =
-            serde_json::from_slice(&fs::read(sample.unwrap().path()).unwrap()).unwrap();
+    for sample in samples.map(|sample| sample.unwrap().path()).filter(|path| path.is_file()) {
+        let old: Value = serde_json::from_slice(&fs::read(sample).unwrap()).unwrap();
         let gate = |change: fn(&mut Value)| compare_with(&old, &["--fail-on-regression"], change);
         assert_eq!(gate(|_| {}).0, 0);
         let (_, missing) = gate(|new| new["results"][0]["metrics"] = json!({}));

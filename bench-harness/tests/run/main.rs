@@ -6,5 +6,6 @@ mod follow;
 mod processes;
 mod results;
 mod stops;
+mod stored;
 mod windows;
 mod workspace;

@@ -66,6 +66,10 @@ impl Exporter {
         format!("--metrics {}", self.0)
     }
 
+    pub fn is_up(&self) -> bool {
+        TcpStream::connect(self.0).is_ok()
+    }
+
     /// Each series whose name begins with `resurge_` and `name`, by its value.
     pub fn values(&self, name: &str) -> Vec<f64> {
         let mut stream = TcpStream::connect(self.0).unwrap();

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use resurge::connectors::{Discard, Generator};
-use resurge::{Config, Dataflow, Job, Throttle, Windows};
+use resurge::connectors::{Discard, Generator, Rows};
+use resurge::{Config, Dataflow, Either, Job, OneOf, Record, SplitClock, Throttle, Windows};
 
 use crate::support::{Collect, config, until};
 
@@ -81,4 +81,19 @@ fn what_is_stored_today_opens() {
         }
     }
     assert_opens(&samples);
+}
+
+/// A job may have these in flight or in its splits, though the sample has none.
+#[test]
+fn rows_records_of_two_types_and_split_clocks_of_version_1_decode() {
+    let row = Rows::decode(b"\x05a.csv\x07\x09\x01\x05UAEWR\x01\x08\x02\0\0\0\x05\0\0\0").unwrap();
+    assert_eq!(
+        (row.file(), row.line(), row.time_ms(), row.is_late()),
+        ("a.csv", 7, Some(-5), true)
+    );
+    assert_eq!((row.get(0), row.get(1), row.problem()), ("UA", "EWR", None));
+    let either = |bytes| OneOf::<u64, String>::decode(bytes).unwrap();
+    assert_eq!(either(b"\x00\xac\x02"), Either::Left(300));
+    assert_eq!(either(b"\x01\x02UA"), Either::Right("UA".into()));
+    assert_eq!(resurge::deserialize::<SplitClock>(b"\x09").unwrap().watermark(), -5);
 }
