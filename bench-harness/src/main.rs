@@ -2,6 +2,7 @@
 
 mod child;
 mod cli;
+mod commands;
 mod compare;
 mod crew;
 mod doctor;
@@ -22,7 +23,8 @@ mod workload;
 
 use std::process::ExitCode;
 
-use cli::{Command, CommandLine, Result};
+use cli::Result;
+use commands::{Command, CommandLine};
 
 fn main() -> ExitCode {
     match CommandLine::parse().and_then(dispatch) {

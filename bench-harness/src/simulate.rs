@@ -1,7 +1,6 @@
 //! `resurge simulate`: runs the engine's deterministic simulator over many seeds.
 
 use std::collections::BTreeMap;
-use std::num::NonZero;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -10,7 +9,7 @@ use indicatif::ProgressBar;
 use resurge::internals::{Rare, simulate};
 use serde::Serialize;
 
-use crate::cli::{Failure, Result, output, units};
+use crate::cli::{Failure, Result, cores, output, units};
 
 const DEFAULT_RUNS: u64 = 1_000;
 
@@ -97,8 +96,7 @@ fn sweep(flags: &Flags, runs: u64) -> Result<Totals> {
         Ok(totals)
     };
     let totals = std::thread::scope(|scope| {
-        let threads = std::thread::available_parallelism().map_or(1, NonZero::get);
-        let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
+        let workers: Vec<_> = (0..cores()).map(|_| scope.spawn(work)).collect();
         workers.into_iter().try_fold(Totals::default(), |mut totals, worker| {
             totals.add(worker.join().expect("the simulator catches panics")?);
             Ok(totals)

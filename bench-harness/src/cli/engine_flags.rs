@@ -1,6 +1,7 @@
 //! The flags that configure the engine, wherever one runs.
 
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::num::NonZero;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,7 +9,6 @@ use clap::{Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 
 use super::{Failure, units};
-use crate::host;
 
 #[derive(Args, Clone, Debug, Serialize, Deserialize)]
 #[command(next_help_heading = "Engine")]
@@ -54,6 +54,11 @@ pub struct EngineFlags {
 /// The time between checkpoints; `None` is `off`.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Interval(pub Option<Duration>);
+
+/// The cores that this process may use, under its affinity mask and CPU quota.
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZero::get)
+}
 
 fn address(text: &str) -> Result<SocketAddr, String> {
     let found = text.to_socket_addrs().ok().and_then(|mut found| found.next());
@@ -105,7 +110,7 @@ impl EngineFlags {
 
     /// `--cores`, or an equal share of the machine.
     pub fn cores_each(&self) -> usize {
-        self.cores.unwrap_or((host::cores() / self.processes).max(1))
+        self.cores.unwrap_or((cores() / self.processes).max(1))
     }
 
     /// These flags as one of several processes takes them. They may share a machine, so each
@@ -158,8 +163,8 @@ impl EngineFlags {
         if let Some(tasks) = self.parallelism {
             config = config.parallelism(tasks);
         }
-        if let Some(cores) = self.cores {
-            config = config.cores(cores);
+        if let Some(threads) = self.cores {
+            config = config.cores(threads);
         }
         if let Some(bytes) = self.memory {
             config = config.memory(bytes);

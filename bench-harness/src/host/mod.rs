@@ -10,8 +10,6 @@ mod state_folder;
 mod storage;
 mod usage;
 
-use std::num::NonZero;
-
 pub use allocator::track_heap;
 pub use engine::{io_name, probe_engine};
 pub use holdings::holdings;
@@ -21,6 +19,7 @@ pub use storage::{bytes_under, files_under, scratch_in};
 pub use usage::{Moment, Usage, peak_rss_bytes};
 
 use crate::cli::Result;
+pub use crate::cli::cores;
 use crate::results::Host;
 
 pub fn describe() -> Result<Host> {
@@ -32,11 +31,6 @@ pub fn describe() -> Result<Host> {
         memory_locked: platform.memory_locked,
         limits: Default::default(),
     })
-}
-
-/// The cores that this process may use, under its affinity mask and CPU quota.
-pub fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, NonZero::get)
 }
 
 /// What can be allocated without swapping.

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use clap::{Arg, Command};
 
-use super::{Failure, Result};
+use crate::cli::{Failure, Result};
 
 const MAX_POINTS: usize = 10_000;
 /// The flag that marks a subcommand as a scenario. It applies to a sweep as a whole.
@@ -77,7 +77,7 @@ mod tests {
 
     fn expanded(line: &str) -> Vec<String> {
         let words = line.split(' ').map(OsString::from).collect();
-        let lines = expand(&crate::cli::Cli::command(), words).unwrap();
+        let lines = expand(&crate::commands::Cli::command(), words).unwrap();
         lines.iter().map(|line| line[2..].join(" ".as_ref()).into_string().unwrap()).collect()
     }
 
