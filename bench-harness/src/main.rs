@@ -6,6 +6,7 @@ mod commands;
 mod compare;
 mod crew;
 mod doctor;
+mod engines;
 mod exporter;
 mod flink;
 mod host;
@@ -25,6 +26,7 @@ use std::process::ExitCode;
 
 use cli::Result;
 use commands::{Command, CommandLine};
+use engines::{for_throughput, resurge_or_flink};
 
 fn main() -> ExitCode {
     match CommandLine::parse().and_then(dispatch) {
@@ -35,12 +37,12 @@ fn main() -> ExitCode {
 
 fn dispatch(line: CommandLine) -> Result<()> {
     match line.command {
-        Command::Recovery(flags) => scenario::run(flags, &line.points),
-        Command::Throughput(flags) => scenario::run(flags, &line.points),
-        Command::Latency(flags) => scenario::run(flags, &line.points),
-        Command::Checkpoint(flags) => scenario::run(flags, &line.points),
-        Command::Leak(flags) => scenario::run(flags, &line.points),
-        Command::Nexmark(flags) => scenario::run(flags, &line.points),
+        Command::Recovery(flags) => scenario::run(flags, &line.points, resurge_or_flink),
+        Command::Throughput(flags) => scenario::run(flags, &line.points, for_throughput),
+        Command::Latency(flags) => scenario::run(flags, &line.points, resurge_or_flink),
+        Command::Checkpoint(flags) => scenario::run(flags, &line.points, resurge_or_flink),
+        Command::Leak(flags) => scenario::run(flags, &line.points, resurge_or_flink),
+        Command::Nexmark(flags) => scenario::run(flags, &line.points, resurge_or_flink),
         Command::NexmarkEvents(flags) => nexmark::export::print_events(&flags),
         Command::NexmarkJob(flags) => nexmark::export::run_job(&flags),
         Command::Simulate(flags) => simulate::run(&flags),

@@ -3,7 +3,6 @@
 
 mod checkpoint;
 mod driver;
-mod flags;
 mod install;
 mod latency;
 mod leak;
@@ -21,7 +20,6 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-pub use flags::FlinkFlags;
 pub use install::{InstallFlags, install};
 pub use tools::{Installation, Java};
 
@@ -29,8 +27,8 @@ use crate::cli::{EngineFlags, Failure, Result};
 use crate::host::Moment;
 use crate::nexmark::Query;
 use crate::results::Params;
+use crate::scenario::flink_flags::{Backend, FlinkFlags};
 use crate::scenario::{CommonFlags, Measurement, Peer, Peers, Run, WorkloadFlags, params};
-use flags::Backend;
 use protocol::{Finished, Workload};
 use session::{Flink, Session};
 use settings::{Mode, Settings};

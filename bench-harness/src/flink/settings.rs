@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::flags::{Address, Backend};
 use crate::cli::{CheckpointMode, EngineFlags};
+use crate::scenario::flink_flags::{Address, Backend};
 
 /// Flink takes a checkpoint on request only if it takes them by the clock too.
 pub const ON_REQUEST_ONLY: Duration = Duration::from_secs(100 * 365 * 86_400);

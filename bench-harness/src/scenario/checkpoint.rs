@@ -9,8 +9,7 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::peer::resurge_or_flink;
-use super::{CommonFlags, Engine, Peers, Scenario, params};
+use super::{Scenario, params};
 use crate::cli::{EngineFlags, Result, units};
 use crate::results::Params;
 
@@ -72,9 +71,5 @@ impl Scenario for Checkpoint {
             "heartbeat_rate": self.throttle.is_none().then_some(Self::HEARTBEAT_RATE),
             "seed": self.seed,
         }))
-    }
-
-    fn peers(engine: Engine, flags: &CommonFlags) -> Result<Peers<Self>> {
-        resurge_or_flink(engine, flags)
     }
 }

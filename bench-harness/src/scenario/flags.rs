@@ -7,9 +7,9 @@ use clap::{Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::flink_flags::FlinkFlags;
 use super::params;
 use crate::cli::{Result, units};
-use crate::flink::FlinkFlags;
 use crate::results::Params;
 use crate::workload::Rows;
 

@@ -7,8 +7,7 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::peer::resurge_or_flink;
-use super::{CommonFlags, Engine, Measurement, Peers, Scenario, WorkloadFlags};
+use super::{Measurement, Scenario, WorkloadFlags};
 use crate::cli::{EngineFlags, Failure, Result, units};
 use crate::results::Params;
 
@@ -68,9 +67,5 @@ impl Scenario for Latency {
 
     fn hlog(&self) -> Option<&Path> {
         self.hlog.as_deref()
-    }
-
-    fn peers(engine: Engine, flags: &CommonFlags) -> Result<Peers<Self>> {
-        resurge_or_flink(engine, flags)
     }
 }

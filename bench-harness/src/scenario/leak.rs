@@ -7,8 +7,7 @@ use clap::{Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::peer::resurge_or_flink;
-use super::{CommonFlags, Engine, Peers, Scenario, params};
+use super::{Scenario, params};
 use crate::cli::{EngineFlags, Result, units};
 use crate::results::Params;
 
@@ -85,9 +84,5 @@ impl Scenario for Leak {
             "parallelism": self.engine.tasks(),
             "seed": self.seed,
         }))
-    }
-
-    fn peers(engine: Engine, flags: &CommonFlags) -> Result<Peers<Self>> {
-        resurge_or_flink(engine, flags)
     }
 }

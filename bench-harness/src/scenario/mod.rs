@@ -3,6 +3,7 @@
 mod checkpoint;
 mod entry;
 mod flags;
+pub mod flink_flags;
 mod latency;
 mod leak;
 mod nexmark;

@@ -6,9 +6,8 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::peer::resurge_or_flink;
-use super::{CommonFlags, Engine, Peers, Scenario, params};
-use crate::cli::{EngineFlags, Result};
+use super::{Scenario, params};
+use crate::cli::EngineFlags;
 use crate::nexmark::{self, Digest, EventFlags, Query};
 use crate::results::Params;
 
@@ -44,9 +43,5 @@ impl Scenario for Nexmark {
             "seed": self.events.seed,
             "parallelism": self.engine.tasks(),
         }))
-    }
-
-    fn peers(engine: Engine, flags: &CommonFlags) -> Result<Peers<Self>> {
-        resurge_or_flink(engine, flags)
     }
 }

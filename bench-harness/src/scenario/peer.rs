@@ -7,11 +7,9 @@ use std::time::Instant;
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
-use super::{CommonFlags, Engine};
+use super::Engine;
 use crate::cli::{Failure, Result};
-use crate::flink::{self, FlinkScenario};
 use crate::host::Moment;
-use crate::native::Resurge;
 use crate::results::{Audit, Growth, Params};
 
 /// One point of a scenario's sweep: its flags, each with a single value.
@@ -22,9 +20,6 @@ pub trait Scenario: clap::Args + Sized {
 
     /// The settings that define the work, whichever engine does it.
     fn params(&self) -> Params;
-
-    /// The ways in which `engine` runs this scenario, each a result of its own.
-    fn peers(engine: Engine, flags: &CommonFlags) -> Result<Peers<Self>>;
 
     /// Refuses, before anything runs, what no engine could measure.
     fn check(&self) -> Result<()> {
@@ -42,19 +37,8 @@ pub trait Scenario: clap::Args + Sized {
     }
 }
 
+/// The ways in which one engine runs a scenario, each a result of its own.
 pub type Peers<S> = Vec<Box<dyn Peer<S>>>;
-
-/// The peers of a scenario that timely does not run.
-pub fn resurge_or_flink<S: FlinkScenario>(engine: Engine, flags: &CommonFlags) -> Result<Peers<S>>
-where
-    Resurge: Peer<S>,
-{
-    match engine {
-        Engine::Resurge => Ok(vec![Box::new(Resurge)]),
-        Engine::Flink => flink::peers(flags),
-        _ => Err(Failure::usage(format!("{} does not run this scenario", engine.name()))),
-    }
-}
 
 /// One engine in one mode. It lives for the whole sweep, so it can keep a warm process between
 /// runs; dropping it must end that process.

@@ -6,8 +6,7 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::peer::resurge_or_flink;
-use super::{CommonFlags, Engine, Measurement, Peers, Scenario, WorkloadFlags};
+use super::{Engine, Measurement, Scenario, WorkloadFlags};
 use crate::cli::{EngineFlags, Failure, Result, units};
 use crate::results::Params;
 
@@ -117,9 +116,5 @@ impl Scenario for Recovery {
             measurement.set("drained_after_ready_s", (drained_s - ready_s).max(0.0));
         }
         Ok(())
-    }
-
-    fn peers(engine: Engine, flags: &CommonFlags) -> Result<Peers<Self>> {
-        resurge_or_flink(engine, flags)
     }
 }

@@ -9,7 +9,7 @@ use clap::ArgMatches;
 
 use super::entry::Entry;
 use super::progress::Progress;
-use super::{CommonFlags, Engine, Measurement, Peer, Run, Scenario, ScenarioFlags};
+use super::{CommonFlags, Engine, Measurement, Peer, Peers, Run, Scenario, ScenarioFlags};
 use crate::cli::{Failure, Result, output};
 use crate::host::Moment;
 use crate::results::{Document, EngineResult, SCHEMA, hlog, report, table};
@@ -17,7 +17,11 @@ use crate::{host, interrupt};
 
 type Contender<S> = (Engine, Box<dyn Peer<S>>);
 
-pub fn run<S: Scenario>(flags: ScenarioFlags<S>, points: &[ArgMatches]) -> Result<()> {
+pub fn run<S: Scenario>(
+    flags: ScenarioFlags<S>,
+    points: &[ArgMatches],
+    peers: fn(Engine, &CommonFlags) -> Result<Peers<S>>,
+) -> Result<()> {
     let flags = flags.common;
     check_processes::<S>(points, &flags.engines)?;
     let points: Vec<S> = points.iter().map(S::from_arg_matches).collect::<Result<_, _>>()?;
@@ -33,7 +37,7 @@ pub fn run<S: Scenario>(flags: ScenarioFlags<S>, points: &[ArgMatches]) -> Resul
     }
     let mut contenders = Vec::new();
     for &engine in &flags.engines {
-        contenders.extend(S::peers(engine, &flags)?.into_iter().map(|peer| (engine, peer)));
+        contenders.extend(peers(engine, &flags)?.into_iter().map(|peer| (engine, peer)));
     }
     let mut entries = plan(&points, &contenders)?;
     let mut document = Document {

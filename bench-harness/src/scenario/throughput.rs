@@ -6,11 +6,9 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{CommonFlags, Engine, Peers, Scenario, WorkloadFlags};
+use super::{Engine, Scenario, WorkloadFlags};
 use crate::cli::{EngineFlags, Result, units};
-use crate::native::Resurge;
 use crate::results::Params;
-use crate::timely::Timely;
 
 #[derive(Args, Clone, Debug, Serialize, Deserialize)]
 pub struct Throughput {
@@ -42,13 +40,5 @@ impl Scenario for Throughput {
     fn check(&self) -> Result<()> {
         self.engine.check_shared("--parallelism", self.engine.tasks())?;
         self.workload.check()
-    }
-
-    fn peers(engine: Engine, flags: &CommonFlags) -> Result<Peers<Self>> {
-        match engine {
-            Engine::Resurge => Ok(vec![Box::new(Resurge)]),
-            Engine::Flink => crate::flink::peers(flags),
-            Engine::Timely => Ok(vec![Box::new(Timely::default())]),
-        }
     }
 }
