@@ -12,8 +12,8 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::cli::{Failure, Result, output};
-use crate::crew::Crew;
+use crate::cli::{Failure, Result};
+use crate::crew::{Crew, Said};
 use crate::process::Supervised;
 use crate::scenario::Measurement;
 use crate::{native, timely};
@@ -22,20 +22,6 @@ use crate::{native, timely};
 pub enum Assignment {
     Resurge(Box<native::Assignment>),
     TimelyThroughput(Box<timely::Assignment>),
-}
-
-/// A line from a child.
-#[derive(Serialize, Deserialize)]
-pub enum Said {
-    Shared(Value),
-    Done(Box<Measurement>),
-    Failed(Failure),
-}
-
-impl Said {
-    pub fn say(&self) -> Result<()> {
-        output::text(&(serde_json::to_string(self).expect("it is plain data") + "\n"))
-    }
 }
 
 impl Assignment {

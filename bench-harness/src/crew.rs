@@ -4,13 +4,27 @@
 
 use std::sync::mpsc::Receiver;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use crate::child::Said;
-use crate::cli::{Failure, Result};
+use crate::cli::{Failure, Result, output};
 use crate::host::{self, Moment, Usage};
 use crate::scenario::Measurement;
+
+/// A line from a child.
+#[derive(Serialize, Deserialize)]
+pub enum Said {
+    Shared(Value),
+    Done(Box<Measurement>),
+    Failed(Failure),
+}
+
+impl Said {
+    pub fn say(&self) -> Result<()> {
+        output::text(&(serde_json::to_string(self).expect("it is plain data") + "\n"))
+    }
+}
 
 /// Every process must make the same calls in the same order. Each call waits for all of them.
 pub struct Crew {

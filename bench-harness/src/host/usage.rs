@@ -7,7 +7,6 @@ use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use super::{allocator, procfs};
-use crate::scenario::Measurement;
 
 /// A reading of the monotonic clock. Unlike an `Instant`, it can be sent to another process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -41,8 +40,8 @@ impl Add<Duration> for Moment {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Usage {
     pub at: Moment,
-    cpu: Duration,
-    allocations: u64,
+    pub cpu: Duration,
+    pub allocations: u64,
 }
 
 impl Usage {
@@ -58,24 +57,6 @@ impl Usage {
             cpu: total.cpu + one.cpu,
             allocations: total.allocations + one.allocations,
         })
-    }
-
-    /// Sets the metrics for having processed the audited records between `self` and `end`.
-    pub fn charge(self, end: Self, measurement: &mut Measurement) {
-        let (records, allocations) =
-            (measurement.audit.records, end.allocations - self.allocations);
-        measurement.set("allocations_per_record", allocations as f64 / records as f64);
-        self.charge_for(("records_per_s", records), end, measurement);
-    }
-
-    /// Sets the metric `rate` for `count` things done between `self` and `end`, and what they took.
-    pub fn charge_for(self, (rate, count): (&str, u64), end: Self, measurement: &mut Measurement) {
-        measurement.phase = Some((self.at, end.at));
-        measurement.set(rate, count as f64 / end.at.since(self.at).as_secs_f64());
-        measurement.set("cpu_s", (end.cpu - self.cpu).as_secs_f64());
-        if let Some(bytes) = peak_rss_bytes() {
-            measurement.set("peak_rss_bytes", bytes as f64);
-        }
     }
 }
 
