@@ -26,7 +26,7 @@ pub struct Flags {
 
 /// One thing that was tried. Resurge runs without any of them, so none fails the command.
 #[derive(Serialize)]
-pub struct Check {
+struct Check {
     name: &'static str,
     ok: bool,
     found: String,
@@ -35,11 +35,11 @@ pub struct Check {
 }
 
 impl Check {
-    pub fn works(name: &'static str, found: impl Into<String>) -> Self {
+    fn works(name: &'static str, found: impl Into<String>) -> Self {
         Self { name, ok: true, found: found.into(), remedy: None }
     }
 
-    pub fn lacks(name: &'static str, found: impl Into<String>, remedy: impl Into<String>) -> Self {
+    fn lacks(name: &'static str, found: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self { name, ok: false, found: found.into(), remedy: Some(remedy.into()) }
     }
 

@@ -11,8 +11,13 @@ static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 /// From here on, a signal sets the flag and does not end the process.
 pub fn catch() -> Result<()> {
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
-        signal_hook::flag::register(signal, Arc::clone(&INTERRUPTED))
+    set_on(&[SIGINT, SIGTERM, SIGHUP], &INTERRUPTED)
+}
+
+/// The same with other signals and another flag, which [`check`] does not see.
+pub fn set_on(signals: &[i32], flag: &Arc<AtomicBool>) -> Result<()> {
+    for &signal in signals {
+        signal_hook::flag::register(signal, Arc::clone(flag))
             .map_err(|cause| Failure::new(format!("cannot catch signal {signal}: {cause}")))?;
     }
     Ok(())

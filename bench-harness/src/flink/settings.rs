@@ -61,6 +61,7 @@ impl Settings {
     }
 
     pub fn job(backend: Backend, engine: &EngineFlags) -> Self {
+        let is_unaligned = engine.checkpoint_mode == CheckpointMode::Unaligned;
         let settings = Self::default()
             .with("pipeline.object-reuse", true)
             .with("pipeline.generic-types", false)
@@ -70,7 +71,7 @@ impl Settings {
             .with("execution.checkpointing.checkpoints-after-tasks-finish.enabled", false)
             .with("execution.checkpointing.mode", "EXACTLY_ONCE")
             .with("execution.checkpointing.storage", "filesystem")
-            .with_unaligned(engine.checkpoint_mode == CheckpointMode::Unaligned);
+            .with("execution.checkpointing.unaligned.enabled", is_unaligned);
         let settings = match engine.checkpoint_every.0 {
             Some(interval) => settings.with_interval(interval),
             None => settings,
@@ -84,10 +85,6 @@ impl Settings {
                 .with("state.backend.rocksdb.use-bloom-filter", true)
                 .with("state.backend.rocksdb.use-ingest-db-restore-mode", true),
         }
-    }
-
-    pub fn with_unaligned(self, unaligned: bool) -> Self {
-        self.with("execution.checkpointing.unaligned.enabled", unaligned)
     }
 
     pub fn with_interval(self, interval: Duration) -> Self {

@@ -25,9 +25,9 @@ macro_rules! sources {
 }
 
 const SOURCES: &[(&str, &str)] = &sources![
-    Auditor Board ChurnReader Clock Cluster Conductor Cursor Driver Jobs KeyAudit RecordReader RecordSource Records
-    Split Tape Waits Workload
-    Digest Events EventSource FixedSource Nexmark PlainQueries WindowQueries
+    Auditor Board ChurnReader Clock Cluster Conductor Cursor Digest Driver EventSource Events
+    FixedSource Jobs KeyAudit Nexmark PlainQueries RecordReader RecordSource Records Split Tape
+    Waits WindowQueries Workload
 ];
 
 /// A JDK: the one in `JAVA_HOME`, or else the one on the path.

@@ -12,6 +12,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::progress::Progress;
 use crate::cli::{Failure, Result};
+use crate::interrupt;
 
 /// Launchers such as `timeout` signal both the process and its group. That is one request, not two.
 const ECHO: Duration = Duration::from_secs(1);
@@ -29,10 +30,7 @@ pub struct Signals(Arc<AtomicBool>);
 impl Signals {
     pub fn catch() -> Result<Self> {
         let has_come = Arc::<AtomicBool>::default();
-        for signal in [SIGINT, SIGTERM] {
-            signal_hook::flag::register(signal, Arc::clone(&has_come))
-                .map_err(|cause| Failure::new(format!("cannot catch signal {signal}: {cause}")))?;
-        }
+        interrupt::set_on(&[SIGINT, SIGTERM], &has_come)?;
         Ok(Self(has_come))
     }
 
