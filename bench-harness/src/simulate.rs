@@ -125,7 +125,8 @@ fn describe(totals: &Totals) -> String {
         rare_states.iter().map(|(state, visits)| format!("{visits:>12}  {state}\n")).collect();
     format!(
         "Rare states reached:\n{states}\n\
-         Seeds passed: {seeds}, with {lives} starts, {checkpoints} checkpoints and {records} audited records\n\
+         Seeds passed: {seeds}, with {lives} starts, {checkpoints} checkpoints \
+         and {records} audited records\n\
          Trace: {trace:016x}\n"
     )
 }

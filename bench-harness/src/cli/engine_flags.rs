@@ -55,6 +55,13 @@ pub struct EngineFlags {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Interval(pub Option<Duration>);
 
+impl Interval {
+    /// As a result's `params` hold it: seconds, or `off`.
+    pub fn as_setting(self) -> serde_json::Value {
+        self.0.map_or("off".into(), |every| every.as_secs_f64().into())
+    }
+}
+
 /// The cores that this process may use, under its affinity mask and CPU quota.
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, NonZero::get)

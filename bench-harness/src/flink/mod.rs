@@ -141,7 +141,7 @@ impl<S: FlinkScenario> Peer<S> for FlinkPeer {
         let mut all = params(json!({
             "state_backend": self.mode.backend,
             "during_recovery": S::RECOVERS.then_some(self.mode.during_recovery),
-            "checkpoint_every_s": demand.engine.checkpoint_every.0.map_or(json!("off"), |it| json!(it.as_secs_f64())),
+            "checkpoint_every_s": demand.engine.checkpoint_every.as_setting(),
             "checkpoint_mode": demand.engine.checkpoint_mode,
             "job": self.flink.setup.with_users(point.settings(self.mode)),
         }));

@@ -1,3 +1,5 @@
+//! The object disk on a bucket in memory: parts, reading ahead, lost answers and refusals.
+
 use std::io::IoSlice;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
