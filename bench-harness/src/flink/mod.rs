@@ -11,6 +11,7 @@ mod protocol;
 mod recovery;
 mod session;
 mod settings;
+mod setup;
 mod throughput;
 mod tools;
 

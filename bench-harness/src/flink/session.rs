@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::hash::{BuildHasher, RandomState};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -13,11 +13,12 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::json;
 use tempfile::TempDir;
 
+use super::Demand;
 use super::driver::{Driver, Launcher};
 use super::protocol::{Filled, Opening, Order, Overview, Workload};
 use super::settings::Settings;
+use super::setup::{Setup, WARM_UP_JOBS, jvm_options};
 use super::tools::{Installation, Java};
-use super::{Demand, FlinkFlags};
 use crate::cli::{Failure, Result};
 use crate::host;
 use crate::nexmark::Query;
@@ -25,11 +26,6 @@ use crate::results::Params;
 use crate::scenario::{CommonFlags, WorkloadFlags, params};
 use crate::workload::{self, Draft};
 
-/// The first job in a JVM is two to three times slower than the third.
-const WARM_UP_JOBS: usize = 2;
-const LEAST_HEAP_BYTES: u64 = 2 << 30;
-/// A key's objects on the heap, and their copies while a checkpoint runs.
-const HEAP_BYTES_PER_KEY: u64 = 300;
 const LOCAL_PATIENCE: Duration = Duration::from_secs(3);
 const REMOTE_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -38,12 +34,6 @@ pub struct Flink {
     pub setup: Rc<Setup>,
     /// By heap size.
     sessions: RefCell<BTreeMap<u64, Session>>,
-}
-
-pub struct Setup {
-    pub launcher: Launcher,
-    pub flags: FlinkFlags,
-    work_dir: PathBuf,
 }
 
 impl Flink {
@@ -72,41 +62,6 @@ impl Flink {
         self.sessions.borrow_mut().insert(heap, session);
         Ok(outcome)
     }
-}
-
-impl Setup {
-    /// `--flink-set` has the last word.
-    pub fn with_users(&self, settings: Settings) -> Settings {
-        let pairs = self.flags.settings.iter().filter_map(|pair| pair.split_once('='));
-        pairs.fold(settings, |all, (key, value)| all.with(key, value))
-    }
-
-    pub fn params(&self, demand: &Demand<'_>) -> Params {
-        let java = &self.launcher.java.version;
-        params(match &self.flags.cluster {
-            Some(cluster) => json!({"cluster_url": cluster.url, "storage": self.flags.storage}),
-            None => json!({
-                "cluster": self.with_users(Settings::local_cluster()),
-                "jvm": {"version": java, "options": jvm_options(self.heap_bytes(demand)).join(" ")},
-                "warm_up_jobs": WARM_UP_JOBS,
-            }),
-        })
-    }
-
-    fn heap_bytes(&self, demand: &Demand<'_>) -> u64 {
-        let state =
-            demand.padding_bytes.saturating_mul(3).saturating_add(demand.keys * HEAP_BYTES_PER_KEY);
-        let fitting = state.clamp(LEAST_HEAP_BYTES, 1 << 50).next_power_of_two();
-        self.flags.heap.unwrap_or(fitting)
-    }
-}
-
-/// A fixed heap whose pages are all mapped before the first job.
-fn jvm_options(heap_bytes: u64) -> Vec<String> {
-    let mut options = ["s", "x"].map(|end| format!("-Xm{end}{}m", heap_bytes >> 20)).to_vec();
-    let fixed = ["-XX:+UseG1GC", "-XX:+AlwaysPreTouch", "-XX:+UseTransparentHugePages"];
-    options.extend(fixed.map(String::from));
-    options
 }
 
 pub struct Session {
