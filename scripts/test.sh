@@ -33,6 +33,13 @@ step_scripts() {
   scripts/plant-faults --dry-run
 }
 
+# A line for each import between the harness's top-level modules: the importer, then the imported.
+harness_imports() {
+  (cd bench-harness/src && grep -roP 'crate::\K(\w+|\{[^;]*)' .) |
+    awk -F '[^[:alnum:]_]+' '{ sub(/\.rs:/, " : "); split($0, sides, " : ")
+      count = split(sides[2], names); for (at = 1; at <= count; at++) if (names[at]) print $2, names[at] }'
+}
+
 step_clippy() {
   cargo clippy --locked --workspace --all-targets -- --deny warnings
   # Features leak across a workspace, so only this sees the engine as its users do.
@@ -42,6 +49,7 @@ step_clippy() {
   if grep -rl unsafe_code bench-harness loom-tests | grep -v /host/allocator.rs; then
     fail "outside the engine, only the counting allocator may allow unsafe code"
   fi
+  harness_imports | tsort >/dev/null || fail "the harness's modules import each other in a cycle"
 }
 
 step_docs() {

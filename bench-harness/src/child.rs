@@ -9,66 +9,56 @@ use std::process::Command;
 use std::sync::mpsc;
 use std::time::Instant;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::cli::{Failure, Result};
 use crate::crew::{Crew, Said};
 use crate::process::Supervised;
 use crate::scenario::Measurement;
-use crate::{native, timely};
 
-#[derive(Serialize, Deserialize)]
-pub enum Assignment {
-    Resurge(Box<native::Assignment>),
-    TimelyThroughput(Box<timely::Assignment>),
-}
-
-impl Assignment {
-    /// The parent's side. `name` is what errors call the job. The result is rank 0's.
-    pub fn run_in_children(
-        &self,
-        processes: usize,
-        name: &str,
-        deadline: Instant,
-    ) -> Result<Measurement> {
-        let program = std::env::current_exe().map_err(|cause| cannot_run(name, cause))?;
-        let spawn = |rank| {
-            let line = serde_json::to_string(&(rank, processes, self));
-            let name = if processes == 1 { name.into() } else { format!("rank {rank} of {name}") };
-            let mut command = Command::new(&program);
-            command.arg("child").envs(self.malloc_tunables().map(|it| ("GLIBC_TUNABLES", it)));
-            let mut child = Supervised::spawn(&name, &mut command)?;
-            child.send_line(&line.map_err(|cause| cannot_run(&name, cause))?)?;
-            Ok(child)
-        };
-        let mut children: Vec<_> = (0..processes).map(spawn).collect::<Result<_>>()?;
-        loop {
-            let mut shared = Vec::new();
-            for said in hear_each(&mut children, name, deadline)? {
-                match said {
-                    Said::Shared(value) => shared.push(value),
-                    Said::Done(measurement) => return Ok(*measurement),
-                    Said::Failed(failure) => return Err(failure),
-                }
-            }
-            let reply = Value::Array(shared).to_string();
-            children.iter_mut().try_for_each(|child| child.send_line(&reply))?;
-        }
-    }
+/// One engine's job, as it travels to a child.
+pub trait Assignment: Serialize + DeserializeOwned {
+    /// The hidden subcommand that calls [`serve`] for this type.
+    const COMMAND: &str;
 
     fn malloc_tunables(&self) -> Option<&'static str> {
-        match self {
-            Self::Resurge(assignment) => assignment.malloc_tunables(),
-            Self::TimelyThroughput(_) => None,
-        }
+        None
     }
 
-    fn carry_out(self, crew: &Crew) -> Result<Measurement> {
-        match self {
-            Self::Resurge(assignment) => assignment.carry_out(crew),
-            Self::TimelyThroughput(assignment) => assignment.carry_out(crew),
+    fn carry_out(self, crew: &Crew) -> Result<Measurement>;
+}
+
+/// The parent's side. `name` is what errors call the job. The result is rank 0's.
+pub fn run<A: Assignment>(
+    job: &A,
+    processes: usize,
+    name: &str,
+    deadline: Instant,
+) -> Result<Measurement> {
+    let program = std::env::current_exe().map_err(|cause| cannot_run(name, cause))?;
+    let spawn = |rank| {
+        let line = serde_json::to_string(&(rank, processes, job));
+        let name = if processes == 1 { name.into() } else { format!("rank {rank} of {name}") };
+        let mut command = Command::new(&program);
+        command.arg(A::COMMAND).envs(job.malloc_tunables().map(|it| ("GLIBC_TUNABLES", it)));
+        let mut child = Supervised::spawn(&name, &mut command)?;
+        child.send_line(&line.map_err(|cause| cannot_run(&name, cause))?)?;
+        Ok(child)
+    };
+    let mut children: Vec<_> = (0..processes).map(spawn).collect::<Result<_>>()?;
+    loop {
+        let mut shared = Vec::new();
+        for said in hear_each(&mut children, name, deadline)? {
+            match said {
+                Said::Shared(value) => shared.push(value),
+                Said::Done(measurement) => return Ok(*measurement),
+                Said::Failed(failure) => return Err(failure),
+            }
         }
+        let reply = Value::Array(shared).to_string();
+        children.iter_mut().try_for_each(|child| child.send_line(&reply))?;
     }
 }
 
@@ -93,12 +83,11 @@ fn cannot_run(name: &str, cause: impl std::error::Error) -> Failure {
 }
 
 /// The child's side.
-pub fn serve() -> Result<()> {
+pub fn serve<A: Assignment>() -> Result<()> {
     let line = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
-    let (rank, size, assignment): (_, _, Assignment) =
-        serde_json::from_str(&line).map_err(|cause| {
-            Failure::usage(format!("this command is for the harness alone: {cause}"))
-        })?;
+    let (rank, size, assignment): (_, _, A) = serde_json::from_str(&line).map_err(|cause| {
+        Failure::usage(format!("this command is for the harness alone: {cause}"))
+    })?;
     let (sender, replies) = mpsc::channel();
     let orphaned = std::thread::spawn(move || {
         std::io::stdin().lines().map_while(Result::ok).for_each(|line| drop(sender.send(line)));

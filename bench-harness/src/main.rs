@@ -51,6 +51,7 @@ fn dispatch(line: CommandLine) -> Result<()> {
         Command::InstallFlink(flags) => flink::install(&flags),
         Command::Run(flags) => run::run(&flags),
         Command::Inspect(flags) => inspect::run(&flags),
-        Command::Child => child::serve(),
+        Command::Child => child::serve::<native::Assignment>(),
+        Command::TimelyChild => child::serve::<crate::timely::Assignment>(),
     }
 }

@@ -52,6 +52,9 @@ pub enum Command {
     /// One job of a scenario, started by the harness
     #[command(hide = true)]
     Child,
+    /// The same on timely
+    #[command(hide = true)]
+    TimelyChild,
 }
 
 /// What the user typed, with any sweep spelled out.

@@ -23,8 +23,8 @@ use crate::cli::{Failure, Result};
 use crate::host;
 use crate::nexmark::Query;
 use crate::results::Params;
-use crate::scenario::{CommonFlags, WorkloadFlags, params};
-use crate::workload::{self, Draft};
+use crate::scenario::{CommonFlags, params};
+use crate::workload::{self, Draft, WorkloadFlags};
 
 const LOCAL_PATIENCE: Duration = Duration::from_secs(3);
 const REMOTE_PATIENCE: Duration = Duration::from_secs(60);

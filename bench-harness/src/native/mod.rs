@@ -56,17 +56,21 @@ impl Assignment {
         name: &str,
         deadline: Instant,
     ) -> Result<Measurement> {
-        child::Assignment::Resurge(Box::new(self)).run_in_children(processes, name, deadline)
+        child::run(&self, processes, name, deadline)
     }
+}
 
-    pub fn malloc_tunables(&self) -> Option<&'static str> {
+impl child::Assignment for Assignment {
+    const COMMAND: &str = "child";
+
+    fn malloc_tunables(&self) -> Option<&'static str> {
         match self {
             Self::Restore(job) => recovery::malloc_tunables(&job.plan.point),
             _ => None,
         }
     }
 
-    pub fn carry_out(self, crew: &Crew) -> Result<Measurement> {
+    fn carry_out(self, crew: &Crew) -> Result<Measurement> {
         match self {
             Self::Throughput(job) => job.carry_out(crew),
             Self::Latency(job) => job.carry_out(),
@@ -102,7 +106,7 @@ fn settings(flags: &EngineFlags, own: serde_json::Value) -> Params {
 }
 
 fn interval(flags: &EngineFlags) -> serde_json::Value {
-    flags.checkpoint_every.0.map_or(json!("off"), |every| json!(every.as_secs_f64()))
+    flags.checkpoint_every.as_setting()
 }
 
 /// Refuses a job that cannot fit. The kernel would kill something, and perhaps not the job.

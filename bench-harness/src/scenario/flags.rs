@@ -4,14 +4,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::flink_flags::FlinkFlags;
 use super::params;
-use crate::cli::{Result, units};
+use crate::cli::units;
 use crate::results::Params;
-use crate::workload::Rows;
+use crate::workload::WorkloadFlags;
 
 #[derive(Args)]
 #[command(after_help = "A numeric or enumerated flag takes a comma list as a sweep: --keys 1k,1M")]
@@ -70,40 +69,7 @@ impl Engine {
     }
 }
 
-/// Which records flow.
-#[derive(Args, Clone, Debug, Serialize, Deserialize)]
-#[command(next_help_heading = "Records")]
-pub struct WorkloadFlags {
-    /// Bytes per record, from 16 to 1GiB
-    #[arg(long, value_name = "BYTES", default_value = "100", value_parser = record_size)]
-    pub record_size: u64,
-    /// Distinct keys
-    #[arg(long, value_name = "N", default_value = "100k")]
-    #[arg(value_parser = units::count_up_to::<{ u32::MAX as u64 }>)]
-    pub keys: u64,
-    /// Replay this CSV, TSV or JSON Lines file's rows as the records, as often as needed
-    #[arg(long, value_name = "FILE", requires = "key", conflicts_with_all = ["record_size", "keys"])]
-    pub input: Option<PathBuf>,
-    /// The column of --input that holds the key
-    #[arg(long, value_name = "COLUMN", requires = "input")]
-    pub key: Option<String>,
-    /// Varies the records' bytes
-    #[arg(long, value_name = "N", default_value = "0")]
-    pub seed: u64,
-}
-
-fn record_size(text: &str) -> Result<u64, String> {
-    let size = units::size(text)?;
-    (16..=1 << 30).contains(&size).then_some(size).ok_or("it must be from 16 bytes to 1GiB".into())
-}
-
 impl WorkloadFlags {
-    /// Refuses an input that cannot be opened or lacks the key column.
-    pub fn check(&self) -> Result<()> {
-        let input = self.input.as_ref().zip(self.key.as_ref());
-        input.map_or(Ok(()), |(path, column)| Rows::open(path, column).map(drop))
-    }
-
     /// These flags, followed by a scenario's own.
     pub fn params_with(&self, own: serde_json::Value) -> Params {
         let mut all = params(own);

@@ -7,9 +7,10 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Measurement, Scenario, WorkloadFlags};
+use super::{Measurement, Scenario};
 use crate::cli::{EngineFlags, Failure, Result, units};
 use crate::results::Params;
+use crate::workload::WorkloadFlags;
 
 #[derive(Args, Clone, Debug, Serialize, Deserialize)]
 pub struct Latency {

@@ -15,7 +15,7 @@ mod runner;
 mod throughput;
 
 pub use checkpoint::Checkpoint;
-pub use flags::{CommonFlags, Engine, ScenarioFlags, WorkloadFlags};
+pub use flags::{CommonFlags, Engine, ScenarioFlags};
 pub use latency::Latency;
 pub use leak::{Cycle, Leak};
 pub use measurement::{Measurement, latency_histogram};

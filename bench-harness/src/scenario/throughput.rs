@@ -6,9 +6,10 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Engine, Scenario, WorkloadFlags};
+use super::{Engine, Scenario};
 use crate::cli::{EngineFlags, Result, units};
 use crate::results::Params;
+use crate::workload::WorkloadFlags;
 
 #[derive(Args, Clone, Debug, Serialize, Deserialize)]
 pub struct Throughput {

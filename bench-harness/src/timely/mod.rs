@@ -60,9 +60,8 @@ impl Peer<Throughput> for Timely {
         let workload = Workload::prepare(&point.workload, point.engine.tasks(), run.scratch)?;
         let measure = |point: Throughput, tuning| {
             let processes = point.engine.processes;
-            let assignment = Box::new(Assignment { point, workload: workload.clone(), tuning });
-            let assignment = child::Assignment::TimelyThroughput(assignment);
-            assignment.run_in_children(processes, "timely", run.deadline)
+            let assignment = Assignment { point, workload: workload.clone(), tuning };
+            child::run(&assignment, processes, "timely", run.deadline)
         };
         let tuning = self.tune(point, |tuning| measure(trial_of(point), tuning))?;
         measure(point.clone(), tuning)
@@ -146,8 +145,10 @@ struct Share {
     tally: Tally,
 }
 
-impl Assignment {
-    pub fn carry_out(self, crew: &Crew) -> Result<Measurement> {
+impl child::Assignment for Assignment {
+    const COMMAND: &str = "timely-child";
+
+    fn carry_out(self, crew: &Crew) -> Result<Measurement> {
         let (workers, params) = (self.point.engine.tasks() / crew.size, self.tuning.params());
         let cores = core_affinity::get_core_ids().filter(|_| self.tuning.pin).unwrap_or_default();
         let ready = Barrier::new(workers);
@@ -173,7 +174,9 @@ impl Assignment {
         crew.charge(shares[0].began, shares[0].ended, &mut measurement)?;
         Ok(measurement)
     }
+}
 
+impl Assignment {
     fn work<R: Carrier>(&self, worker: &mut Worker, ready: &Barrier) -> Result<Share> {
         let keys = Rc::new(RefCell::new(HashMap::<u32, KeyAudit>::new()));
         let mut input = InputHandle::<u64, CapacityContainerBuilder<Vec<R>>>::new();

@@ -5,6 +5,7 @@
 
 mod audit;
 mod cursor;
+mod flags;
 mod record;
 mod rows;
 mod tape;
@@ -15,11 +16,11 @@ use serde::{Deserialize, Serialize};
 
 pub use audit::{KeyAudit, Tally};
 pub use cursor::{Cursor, Position};
+pub use flags::WorkloadFlags;
 pub use record::{Draft, HEADER_BYTES, is_intact, key_of, sequence_of};
-pub use rows::Rows;
 
 use crate::cli::Result;
-use crate::scenario::WorkloadFlags;
+use rows::Rows;
 
 /// One endless stream of records, cut into splits. It repeats in laps: a lap is every key once, or
 /// every row of the user's file once.

@@ -40,7 +40,7 @@ impl Peer<Recovery> for Resurge {
         let own = json!({
             "checkpoint_every_s": interval(&point.engine),
             "recovery_mode": point.engine.recovery_mode,
-        "malloc_tunables": malloc_tunables(point),
+            "malloc_tunables": malloc_tunables(point),
             "recovery_checkpoints": point.engine.recovery_checkpoints,
         });
         settings(&point.engine, own)
