@@ -17,7 +17,7 @@ use super::seed::Plan;
 use super::takeover::{Briefing, Takeover, take_over};
 use super::threads::{Cores, Machine, cannot_start};
 use crate::cluster::Meeting;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::io::{Clock, Disk, Parker, Socket};
 use crate::memory::SEGMENT_BYTES;
 use crate::store::{Folder, job_disk};
@@ -37,6 +37,7 @@ pub fn start(graph: Graph, config: Config) -> Result<Job> {
     let mut platform = survey(&graph, &config, &*disk)?;
     let folder = config.state_dir.as_ref().map(|dir| Folder::new(disk.clone(), dir, SEGMENT_BYTES));
     let Some((role, mut meeting)) = find_role(&graph, &config, folder.as_ref())? else {
+        tracing::info!("the job had already finished");
         return Ok(Job::finished(platform, clock));
     };
     let (rank, processes) = config.rank_and_processes();
@@ -72,11 +73,23 @@ pub fn start(graph: Graph, config: Config) -> Result<Job> {
     };
     let machine = Machine { disk, clock, parkers, first_cpu, streams };
     let cores = Cores::start(seeds, contacts.clone(), machine, &mut platform)?;
+    tracing::info!(platform.parallelism, platform.cores, platform.memory_bytes, "the job starts");
+    platform.notices.iter().for_each(|notice| tracing::warn!("{notice}"));
 
     let outcome = Arc::new(Outcome::default());
     let announced = outcome.clone();
-    let thread = plan.spawner.spawn("resurge-control", move || announced.set(control(cores)));
+    let thread =
+        plan.spawner.spawn("resurge-control", move || announced.set(logged(control(cores))));
     Ok(Job::running(platform, clock, contacts, outcome, thread.map_err(cannot_start)?))
+}
+
+fn logged(outcome: Result<()>) -> Result<()> {
+    match &outcome {
+        Ok(()) => tracing::info!("the job has ended"),
+        Err(error) if error.kind() == ErrorKind::Cancelled => tracing::info!("{error}"),
+        Err(error) => tracing::error!(%error, "the job has failed"),
+    }
+    outcome
 }
 
 fn find_role(
