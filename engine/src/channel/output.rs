@@ -4,7 +4,7 @@ use super::held::{Held, Lane};
 use super::link::{Message, Sender};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{Barrier, KeyHash};
-use crate::memory::prefetch;
+use crate::memory::prefetch_to_write;
 use crate::metrics::Rare;
 use crate::record::frame::{self, FRAGMENT_HEADER_BYTES, HEADER_BYTES, Place};
 use crate::record::{Encoder, Record, measure};
@@ -32,7 +32,9 @@ impl Output {
             return Ok(false);
         };
         // Its last reader was probably another core.
-        prefetch(room.as_ptr().wrapping_add(512));
+        let later = room.as_ptr().wrapping_add(512);
+        prefetch_to_write(later);
+        prefetch_to_write(later.wrapping_add(64));
         let length = Encoder::fill::<T>(room, view)?;
         if length > room.len() {
             return Ok(false);

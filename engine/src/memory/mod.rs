@@ -9,7 +9,7 @@ mod slab;
 
 pub use arena::Arena;
 pub use pool::{Account, Pool};
-pub use prefetch::prefetch;
+pub use prefetch::{prefetch, prefetch_to_write};
 pub use segment::{HEADROOM_BYTES, Segment, SegmentMut};
 pub use slab::Slab;
 

@@ -12,3 +12,16 @@ pub fn prefetch<T>(address: *const T) {
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
 }
+
+/// Like [`prefetch`], and takes the line from the other cores, so that a store need not ask again.
+#[inline(always)]
+pub fn prefetch_to_write<T>(address: *const T) {
+    // Without a target feature the intrinsic gives a plain prefetch.
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as above. A processor that lacks the instruction ignores it.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
