@@ -6,7 +6,7 @@ use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::block::Header;
+use super::block::{self, Header};
 use super::disk::{Disk, File, Mode};
 use crate::memory::{Segment, SegmentMut};
 
@@ -27,10 +27,19 @@ pub enum Request {
 
 /// `done` counts the bytes that earlier, short attempts have moved.
 pub enum Op {
-    Read { offset: u64, into: SegmentMut, done: usize },
+    Read { offset: u64, into: SegmentMut, done: usize, by: ReadBy },
     Write { offset: u64, header: Header, payload: Segment, done: usize },
     Sync,
     Discard { offset: u64, bytes: u64 },
+}
+
+/// Who does the work of a read, which is a copy and a checksum if the block is in the page cache.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ReadBy {
+    /// The core does, and waits for nobody.
+    Core,
+    /// A helper thread does, and leaves the checksum here.
+    Helper(Option<u32>),
 }
 
 pub enum Outcome {
@@ -52,8 +61,12 @@ impl Request {
             Self::Do(file, op) => (file, op),
         };
         let result = match &mut op {
-            Op::Read { offset, into, done } => {
-                file.read_at(&mut into.whole()[*done..], *offset + *done as u64)
+            Op::Read { offset, into, done, by } => {
+                let read = file.read_at(&mut into.whole()[*done..], *offset + *done as u64);
+                if let (Ok(moved), ReadBy::Helper(checksum)) = (&read, by) {
+                    *checksum = block::checksum(&into.whole()[..*done + moved]);
+                }
+                read
             }
             Op::Write { offset, header, payload, done } => {
                 file.write_at(&unwritten(header, payload, *done), *offset + *done as u64)

@@ -9,7 +9,7 @@
 
 use crate::memory::HEADROOM_BYTES;
 
-pub const FORMAT_VERSION: u8 = 1;
+const FORMAT_VERSION: u8 = 1;
 const MAGIC: [u8; 3] = *b"RSG";
 
 pub type Header = [u8; HEADROOM_BYTES];
@@ -19,9 +19,13 @@ pub fn address(file_name: &str, slot: u64) -> u32 {
 }
 
 pub fn header(address: u32, payload: &[u8]) -> Header {
+    header_of(address, payload.len(), crc_fast::crc32_iscsi(payload))
+}
+
+fn header_of(address: u32, payload_bytes: usize, checksum: u32) -> Header {
     let [a, b, c] = MAGIC;
     let tag = u32::from_le_bytes([a, b, c, FORMAT_VERSION]);
-    let words = [tag, payload.len() as u32, address, crc_fast::crc32_iscsi(payload)];
+    let words = [tag, payload_bytes as u32, address, checksum];
     bytemuck::cast(words.map(u32::to_le_bytes))
 }
 
@@ -36,16 +40,27 @@ pub fn size(block: &[u8]) -> Option<usize> {
     Some(HEADROOM_BYTES + u32::from_le_bytes(*length) as usize)
 }
 
+/// The checksum of the payload as it is, unless `block` is cut short.
+pub fn checksum(block: &[u8]) -> Option<u32> {
+    block.get(HEADROOM_BYTES..size(block)?).map(crc_fast::crc32_iscsi)
+}
+
 /// The payload of `block`, or what is wrong with it.
 pub fn verify(address: u32, block: &[u8]) -> Result<&[u8], String> {
+    verify_summed(address, block, checksum(block))
+}
+
+/// Like [`verify`], for a block whose [`checksum`] has been taken.
+pub fn verify_summed(address: u32, block: &[u8], checksum: Option<u32>) -> Result<&[u8], String> {
     if let Some([version, ..]) = block.strip_prefix(&MAGIC)
         && *version > FORMAT_VERSION
     {
         return Err(format!("has format version {version}, which needs a newer Resurge"));
     }
-    let block = size(block).and_then(|size| block.get(..size)).ok_or("is cut short")?;
-    let (stored, payload) = block.split_at(HEADROOM_BYTES);
-    if stored == header(address, payload) { Ok(payload) } else { Err("fails its checksum".into()) }
+    let (size, checksum) = size(block).zip(checksum).ok_or("is cut short")?;
+    let (stored, payload) = block[..size].split_at(HEADROOM_BYTES);
+    let is_sound = stored == header_of(address, payload.len(), checksum);
+    if is_sound { Ok(payload) } else { Err("fails its checksum".into()) }
 }
 
 #[cfg(test)]

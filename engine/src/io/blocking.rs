@@ -4,7 +4,7 @@ use std::io;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
-use super::backend::{Backend, Op, Outcome, Request};
+use super::backend::{Backend, Op, Outcome, ReadBy, Request};
 use super::disk::{Disk, Mode};
 use super::park::Spawner;
 use crate::sync::Doorbell;
@@ -83,15 +83,20 @@ impl Blocking {
         }
     }
 
-    /// A trip to a helper costs more than a read from the page cache.
+    /// Carries the request out now if the page cache can answer it, and otherwise hands it back. That
+    /// costs less than a trip to a helper, and less than a trip through the ring.
+    pub(super) fn submit_if_cached(&mut self, id: usize, request: Request) -> Option<Request> {
+        self.try_cache(request).map(|outcome| self.from_cache.push((id, outcome))).err()
+    }
+
     fn try_cache(&self, request: Request) -> Result<Outcome, Request> {
         match request {
             Request::Open(ref path, Mode::Read) => {
                 self.disk.open_cached(path).map(|file| Outcome::Opened(Ok(file))).ok_or(request)
             }
-            Request::Do(file, Op::Read { offset, mut into, done }) => {
+            Request::Do(file, Op::Read { offset, mut into, done, by: by @ ReadBy::Core }) => {
                 let read = file.read_cached(&mut into.whole()[done..], offset + done as u64);
-                let op = Op::Read { offset, into, done };
+                let op = Op::Read { offset, into, done, by };
                 match read {
                     Some(bytes) => Ok(Outcome::Done(op, Ok(bytes))),
                     None => Err(Request::Do(file, op)),
@@ -104,11 +109,8 @@ impl Blocking {
 
 impl Backend for Blocking {
     fn submit(&mut self, id: usize, request: Request) {
-        match self.try_cache(request) {
-            Ok(outcome) => self.from_cache.push((id, outcome)),
-            Err(request) => {
-                self.lane_for(&request).send((id, request)).expect("helpers outlive their lanes");
-            }
+        if let Some(request) = self.submit_if_cached(id, request) {
+            self.lane_for(&request).send((id, request)).expect("helpers outlive their lanes");
         }
     }
 

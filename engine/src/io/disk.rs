@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use rustix::fs::{CWD, FallocateFlags, OFlags, ResolveFlags};
+use rustix::fs::{Advice, CWD, FallocateFlags, OFlags, ResolveFlags};
 use rustix::io::ReadWriteFlags;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,7 +78,7 @@ pub(super) const PUNCH_HOLE: FallocateFlags =
 impl Disk for LocalDisk {
     fn open(&self, path: &Path, mode: Mode) -> io::Result<Arc<dyn File>> {
         Ok(Arc::new(match mode {
-            Mode::Read => fs::File::open(path)?,
+            Mode::Read => for_scan(fs::File::open(path)?),
             Mode::Create => fs::File::create_new(path)?,
             Mode::Unnamed => tempfile::tempfile_in(path)?,
         }))
@@ -87,7 +87,7 @@ impl Disk for LocalDisk {
     fn open_cached(&self, path: &Path) -> Option<Arc<dyn File>> {
         let (flags, mode) = (OFlags::RDONLY | OFlags::CLOEXEC, rustix::fs::Mode::empty());
         let descriptor = rustix::fs::openat2(CWD, path, flags, mode, ResolveFlags::CACHED).ok()?;
-        Some(Arc::new(fs::File::from(descriptor)))
+        Some(Arc::new(for_scan(descriptor.into())))
     }
 
     fn create_dir(&self, dir: &Path) -> io::Result<()> {
@@ -136,6 +136,12 @@ impl Disk for LocalDisk {
         // SAFETY: the file has no name, so nobody else can change or truncate it.
         Ok(Box::new(unsafe { memmap2::MmapMut::map_mut(&file)? }))
     }
+}
+
+/// Runs are read in order, and saying so has the kernel read further ahead.
+fn for_scan(file: fs::File) -> fs::File {
+    let _ = rustix::fs::fadvise(&file, 0, None, Advice::Sequential);
+    file
 }
 
 /// Unlocks outright. Closing would not while a child that is being spawned shares the descriptor.

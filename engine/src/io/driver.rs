@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::backend::{Backend, Op, Outcome, Request};
+use super::backend::{Backend, Op, Outcome, ReadBy, Request};
 use super::block;
 use super::disk::{Disk, File, Mode, Scratch};
 use crate::error::{Error, Result};
@@ -23,6 +23,7 @@ struct Driver {
     disk: Arc<dyn Disk>,
     spill_dir: PathBuf,
     block_bytes: u64,
+    has_spare_cpu: Cell<bool>,
 }
 
 struct Pending {
@@ -69,7 +70,7 @@ impl Io {
         spill_dir: PathBuf,
         block_bytes: usize,
     ) -> Self {
-        let (pending, finished, progressed) = Default::default();
+        let (pending, finished, progressed, has_spare_cpu) = Default::default();
         let (backend, block_bytes) = (RefCell::new(backend), block_bytes as u64);
         Self(Rc::new(Driver {
             backend,
@@ -79,7 +80,17 @@ impl Io {
             disk,
             spill_dir,
             block_bytes,
+            has_spare_cpu,
         }))
+    }
+
+    /// Says whether this core's helper can run without taking the CPU from any core.
+    pub fn set_spare_cpu(&self, has_spare_cpu: bool) {
+        self.0.has_spare_cpu.set(has_spare_cpu);
+    }
+
+    pub(super) fn has_spare_cpu(&self) -> bool {
+        self.0.has_spare_cpu.get()
     }
 
     pub fn open(&self, dir: &Path, name: &str, mode: Mode) -> BlockFile {
@@ -181,13 +192,13 @@ impl Io {
             (op @ (Op::Read { .. } | Op::Write { .. }), _) if interrupted => {
                 return self.start(file, op, answer);
             }
-            (Op::Read { offset, mut into, done }, Ok(moved)) => {
+            (Op::Read { offset, mut into, done, by }, Ok(moved)) => {
                 let (done, whole) = (done + moved, into.whole());
                 let wanted = block::size(&whole[..done]).unwrap_or(usize::MAX).min(whole.len());
                 if moved > 0 && done < wanted {
-                    return self.start(file, Op::Read { offset, into, done }, answer);
+                    return self.start(file, Op::Read { offset, into, done, by }, answer);
                 }
-                file.verified(offset / self.0.block_bytes, into, done).map(Some)
+                file.verified(offset / self.0.block_bytes, into, done, by).map(Some)
             }
             (Op::Write { .. }, Ok(0)) => Err(file.error("write", io::ErrorKind::WriteZero.into())),
             (Op::Write { offset, header, payload, done }, Ok(moved)) => {
@@ -212,8 +223,18 @@ impl Opening {
         self.first_address.wrapping_add(slot as u32)
     }
 
-    fn verified(&self, slot: u64, mut block: SegmentMut, filled: usize) -> Result<Segment> {
-        let payload = block::verify(self.address(slot), &block.whole()[..filled]);
+    fn verified(
+        &self,
+        slot: u64,
+        mut block: SegmentMut,
+        filled: usize,
+        by: ReadBy,
+    ) -> Result<Segment> {
+        let (address, bytes) = (self.address(slot), &block.whole()[..filled]);
+        let payload = match by {
+            ReadBy::Core => block::verify(address, bytes),
+            ReadBy::Helper(checksum) => block::verify_summed(address, bytes, checksum),
+        };
         let damaged = |fault| Error::damaged(&self.path, format!("block {slot} {fault}"));
         let length = payload.map_err(damaged)?.len();
         block.advance(length);
@@ -234,8 +255,8 @@ impl BlockFile {
     }
 
     /// Reads a block into an empty segment and verifies it.
-    pub fn read(&self, slot: u64, into: SegmentMut) -> Ticket {
-        self.start(Op::Read { offset: self.offset(slot), into, done: 0 })
+    pub(super) fn read(&self, slot: u64, into: SegmentMut, by: ReadBy) -> Ticket {
+        self.start(Op::Read { offset: self.offset(slot), into, done: 0, by })
     }
 
     /// Writes a block straight from the segment, which others may go on reading.

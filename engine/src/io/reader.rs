@@ -3,12 +3,17 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use super::backend::ReadBy;
 use super::driver::{BlockFile, Ticket};
 use crate::error::Result;
 use crate::memory::{Account, Segment};
 
 /// Enough to keep a disk busy, and few enough that a block is still in cache when it is used.
 const READS_IN_FLIGHT_MAX: usize = 8;
+/// A helper needs more, to have time to wake before the core runs out.
+const HELPED_READS_IN_FLIGHT_MAX: usize = 16;
+/// A block that is due sooner than this many others is not worth waiting for a helper.
+const HELPED_LEAD_MIN: usize = 3;
 
 pub struct BlockReader {
     file: BlockFile,
@@ -36,12 +41,16 @@ impl BlockReader {
         let arrived = self.reads.front().and_then(Ticket::redeem);
         // A failed read has freed its segment, which must not go out again for a read nobody wants.
         let failed = matches!(arrived, Some(Err(_)));
-        // Refilling only when half are gone makes one system call serve several reads.
-        if !failed && self.reads.len() <= READS_IN_FLIGHT_MAX / 2 {
+        let is_helped = self.file.io().has_spare_cpu();
+        let most = if is_helped { HELPED_READS_IN_FLIGHT_MAX } else { READS_IN_FLIGHT_MAX };
+        // Refilling only when half are gone makes one wake-up or one entry to the ring serve several.
+        if !failed && self.reads.len() <= most / 2 {
             let unasked = self.slots.start + self.reads.len() as u64..self.slots.end;
-            for slot in unasked.take(READS_IN_FLIGHT_MAX - self.reads.len()) {
+            for slot in unasked.take(most - self.reads.len()) {
                 let Some(segment) = account.take() else { break };
-                self.reads.push_back(self.file.read(slot, segment));
+                let can_wait = is_helped && self.reads.len() >= HELPED_LEAD_MIN;
+                let by = if can_wait { ReadBy::Helper(None) } else { ReadBy::Core };
+                self.reads.push_back(self.file.read(slot, segment, by));
             }
         }
         let Some(oldest) = self.reads.front() else { return Ok(None) };
@@ -55,5 +64,60 @@ impl BlockReader {
         self.reads.pop_front();
         self.slots.start += 1;
         block
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::error::ErrorKind;
+    use crate::io::{Mode, block};
+    use crate::testing::{Rig, SEGMENT_BYTES, on_both_back_ends};
+
+    const BLOCKS: u8 = 40;
+    const PAYLOAD_BYTES: usize = SEGMENT_BYTES - size_of::<block::Header>();
+
+    /// The blocks that came before the end or an error. Block `n` holds only the byte `n`.
+    fn read_helped(rig: &Rig, damage: fn(&mut Vec<u8>)) -> (u8, Result<()>) {
+        let block = |n: u8| block::whole("blocks", n.into(), &[n; PAYLOAD_BYTES]);
+        let mut bytes = (0..BLOCKS).flat_map(block).collect();
+        damage(&mut bytes);
+        fs::write(rig.dir.path().join("blocks"), bytes).unwrap();
+        rig.io.set_spare_cpu(true);
+        let file = rig.io.open(rig.dir.path(), "blocks", Mode::Read);
+        let (mut reader, account) = (BlockReader::new(file, 0..BLOCKS.into()), rig.pool.account(1));
+        let (mut next, mut most_ahead) = (0, 0);
+        while next < BLOCKS {
+            match reader.poll(&account) {
+                Ok(Some(block)) => {
+                    assert_eq!(block.bytes(), [next; PAYLOAD_BYTES]);
+                    next += 1;
+                }
+                Ok(None) => rig.wait_unless(false),
+                Err(error) => return (next, Err(error)),
+            }
+            most_ahead = most_ahead.max(reader.reads.len());
+        }
+        assert!(most_ahead > READS_IN_FLIGHT_MAX, "a helper was asked");
+        (next, Ok(()))
+    }
+
+    #[test]
+    fn a_helper_gives_sound_blocks_in_order_and_no_damaged_one() {
+        const IN_BLOCK_TEN: usize = 10 * SEGMENT_BYTES + 100;
+        let damages: [fn(&mut Vec<u8>); 3] = [
+            |file| file[IN_BLOCK_TEN] ^= 1,
+            |file| file.truncate(IN_BLOCK_TEN),
+            |file| file.copy_within(..SEGMENT_BYTES, 10 * SEGMENT_BYTES),
+        ];
+        on_both_back_ends(20, |rig| assert!(matches!(read_helped(rig, |_| ()), (BLOCKS, Ok(())))));
+        for damage in damages {
+            on_both_back_ends(20, |rig| {
+                let (blocks, outcome) = read_helped(rig, damage);
+                assert_eq!((blocks, outcome.unwrap_err().kind()), (10, ErrorKind::Damaged));
+            });
+        }
     }
 }

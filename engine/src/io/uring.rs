@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use io_uring::{IoUring, Probe, opcode, squeue, types};
 
-use super::backend::{Backend, Op, Outcome, Request, unwritten};
+use super::backend::{Backend, Op, Outcome, ReadBy, Request, unwritten};
 use super::blocking::Blocking;
 use super::disk::{File, PUNCH_HOLE};
 use super::park::Spawner;
@@ -22,8 +22,8 @@ pub struct Uring {
     /// Boxed, because the kernel holds pointers into each.
     running: slab::Slab<Box<Running>>,
     /// Opens files. The kernel would hand that to a thread too, and this way it goes through the disk.
-    /// Also serves the files that have no descriptor.
-    opener: Blocking,
+    /// Also serves the files that have no descriptor, and the reads that are meant for a helper.
+    helper: Blocking,
     registered: Option<shim::Arc<Slab>>,
 }
 
@@ -48,10 +48,10 @@ impl Uring {
         }
     }
 
-    pub fn new(ring: IoUring, opener: Blocking, spawner: &Spawner) -> Self {
+    pub fn new(ring: IoUring, helper: Blocking, spawner: &Spawner) -> Self {
         // Left alone, the kernel's workers would crowd the pinned core. Older kernels offer no choice.
         let _ = ring.submitter().register_iowq_aff(&spawner.cpu_set());
-        Self { ring, running: slab::Slab::new(), opener, registered: None }
+        Self { ring, running: slab::Slab::new(), helper, registered: None }
     }
 
     /// Lets reads into `slab` skip the pinning of pages, if the locked-memory limit allows.
@@ -71,7 +71,7 @@ impl Uring {
         let file =
             types::Fd(running.file.descriptor().expect("a ring serves real files").as_raw_fd());
         match &mut running.op {
-            Op::Read { offset, into, done } => {
+            Op::Read { offset, into, done, .. } => {
                 let room = &mut into.whole()[*done..];
                 let (start, length) = (room.as_mut_ptr(), room.len() as u32);
                 let offset = *offset + *done as u64;
@@ -118,10 +118,14 @@ fn iovec(piece: IoSlice<'_>) -> libc::iovec {
 
 impl Backend for Uring {
     fn submit(&mut self, id: usize, request: Request) {
-        let (file, op) = match request {
-            Request::Do(file, op) if file.descriptor().is_some() => (file, op),
-            request => return self.opener.submit(id, request),
+        let is_for_ring = match &request {
+            Request::Open(..) | Request::Do(_, Op::Read { by: ReadBy::Helper(_), .. }) => false,
+            Request::Do(file, _) => file.descriptor().is_some(),
         };
+        if !is_for_ring {
+            return self.helper.submit(id, request);
+        }
+        let Some(Request::Do(file, op)) = self.helper.submit_if_cached(id, request) else { return };
         let mut running =
             Box::new(Running { id, file, op, pieces: [IoSlice::new(&[]); 2].map(iovec) });
         let entry = self.entry(&mut running).user_data(self.running.insert(running) as u64);
@@ -132,7 +136,7 @@ impl Backend for Uring {
     }
 
     fn reap(&mut self, wait: bool, finished: &mut Vec<(usize, Outcome)>) {
-        self.opener.reap(wait && self.running.is_empty(), finished);
+        self.helper.reap(wait && self.running.is_empty(), finished);
         while !self.running.is_empty() {
             let waits = wait && finished.is_empty();
             let queue = self.ring.submission();

@@ -224,6 +224,11 @@ impl Config {
         self.cores.unwrap_or_else(machine_cores).min(self.own_tasks())
     }
 
+    /// Whether each core's helper can have a CPU too, even if all the processes share this machine.
+    pub(crate) fn has_spare_cpus(&self) -> bool {
+        self.threads() * self.rank_and_processes().1 <= machine_cores() / 2
+    }
+
     /// Fixes the defaults that depend on the machine. A pinned thread would count only its own core.
     pub(crate) fn settled(self) -> Self {
         let cores = self.cores.unwrap_or_else(machine_cores);

@@ -71,7 +71,8 @@ pub fn start(graph: Graph, config: Config) -> Result<Job> {
             Box::new(move |cores| follower.run(reports, cores))
         }
     };
-    let machine = Machine { disk, clock, parkers, first_cpu, streams };
+    let has_spare_cpus = plan.config.has_spare_cpus();
+    let machine = Machine { disk, clock, parkers, first_cpu, has_spare_cpus, streams };
     let cores = Cores::start(seeds, contacts.clone(), machine, &mut platform)?;
     tracing::info!(platform.parallelism, platform.cores, platform.memory_bytes, "the job starts");
     platform.notices.iter().for_each(|notice| tracing::warn!("{notice}"));

@@ -20,6 +20,7 @@ pub struct Machine {
     pub parkers: Vec<Arc<Parker>>,
     /// How many of the allowed CPUs to leave to other processes before pinning.
     pub first_cpu: usize,
+    pub has_spare_cpus: bool,
     pub streams: Vec<TcpStream>,
 }
 
@@ -39,7 +40,7 @@ impl Cores {
         machine: Machine,
         platform: &mut Platform,
     ) -> Result<Self> {
-        let Machine { disk, clock, parkers, first_cpu, streams } = machine;
+        let Machine { disk, clock, parkers, first_cpu, has_spare_cpus, streams } = machine;
         let mut cores = Self { threads: Vec::new(), contacts, _streams: streams };
         let cpus = platform.pinned.then(core_affinity::get_core_ids).flatten().unwrap_or_default();
         let (found, findings) = mpsc::channel();
@@ -49,6 +50,7 @@ impl Cores {
                 disk: disk.clone(),
                 parker,
                 cpu,
+                has_spare_cpu: has_spare_cpus,
                 io: platform.io,
                 clock,
                 found: found.clone(),
@@ -87,6 +89,7 @@ pub fn cannot_start(cause: std::io::Error) -> Error {
 struct CoreThread {
     parker: Arc<Parker>,
     cpu: Option<core_affinity::CoreId>,
+    has_spare_cpu: bool,
     io: IoMode,
     disk: Arc<dyn Disk>,
     clock: Clock,
@@ -130,6 +133,7 @@ impl CoreThread {
             None => (Box::new(helpers(2)?), false),
         };
         let io = Io::new(backend, disk, config.spill_place(), SEGMENT_BYTES);
+        io.set_spare_cpu(self.has_spare_cpu);
         Ok((pool, io, Finding { pinned, locked, registered }))
     }
 }

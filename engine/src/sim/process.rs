@@ -86,6 +86,7 @@ impl SimCore {
             requests: requests.clone(),
         };
         let io = Io::new(Box::new(backend), disk.clone(), "/spill".into(), seed.plan.segment_bytes);
+        io.set_spare_cpu(world.choose(&[false, true]));
         let core = seed.plant(pool, io)?;
         Ok(Self {
             world: world.clone(),
