@@ -1,6 +1,7 @@
 //! A task's side of a checkpoint: the snapshot at the barrier, and saving it until it can be acknowledged.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::intake::{Gated, Intake};
 use crate::channel::{Held, Lane, Part};
@@ -84,14 +85,14 @@ impl Snapshots {
     }
 
     /// Goes on saving, and says whether anything moved. A failure here fails only the checkpoint.
-    pub fn poll_saving(&mut self, intake: &mut Intake) -> Result<bool> {
+    pub fn poll_saving(&mut self, intake: &mut Intake, now: Duration) -> Result<bool> {
         let Some(running) = &mut self.running else { return Ok(false) };
         let mut moved = false;
         let mut all_barriers_in = true;
         if let Some(Gated { gate, keeper, operator, .. }) = intake.gated() {
             all_barriers_in = gate.has_all_barriers(running.ack.id);
             if let (Some(keeper), Some(table)) = (keeper, operator.table())
-                && let Some(saved) = keeper.save(table, &mut moved)?
+                && let Some(saved) = keeper.save(table, now, &mut moved)?
             {
                 running.state_saved(saved);
             }

@@ -152,7 +152,7 @@ impl Task {
 
     fn save(&mut self, cx: &mut Context<'_>) -> Result<bool> {
         let Some(id) = self.snapshots.running_id() else { return Ok(false) };
-        let moved = match self.snapshots.poll_saving(&mut self.intake) {
+        let moved = match self.snapshots.poll_saving(&mut self.intake, cx.now()) {
             Err(error) if error.kind() == ErrorKind::Io => {
                 self.snapshots.abandon(&mut self.intake);
                 self.reporter.send(Report::Declined(id, error));

@@ -1,6 +1,7 @@
 //! Keeps a table and its stored chain in step: loads it, and saves what changed.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::chain;
 use super::loader::Loader;
@@ -79,9 +80,14 @@ impl Keeper {
     }
 
     /// Goes on saving, and gives the snapshot once, when it is durable.
-    pub fn save(&mut self, table: &mut dyn Stored, moved: &mut bool) -> Result<Option<Saved>> {
+    pub fn save(
+        &mut self,
+        table: &mut dyn Stored,
+        now: Duration,
+        moved: &mut bool,
+    ) -> Result<Option<Saved>> {
         let Some(Snapshot::Saving(file, saver)) = &mut self.latest else { return Ok(None) };
-        let Some(written) = saver.poll(table, moved)? else { return Ok(None) };
+        let Some(written) = saver.poll(table, now, moved)? else { return Ok(None) };
         let runs = chain::extend(&self.base, saver.window(), written.runs);
         let inline = written.inline.map(|payload| (*file, payload));
         self.latest = Some(Snapshot::Saved(file.checkpoint, runs.clone()));

@@ -1,5 +1,8 @@
 //! Writes one snapshot of a table, in steps that are short whatever its size.
 
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
 use super::table::Stored;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{GroupRange, KeyHash};
@@ -7,7 +10,10 @@ use crate::record::MAX_RECORD_BYTES;
 use crate::record::frame::Place;
 use crate::store::{Run, RunWriter};
 
-const BYTES_PER_STEP_MAX: usize = 32 << 10;
+/// A step encodes a byte for every so many nanoseconds since the last, which takes up to half as
+/// long. So a core that keeps up with its input is hardly delayed, and a busy one still gets done.
+const NANOS_PER_BYTE: u128 = 32;
+const STEP_BYTES: RangeInclusive<u128> = 2 << 10..=32 << 10;
 /// A run ends at each multiple of this many groups, so that a rescaled task reads little beyond
 /// its share. Runs shorter than `RUN_BLOCKS_MIN` would only add padding.
 const RUN_GROUPS: usize = 32;
@@ -27,6 +33,7 @@ pub struct Saver {
     copied: usize,
     output: Written,
     ended: bool,
+    stepped_at: Option<Duration>,
 }
 
 #[derive(Default)]
@@ -53,6 +60,7 @@ impl Saver {
             copied: 0,
             output: Written::default(),
             ended: false,
+            stepped_at: None,
         }
     }
 
@@ -61,8 +69,14 @@ impl Saver {
     }
 
     /// Gives the result once it is durable. Sets `moved` if it got anywhere.
-    pub fn poll(&mut self, table: &mut dyn Stored, moved: &mut bool) -> Result<Option<Written>> {
-        let mut budget = BYTES_PER_STEP_MAX;
+    pub fn poll(
+        &mut self,
+        table: &mut dyn Stored,
+        now: Duration,
+        moved: &mut bool,
+    ) -> Result<Option<Written>> {
+        let mut budget =
+            step_bytes(now.saturating_sub(self.stepped_at.replace(now).unwrap_or(now)));
         while !self.ended && self.writer.poll_ready()? {
             if self.copied < self.record.len() {
                 let hash = KeyHash::first_in(self.groups.start - 1);
@@ -112,4 +126,8 @@ impl Saver {
         self.output.runs.extend(self.writer.cut(groups));
         self.run_start = groups.end;
     }
+}
+
+fn step_bytes(since_last: Duration) -> usize {
+    (since_last.as_nanos() / NANOS_PER_BYTE).clamp(*STEP_BYTES.start(), *STEP_BYTES.end()) as usize
 }

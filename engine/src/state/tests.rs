@@ -170,7 +170,9 @@ impl Job {
             self.work(records_per_step);
             self.notify();
             for (Task { table, keeper }, saved) in self.tasks.iter_mut().zip(&mut saved) {
-                *saved = saved.take().or_else(|| keeper.save(table, &mut false).unwrap());
+                *saved = saved
+                    .take()
+                    .or_else(|| keeper.save(table, Default::default(), &mut false).unwrap());
             }
             self.shelf.io.poll();
             if saved.iter().all(Option::is_some) {
