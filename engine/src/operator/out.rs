@@ -1,6 +1,7 @@
 //! How a record gets from one fused operator to the next.
 
 use std::cell::Cell;
+use std::fmt;
 
 use super::sink::Outlet;
 use crate::channel::Exchange;
@@ -70,6 +71,12 @@ pub struct Out<'a, T: Record> {
     brake: &'a Brake,
     /// What is left of the batch. It goes below zero if more is emitted.
     pub(super) room: isize,
+}
+
+impl<T: Record> fmt::Debug for Out<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Out").field("has_room", &self.has_room()).finish_non_exhaustive()
+    }
 }
 
 impl<'a, T: Record> Out<'a, T> {

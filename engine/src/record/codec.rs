@@ -1,7 +1,7 @@
 //! The replaceable codec, and the two that ship: serde types by postcard, and plain casts.
 
 use std::any::type_name;
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::marker::PhantomData;
 
 use serde::de::DeserializeOwned;
@@ -57,6 +57,7 @@ impl<T: Serialize + DeserializeOwned + 'static> Record for T {
 }
 
 /// Marks a fixed-size record that travels as its own bytes, in this machine's byte order.
+#[derive(Debug)]
 pub struct Plain<T>(PhantomData<T>);
 
 impl<T: bytemuck::Pod> Record for Plain<T> {
@@ -83,6 +84,12 @@ pub struct Encoder<'a> {
 }
 
 type Stream<'a> = &'a mut dyn FnMut(&[u8]);
+
+impl fmt::Debug for Encoder<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Encoder").field("length", &self.length).finish_non_exhaustive()
+    }
+}
 
 impl<'a> Encoder<'a> {
     /// Encodes into `room` and gives the record's length. If that is more, the bytes are of no use.
