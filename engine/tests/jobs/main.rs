@@ -4,6 +4,7 @@
 mod bad_jobs;
 mod cluster;
 mod event_time;
+mod logs;
 mod metrics;
 mod recovery;
 mod state;
