@@ -55,7 +55,7 @@ impl FlinkScenario for Recovery {
 
     fn measure(&self, trial: &mut Trial<'_>) -> Result<Measurement> {
         let stream = trial.session.stream(&self.workload, self.from.max(self.to))?;
-        let backlog = ((self.in_flight as f64 / stream.mean_size()).round() as u64).max(1);
+        let backlog = self.backlog_records(stream.mean_size());
         let fill = Workload {
             saved_records: stream.records_per_lap() + backlog,
             padding_bytes: self.padding_bytes(stream.keys()),

@@ -8,7 +8,6 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use bytesize::ByteSize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::json;
 use tempfile::TempDir;
@@ -102,7 +101,7 @@ impl Session {
         let (settings, options) = match &flags.cluster {
             Some(cluster) => (Settings::client_of(cluster), Vec::new()),
             None => {
-                check_memory("its heap", heap_bytes, "a smaller state, or --flink-heap")?;
+                host::check_memory("Flink's heap", heap_bytes, "a smaller state, or --flink-heap")?;
                 (Settings::local_cluster(), jvm_options(heap_bytes))
             }
         };
@@ -219,7 +218,7 @@ impl Session {
         {
             return Ok(filled.clone());
         }
-        check_memory("the buffers of its backlog", network.bytes, "a smaller --in-flight")?;
+        host::check_memory("Flink's backlog", network.bytes, "a smaller --in-flight")?;
         // Flink may complete another checkpoint before the kill, which must not replace ours. Only
         // the cluster's configuration can say so: a job's is not consulted.
         let cluster = self.setup.with_users(Settings::local_cluster());
@@ -300,17 +299,6 @@ fn check_cluster(url: &str, overview: Result<Overview>, own: &Installation) -> R
 }
 
 /// Better to refuse than to have the kernel kill some other process.
-fn check_memory(purpose: &str, bytes: u64, hint: &str) -> Result<()> {
-    match host::available_memory_bytes() {
-        Some(free) if free < bytes => {
-            let [bytes, free] = [bytes, free].map(|it| ByteSize(it).display().iec());
-            Err(Failure::new(format!("Flink needs {bytes} for {purpose}, and {free} is free"))
-                .with_hint(hint))
-        }
-        _ => Ok(()),
-    }
-}
-
 fn uri_of(path: &Path) -> Result<String> {
     let path = path.canonicalize().map_err(|cause| Failure::io("find", path, cause))?;
     Ok(format!("file:{}", path.display()))

@@ -10,6 +10,8 @@ mod state_folder;
 mod storage;
 mod usage;
 
+use bytesize::ByteSize;
+
 pub use allocator::track_heap;
 pub use engine::{io_name, probe_engine};
 pub use holdings::holdings;
@@ -18,8 +20,8 @@ pub use state_folder::StateFolder;
 pub use storage::{bytes_under, files_under, scratch_in};
 pub use usage::{Moment, Usage, peak_rss_bytes};
 
-use crate::cli::Result;
 pub use crate::cli::cores;
+use crate::cli::{Failure, Result};
 use crate::results::Host;
 
 pub fn describe() -> Result<Host> {
@@ -33,7 +35,11 @@ pub fn describe() -> Result<Host> {
     })
 }
 
-/// What can be allocated without swapping.
-pub fn available_memory_bytes() -> Option<u64> {
-    procfs::bytes("/proc/meminfo", "MemAvailable")
+/// Refuses what could not be allocated without swapping.
+pub fn check_memory(purpose: &str, bytes: u64, hint: &str) -> Result<()> {
+    let available = procfs::bytes("/proc/meminfo", "MemAvailable");
+    let Some(available) = available.filter(|&available| available < bytes) else { return Ok(()) };
+    let (bytes, available) = (ByteSize(bytes), ByteSize(available));
+    let message = format!("{purpose} needs {bytes} of memory, and {available} is available");
+    Err(Failure::new(message).with_hint(hint))
 }

@@ -15,12 +15,11 @@ mod wire;
 
 use std::time::Instant;
 
-use bytesize::ByteSize;
 use resurge::{Cluster, Config};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::cli::{EngineFlags, Failure, Io, Result};
+use crate::cli::{EngineFlags, Io, Result};
 use crate::crew::Crew;
 use crate::results::Params;
 use crate::scenario::{Measurement, params};
@@ -111,11 +110,5 @@ fn interval(flags: &EngineFlags) -> serde_json::Value {
 
 /// Refuses a job that cannot fit. The kernel would kill something, and perhaps not the job.
 fn check_memory(keys: u64, other_bytes: u64, hint: &str) -> Result<()> {
-    let bytes = other_bytes.saturating_add(keys * BYTES_PER_KEY);
-    let Some(available) = host::available_memory_bytes().filter(|&it| it < bytes) else {
-        return Ok(());
-    };
-    let (bytes, available) = (ByteSize(bytes), ByteSize(available));
-    Err(Failure::new(format!("the job needs {bytes} of memory, and {available} is available"))
-        .with_hint(hint))
+    host::check_memory("the job", other_bytes.saturating_add(keys * BYTES_PER_KEY), hint)
 }

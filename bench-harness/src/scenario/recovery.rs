@@ -49,6 +49,11 @@ impl Recovery {
         self.state_size.unwrap_or_default().div_ceil(keys)
     }
 
+    /// How many records of this mean size make the backlog.
+    pub fn backlog_records(&self, mean_size: f64) -> u64 {
+        ((self.in_flight as f64 / mean_size).round() as u64).max(1)
+    }
+
     pub fn is_remote(&self) -> bool {
         self.state.as_deref().is_some_and(resurge::internals::is_url)
     }

@@ -30,7 +30,7 @@ impl Curtain {
         Self(Arc::new(AtomicBool::new(drawn)))
     }
 
-    pub fn is_drawn(&self) -> bool {
+    fn is_drawn(&self) -> bool {
         self.0.load(Relaxed)
     }
 }

@@ -91,7 +91,7 @@ pub fn malloc_tunables(point: &Recovery) -> Option<&'static str> {
 
 impl Plan {
     fn backlog_records(&self) -> u64 {
-        ((self.point.in_flight as f64 / self.workload.mean_size()).round() as u64).max(1)
+        self.point.backlog_records(self.workload.mean_size())
     }
 
     /// One lap, which gives every key its state, and then the backlog.

@@ -256,11 +256,15 @@ impl<'a> Cells<'a> {
             Doubt::Unasked => Flaw::Depends(Question::DecimalMark),
             Doubt::Ambiguous => {
                 let [point, comma] = [point, comma].map(Option::unwrap_or_default);
-                format!("is ambiguous: it is {point} with --decimal point, and {comma} with --decimal comma").into()
+                let either =
+                    format!("{point} with --decimal point, and {comma} with --decimal comma");
+                format!("is ambiguous: it is {either}").into()
             }
             Doubt::Contrary => {
-                let (own, other) = if point.is_some() { ("point", "comma") } else { ("comma", "point") };
-                format!("has a decimal {own}, but the file's numbers have a decimal {other} (see --decimal)").into()
+                let (own, other) =
+                    if point.is_some() { ("point", "comma") } else { ("comma", "point") };
+                let others = format!("the file's numbers have a decimal {other}");
+                format!("has a decimal {own}, but {others} (see --decimal)").into()
             }
         })
     }
