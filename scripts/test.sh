@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Runs every check, the quick ones first, and stops at the first that fails.
-# Name some to run only those: `scripts/test.sh format clippy`.
+# Runs every check, and fails if any does.
+# Name some to run only those, in turn: `scripts/test.sh format clippy`.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -115,12 +115,47 @@ step_flink() {
   scripts/check-flink.sh
 }
 
+in_turn() {
+  local step
+  for step; do
+    echo "== $step (at $SECONDS s)"
+    "step_$step"
+  done
+}
+
+# Starts steps on the CPU time that the others leave idle, in a process group that can be ended whole.
+aside() {
+  set -m
+  nice -n 19 scripts/test.sh "$@" </dev/null >"$logs/$1" 2>&1 &
+  set +m
+  running[$!]=$1
+}
+
+everything() {
+  logs=$(mktemp -d) running=()
+  trap 'for group in "${!running[@]}"; do kill -- "-$group" 2>/dev/null || true; done; rm -rf "$logs"' EXIT
+  in_turn format scripts
+  aside loom example
+  in_turn tests
+  # These two hold Cargo's lock on the tests' folder, so nothing after them may need it.
+  find_binary
+  aside clippy docs
+  in_turn simulate duckdb s3 metrics flink
+  local group status
+  for group in "${!running[@]}"; do
+    wait "$group" && status=0 || status=$?
+    cat "$logs/${running[group]}"
+    unset "running[group]"
+    ((status == 0)) || fail "the check above has failed"
+  done
+}
+
 for step; do
   declare -F "step_$step" >/dev/null || fail "there is no check called $step. Try: ${steps[*]}"
 done
-(($# > 0)) || set -- "${steps[@]}"
-for step; do
-  echo "== $step (at $SECONDS s)"
-  "step_$step"
-done
+if (($# > 0)); then
+  in_turn "$@"
+else
+  everything
+fi
 echo "== all passed in $SECONDS s"
