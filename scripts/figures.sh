@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 figures=(recovery slow-consumer backlog modes cold scale throughput checkpoint-cost latency
-  incremental pause handles state processes nexmark run leak aids flamegraphs)
+  incremental pause handles state processes nexmark run leak detach aids flamegraphs)
 out=target/figures
 
 # measure NAME SCENARIO FLAGS...: three runs, unless the flags say otherwise.
@@ -13,10 +13,9 @@ measure() {
   local name=$1 runs=(--runs 3)
   shift
   [[ " $* " != *" --runs "* ]] || runs=()
-  "${wrapper[@]}" "$RESURGE" "$@" "${runs[@]}" --work-dir "${disk:-$out}" --report "$out/$name.html" --json >"$out/$name.json"
+  "$RESURGE" "$@" "${runs[@]}" --work-dir "${disk:-$out}" --report "$out/$name.html" --json >"$out/$name.json"
   echo "$out/$name.html"
 }
-wrapper=()
 
 figure_recovery() {
   measure recovery recovery --engine resurge,flink --to 2,3,1
@@ -40,7 +39,8 @@ figure_cold() {
 }
 
 figure_scale() {
-  measure scale recovery --in-flight 1GiB,10GiB --runs 1
+  measure scale-backlog recovery --in-flight 1GiB,10GiB
+  measure scale-keys checkpoint --keys 1M,10M --checkpoints 1
 }
 
 figure_throughput() {
@@ -48,7 +48,7 @@ figure_throughput() {
 }
 
 figure_checkpoint-cost() {
-  measure checkpoint-cost throughput --checkpoint-every 1s,off --runs 5
+  measure checkpoint-cost throughput --checkpoint-every 1s,off --duration 3s --runs 15
 }
 
 figure_latency() {
@@ -110,14 +110,12 @@ figure_leak() {
   measure leak-flink leak --engine flink --splits 100k --runs 1
 }
 
-# What io_uring, pinning and registered buffers are each worth.
+figure_detach() {
+  cargo bench --quiet --package resurge --features internals --bench parts -- detach | tee "$out/detach.txt"
+}
+
 figure_aids() {
-  measure aids-io recovery --to 2 --io uring,blocking --runs 5
-  measure aids-unpinned recovery --to 2 --no-pin --runs 5
-  # The slab is then over the limit on locked memory, from which root must first lose its exemption.
-  local wrapper=(prlimit --memlock=1048576)
-  ((EUID != 0)) || wrapper+=(setpriv --bounding-set -ipc_lock)
-  measure aids-unregistered recovery --to 2 --runs 5
+  scripts/bench-aids.py --binary "$RESURGE" --work-dir "$out" | tee "$out/aids.md"
 }
 
 figure_flamegraphs() {
