@@ -147,8 +147,8 @@ impl<B> Feed<B> {
     }
 
     /// A test that fails once the job has ended, for long work between batches.
-    pub fn is_wanted(&self) -> impl Fn() -> Result<()> + use<B> {
-        self.desk.is_wanted()
+    pub fn end_check(&self) -> impl Fn() -> Result<()> + use<B> {
+        self.desk.end_check()
     }
 }
 

@@ -141,7 +141,7 @@ impl<T> Desk<T> {
     }
 
     /// A test that fails as `take` does.
-    pub(super) fn is_wanted(&self) -> impl Fn() -> Result<()> + use<T> {
+    pub(super) fn end_check(&self) -> impl Fn() -> Result<()> + use<T> {
         let signals = Arc::clone(&self.signals);
         move || signals.check()
     }

@@ -14,11 +14,11 @@ use crate::{ErrorKind, Result};
 pub const BATCH_BYTES: usize = 256 << 10;
 
 /// Fails once the job has ended, so that long work can be cut short.
-pub type IsWanted<'a> = &'a dyn Fn() -> Result<()>;
+pub type EndCheck<'a> = &'a dyn Fn() -> Result<()>;
 
 pub struct Input<'a> {
     source: &'a RowSource,
-    is_wanted: IsWanted<'a>,
+    end_check: EndCheck<'a>,
     length: Option<u64>,
     text: Text,
     parser: Parser,
@@ -50,7 +50,7 @@ impl<'a> Input<'a> {
         mut position: Position,
         source: &'a RowSource,
         length: Option<u64>,
-        is_wanted: IsWanted<'a>,
+        end_check: EndCheck<'a>,
     ) -> Result<Self> {
         let path = &position.path().to_owned();
         let mut text = Text::open(path, source.encoding, length)?;
@@ -67,7 +67,7 @@ impl<'a> Input<'a> {
         }
         let mut left = position.read.bytes;
         while left > 0 {
-            is_wanted()?;
+            end_check()?;
             match text.skip_some(left).map_err(|cause| read_error(path, cause))? {
                 0 => return Err(position.changed("has shrunk while it was being read")),
                 skipped => left -= skipped,
@@ -76,7 +76,7 @@ impl<'a> Input<'a> {
         let (keeps_bad_rows, totals_line) = (source.keeps_bad_rows, None);
         Ok(Self {
             source,
-            is_wanted,
+            end_check,
             length,
             text,
             parser,
@@ -189,13 +189,13 @@ impl<'a> Input<'a> {
     /// from the top, so that the answer is the same wherever a job resumes.
     fn survey(&mut self, question: Question) -> Result<()> {
         let start = self.position.rewound();
-        let mut scout = Self::open(start, self.source, self.length, self.is_wanted)?;
+        let mut scout = Self::open(start, self.source, self.length, self.end_check)?;
         scout.keeps_bad_rows = true;
         scout.cells.seek(question);
         let mut batch = RowBatch::default();
         let mut last_byte = u64::MAX;
         while scout.cells.is_seeking() && scout.position.read.bytes < last_byte {
-            (self.is_wanted)()?;
+            (self.end_check)()?;
             match scout.fill(&mut batch) {
                 Ok(true) => {}
                 Err(error) if error.kind() != ErrorKind::Input => return Err(error),

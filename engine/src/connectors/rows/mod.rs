@@ -225,7 +225,7 @@ impl BlockingSource for RowSource {
         if let Some(settle) = self.settle {
             return files::watch(self, settle, splits, feed);
         }
-        let is_wanted = feed.is_wanted();
+        let end_check = feed.end_check();
         let files = splits
             .iter()
             .enumerate()
@@ -233,7 +233,7 @@ impl BlockingSource for RowSource {
         let unread: Vec<_> = files.filter(|(_, file)| !file.finished).collect();
         let holds = files::holds(unread.iter().map(|(_, file)| file.watermark_ms(self)));
         for ((index, file), hold_ms) in unread.into_iter().zip(holds) {
-            let mut input = Input::open(file.clone(), self, None, &is_wanted)?;
+            let mut input = Input::open(file.clone(), self, None, &end_check)?;
             input.hold_ms = hold_ms;
             progress::read_to_end(&mut input, index, feed)?;
         }

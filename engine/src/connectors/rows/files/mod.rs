@@ -5,6 +5,7 @@
     reason = "it watches real folders by the wall clock, and the simulator never runs it"
 )]
 
+mod choices;
 mod listing;
 mod plan;
 mod position;

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::time::{Duration, SystemTime};
 
+use super::choices::Choices;
 use super::listing::{FileId, list};
 use super::position::{Position, Stamp, age};
 use super::split::{Piece, Share, Split};
@@ -16,6 +17,24 @@ const SETTLED: Duration = Duration::from_secs(3);
 const SHARES: u16 = 64;
 
 pub fn plan(source: &RowSource, saved: Option<Vec<Split>>) -> Result<Vec<Split>> {
+    let choices = Choices::of(source);
+    let pieces = || saved.iter().flatten().map(|split| &split.0);
+    let may_have_read = pieces().any(|piece| match piece {
+        Piece::File(file) => file.read.bytes > 0,
+        Piece::Share(_) => true,
+        Piece::Choices(_) => false,
+    });
+    for piece in pieces().filter(|_| may_have_read) {
+        if let Piece::Choices(earlier) = piece {
+            choices.check_against(earlier)?;
+        }
+    }
+    let mut splits = match_files(source, saved)?;
+    splits.extend((!choices.is_empty()).then_some(Split(Piece::Choices(choices))));
+    Ok(splits)
+}
+
+fn match_files(source: &RowSource, saved: Option<Vec<Split>>) -> Result<Vec<Split>> {
     let follows = source.settle.is_some();
     // A job that has followed a folder may have outlived all of its files.
     let mut files = starts(source, !follows && saved.is_none())?;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::choices::Choices;
 use super::listing::FileId;
 use super::position::Position;
 
@@ -16,6 +17,8 @@ pub enum Piece {
     File(Position),
     /// Of a source that follows its inputs.
     Share(Share),
+    /// It has nothing to read, and is only carried along.
+    Choices(Choices),
 }
 
 /// The files, present and to come, whose ids leave `index` when divided by `of`. So tasks agree on
@@ -44,6 +47,7 @@ impl Split {
         let (one, many) = match &self.0 {
             Piece::File(file) => (Some(file), None),
             Piece::Share(share) => (None, Some(share.files.values())),
+            Piece::Choices(_) => (None, None),
         };
         one.into_iter().chain(many.into_iter().flatten())
     }
@@ -52,6 +56,7 @@ impl Split {
         match &mut self.0 {
             Piece::File(file) => *file = position,
             Piece::Share(share) => drop(share.files.insert(position.id, position.shortened())),
+            Piece::Choices(_) => unreachable!("no file is read for it"),
         }
     }
 

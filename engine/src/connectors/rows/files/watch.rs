@@ -15,7 +15,7 @@ use super::writers::Writers;
 use crate::connectors::Feed;
 use crate::connectors::rows::RowSource;
 use crate::connectors::rows::batch::RowBatch;
-use crate::connectors::rows::input::{Input, IsWanted};
+use crate::connectors::rows::input::{EndCheck, Input};
 use crate::connectors::rows::notices::Topic;
 use crate::connectors::rows::progress::read_to_end;
 use crate::connectors::rows::text::Text;
@@ -31,7 +31,7 @@ const UNENDED_FACTOR: u32 = 10;
 struct Watcher<'a> {
     source: &'a RowSource,
     settle: Duration,
-    is_wanted: IsWanted<'a>,
+    end_check: EndCheck<'a>,
     /// How many shares there are in all tasks.
     of: u16,
     /// The task's shares, and the number of each among its splits.
@@ -57,11 +57,11 @@ pub fn watch(
     splits: Vec<Split>,
     feed: &mut Feed<RowBatch>,
 ) -> Result<()> {
-    let is_wanted = &feed.is_wanted();
+    let end_check = &feed.end_check();
     let mut watcher = Watcher {
         source,
         settle,
-        is_wanted,
+        end_check,
         of: 1,
         splits: HashMap::new(),
         known: HashMap::new(),
@@ -149,7 +149,7 @@ impl Watcher<'_> {
         let (now, writers) = (SystemTime::now(), OnceCell::new());
         let (mut ready, mut chosen, mut has_fresh_file) = (Vec::new(), HashSet::new(), false);
         for file in listed {
-            (self.is_wanted)()?;
+            (self.end_check)()?;
             let Some(metadata) = metadata_if_there(&file.path)? else { continue };
             let stamp = Some(Stamp::of(&metadata, self.source));
             let is_read =
@@ -190,7 +190,7 @@ impl Watcher<'_> {
         }
         let (mut buffer, mut last_byte) = ([0; 8 << 10], b'\n');
         loop {
-            (self.is_wanted)()?;
+            (self.end_check)()?;
             match text.read(&mut buffer) {
                 Ok(0) => return Ok(is_line_end(last_byte)),
                 Ok(length) => last_byte = buffer[length - 1],
@@ -213,7 +213,7 @@ impl Watcher<'_> {
             start.continue_from(known, self.source, true)?;
         }
         let split = self.split_of(start.id);
-        let mut input = Input::open(start, self.source, Some(length), self.is_wanted)?;
+        let mut input = Input::open(start, self.source, Some(length), self.end_check)?;
         input.hold_ms = hold_ms;
         read_to_end(&mut input, split, feed)?;
         self.known.insert(input.position.id, input.position.shortened());

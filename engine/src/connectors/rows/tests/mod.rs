@@ -1,3 +1,4 @@
+mod choices;
 mod folders;
 mod spellings;
 
