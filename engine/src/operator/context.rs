@@ -1,6 +1,7 @@
 //! What a connector may know of the task that it runs in.
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::task::Waker;
 use std::thread::JoinHandle;
@@ -16,11 +17,13 @@ pub struct Context<'a> {
     waker: &'a Waker,
     pub(crate) now: Duration,
     pub(crate) wake_at: Option<Duration>,
+    /// Neither `Send` nor `Sync`, so that it may come to hold what belongs to one core.
+    _local: PhantomData<*const ()>,
 }
 
 impl<'a> Context<'a> {
     pub(crate) fn new(waker: &'a Waker, now: Duration) -> Self {
-        Self { waker, now, wake_at: None }
+        Self { waker, now, wake_at: None, _local: PhantomData }
     }
 
     /// Wakes the task, from any thread. It is the same for the task's whole life.

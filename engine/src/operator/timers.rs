@@ -5,6 +5,7 @@
 
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::fmt;
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::times::Times;
@@ -64,7 +65,7 @@ impl Agenda {
     /// The handle to one key's `times`.
     #[inline]
     pub(super) fn timers<'a>(&'a mut self, hash: KeyHash, times: &'a mut Times) -> Timers<'a> {
-        Timers { times, hash, agenda: self }
+        Timers { times, hash, agenda: self, _local: PhantomData }
     }
 
     pub(super) fn add(&mut self, time: i64, hash: KeyHash) {
@@ -135,6 +136,8 @@ pub struct Timers<'a> {
     times: &'a mut Times,
     hash: KeyHash,
     agenda: &'a mut Agenda,
+    /// Neither `Send` nor `Sync`, so that it may come to hold what belongs to one core.
+    _local: PhantomData<*const ()>,
 }
 
 impl fmt::Debug for Timers<'_> {
