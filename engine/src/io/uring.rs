@@ -173,3 +173,6 @@ impl Drop for Uring {
         let _ = self.ring.submitter().unregister_buffers();
     }
 }
+
+#[cfg(test)]
+mod tests;
