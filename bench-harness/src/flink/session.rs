@@ -298,7 +298,6 @@ fn check_cluster(url: &str, overview: Result<Overview>, own: &Installation) -> R
     Ok(overview)
 }
 
-/// Better to refuse than to have the kernel kill some other process.
 fn uri_of(path: &Path) -> Result<String> {
     let path = path.canonicalize().map_err(|cause| Failure::io("find", path, cause))?;
     Ok(format!("file:{}", path.display()))
