@@ -4,7 +4,8 @@
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
-target=${CARGO_TARGET_DIR:-$root/target}/examples
+# Shared with the workspace, whose build of a dependency serves if its features are the same.
+target=${CARGO_TARGET_DIR:-$root/target}
 scratch=$(mktemp -d)
 job=
 trap '[ -z "$job" ] || kill -9 "$job" 2>/dev/null; rm -rf "$scratch"' EXIT

@@ -135,11 +135,11 @@ everything() {
   logs=$(mktemp -d) running=()
   trap 'for group in "${!running[@]}"; do kill -- "-$group" 2>/dev/null || true; done; rm -rf "$logs"' EXIT
   in_turn format scripts
-  aside loom example
+  aside loom
   in_turn tests
-  # These two hold Cargo's lock on the tests' folder, so nothing after them may need it.
+  # These hold Cargo's lock on the tests' folder, so nothing after them may need it.
   find_binary
-  aside clippy docs
+  aside clippy docs example
   in_turn simulate duckdb s3 metrics flink
   local group status
   for group in "${!running[@]}"; do
