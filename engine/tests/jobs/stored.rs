@@ -11,6 +11,8 @@ use crate::support::{Collect, config, until};
 
 const RECORDS: u64 = 3_000;
 const KEYS: u64 = 500;
+/// Too many for a delta to travel inline.
+const DELTA_KEYS: u64 = 6_000;
 
 /// It stores splits, state with timers, watermarks, and in-flight records both whole and in fragments.
 fn start(config: Config, throttle: Throttle, out: &Collect<(String, i64, u64)>) -> Job {
@@ -44,11 +46,55 @@ fn assert_resumes_exactly(config: Config) {
     assert_eq!(out.sorted(), expected);
 }
 
-fn assert_opens(samples: &Path) {
+/// Each key comes twice. The second time, an even key is deleted.
+fn start_deleting(state: &Path, parallelism: usize, throttle: Throttle, out: &Collect<u64>) -> Job {
+    let flow = Dataflow::new("stored deltas");
+    flow.source("numbers", Generator::new(2 * DELTA_KEYS, |n| n))
+        .key_by_value(|n| n % DELTA_KEYS)
+        .throttle(throttle)
+        .process_to_end::<u64, u64>(
+            "sum",
+            |sum, n, _| match sum.get() {
+                Some(_) if n % 2 == 0 => drop(sum.take()),
+                _ => *sum.or_default() += n,
+            },
+            |_, sum, out| out.emit(sum),
+        )
+        .sink("sums", out.clone());
+    flow.start(config(state, parallelism).retain(1)).unwrap()
+}
+
+fn store_deltas(state: &Path) {
+    let throttle = Throttle::per_second(0);
+    let job = start_deleting(state, 1, throttle.clone(), &Collect::new());
+    for (records, rate) in [(DELTA_KEYS, 3_000), (DELTA_KEYS + 1_200, 1_000)] {
+        throttle.set(Some(rate));
+        until(|| job.stats().processed_records >= records);
+        throttle.set(Some(0));
+        job.checkpoint().unwrap();
+    }
+}
+
+fn assert_deltas_open(sample: &Path) {
+    let (scratch, out) = (copy_of(sample), Collect::new());
+    let job = start_deleting(scratch.path(), 3, Throttle::unlimited(), &out);
+    job.wait_timeout(Duration::MAX).unwrap().unwrap();
+    assert!(job.stats().processed_records < DELTA_KEYS, "it did not start over");
+    let odd_keys = (1..DELTA_KEYS).step_by(2);
+    assert_eq!(out.sorted(), Vec::from_iter(odd_keys.map(|key| 2 * key + DELTA_KEYS)));
+}
+
+fn copy_of(sample: &Path) -> tempfile::TempDir {
     let scratch = tempfile::tempdir().unwrap();
-    for file in fs::read_dir(samples.join("checkpoint")).unwrap().map(Result::unwrap) {
+    for file in fs::read_dir(sample).unwrap().map(Result::unwrap) {
         fs::copy(file.path(), scratch.path().join(file.file_name())).unwrap();
     }
+    scratch
+}
+
+fn assert_opens(samples: &Path) {
+    assert_deltas_open(&samples.join("deltas"));
+    let scratch = copy_of(&samples.join("checkpoint"));
     assert!(resurge::inspect(scratch.path()).unwrap().last().unwrap().during_recovery);
     assert_resumes_exactly(config(scratch.path(), 4));
     assert_resumes_exactly(
@@ -80,6 +126,7 @@ fn what_is_stored_today_opens() {
             _ => drop(job.stop_with_savepoint(samples.join("savepoint")).unwrap()),
         }
     }
+    store_deltas(&samples.join("deltas"));
     assert_opens(&samples);
 }
 
