@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Regenerates every published figure, chart and flamegraph. It takes about an hour on a quiet machine.
+# Regenerates every published figure, chart and flamegraph. It takes over an hour on a quiet machine.
 # Name some figures to make only those. RESURGE names a release binary, and saves the build.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -18,7 +18,7 @@ measure() {
 }
 
 figure_recovery() {
-  measure recovery recovery --engine resurge,flink --to 2,3,1
+  measure recovery recovery --engine resurge,flink --to 2,3,1 --runs 7
   scripts/chart.py "$out/recovery.json" >docs/recovery.svg
 }
 
@@ -44,11 +44,12 @@ figure_scale() {
 }
 
 figure_throughput() {
-  measure throughput throughput --engine resurge,timely,flink --record-size 16,100 --parallelism 2
+  measure throughput throughput --engine resurge,timely,flink --record-size 16,100 --parallelism 2 --runs 9
 }
 
 figure_checkpoint-cost() {
-  measure checkpoint-cost throughput --checkpoint-every 1s,off --duration 3s --runs 15
+  # Long enough for two checkpoints, and short enough for neighbouring runs to meet the same noise.
+  measure checkpoint-cost throughput --checkpoint-every 1s,off --duration 2100ms --runs 25
 }
 
 figure_latency() {
@@ -59,7 +60,8 @@ import json, sys
 *_, flink = json.load(sys.stdin)["results"]
 print(int(flink["metrics"]["records_per_s"]["median"] / 2))' <"$out/throughput.json")
   for flush in 1ms 0ms; do
-    measure "latency-$flush" latency --engine resurge,flink --rate "$rate" --flink-set "execution.buffer-timeout.interval=$flush"
+    measure "latency-$flush" latency --engine resurge,flink --rate "$rate" --runs 7 \
+      --flink-set "execution.buffer-timeout.interval=$flush"
   done
 }
 
