@@ -42,7 +42,7 @@ impl Choices {
             ("--time-format", &self.time_format, &earlier.time_format),
         ] {
             if let Some(value) = earlier.as_ref().filter(|_| now != earlier) {
-                let message = format!("the rows so far were read with {flag} {value}");
+                let message = format!("the job has run with {flag} {value}");
                 return Err(Error::new(ErrorKind::Mismatch, message)
                     .with_hint("keep that, or start again with empty output and state folders"));
             }
