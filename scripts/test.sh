@@ -4,6 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+# A new step goes here and in `everything`.
 steps=(format scripts clippy docs tests simulate loom example duckdb s3 metrics flink)
 
 fail() {
