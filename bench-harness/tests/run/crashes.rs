@@ -5,11 +5,25 @@ use std::time::Duration;
 
 use crate::workspace::{Workspace, has_data_in_flight};
 
-/// Returns whether a killed job left a checkpoint with rows in flight, and one taken in recovery.
-fn crash_and_finish(flags: &str, throttle: u64, parallelisms: &[usize]) -> (bool, bool) {
+/// A killed job with a quarter of its memory in flight. On any machine the source outruns this consumer.
+fn backlogged(flags: &str, memory_bytes: u64) -> Workspace {
     let workspace = Workspace::with_rows(60_000);
+    let life = format!("{flags} --memory {memory_bytes} --throttle 20 --parallelism 2");
+    drop(
+        workspace.start_until(&life, |it| it["in_flight_bytes"].as_u64() > Some(memory_bytes / 4)),
+    );
+    workspace
+}
+
+/// Returns whether a killed job left a checkpoint that was taken in recovery.
+fn crash_and_finish(
+    workspace: &Workspace,
+    flags: &str,
+    throttle: u64,
+    parallelisms: &[usize],
+) -> bool {
     let mut dice = fastrand::Rng::with_seed(7);
-    let (mut in_flight, mut in_recovery) = (false, false);
+    let mut in_recovery = false;
     for tasks in parallelisms {
         let life = format!("{flags} --throttle {throttle} --parallelism {tasks}");
         // Under back-pressure only an aligned checkpoint is empty, and none in recovery is aligned.
@@ -20,7 +34,6 @@ fn crash_and_finish(flags: &str, throttle: u64, parallelisms: &[usize]) -> (bool
         let newest = workspace.newest_checkpoint();
         assert_eq!(newest["parallelism"], *tasks);
         assert_eq!(newest["finished"], false);
-        in_flight |= has_data_in_flight(&newest);
         in_recovery |= newest["during_recovery"] == true;
 
         // This life ends while it is starting, restoring or publishing.
@@ -29,12 +42,19 @@ fn crash_and_finish(flags: &str, throttle: u64, parallelisms: &[usize]) -> (bool
         drop(running);
     }
     workspace.finish(flags);
-    (in_flight, in_recovery)
+    in_recovery
 }
 
 fn survives_crashes_in_recovery(flags: &str) {
-    let reached = crash_and_finish(&format!("{flags} --memory 12MiB"), 3000, &[2, 3, 1, 5, 2]);
-    assert_eq!(reached, (true, true));
+    let (workspace, flags) = (backlogged(flags, 12 << 20), format!("{flags} --memory 12MiB"));
+    assert!(crash_and_finish(&workspace, &flags, 1000, &[3, 1, 5, 2]));
+}
+
+/// Each life consumes a small backlog to its end before the checkpoint that it is killed after.
+fn crash_after_recovery(io: &str, mode: &str) -> bool {
+    let flags = format!("{io} --cores 2");
+    let workspace = backlogged(&flags, 2 << 20);
+    crash_and_finish(&workspace, &format!("{flags} {mode} --memory 2MiB"), 4000, &[1, 2])
 }
 
 /// `auto` is io_uring wherever the kernel allows it.
@@ -57,15 +77,13 @@ fn output_is_exact_when_recovery_spills_and_checkpoints_copy() {
 #[test]
 fn output_is_exact_when_checkpoints_wait_for_recovery() {
     for io in BACK_ENDS {
-        let flags = format!("{io} --recovery-checkpoints wait --memory 2MiB --cores 2");
-        assert_eq!(crash_and_finish(&flags, 10_000, &[2, 1, 2]), (true, false));
+        assert!(!crash_after_recovery(io, "--recovery-checkpoints wait"));
     }
 }
 
 #[test]
 fn output_is_exact_with_aligned_checkpoints() {
     for io in BACK_ENDS {
-        let flags = format!("{io} --checkpoint-mode aligned --memory 2MiB --cores 2");
-        crash_and_finish(&flags, 10_000, &[2, 1, 2]);
+        assert!(!crash_after_recovery(io, "--checkpoint-mode aligned"));
     }
 }

@@ -124,25 +124,30 @@ fn many_files_under_back_pressure_need_few_descriptors_and_series_and_are_forgot
     const BYTES_PER_FILE: usize = 42;
     let (workspace, exporter) = (Workspace::with_files(&[]), Exporter::on_free_port());
     let job = JOB.replace("20ms", "200ms");
-    let flags = "--follow --settle 20ms --parallelism 2 --memory 2MiB --throttle 500 --retain 1";
+    let flags = "--follow --settle 20ms --parallelism 2 --memory 2MiB --retain 1";
+    let line = format!("{job} {flags} {}", exporter.flag());
     fs::create_dir(workspace.path("in")).unwrap();
-    let running = workspace.spawn_until(&format!("{job} {flags} {}", exporter.flag()), |_| true);
+    let running = workspace.spawn_until(&format!("{line} --throttle 1"), |_| true);
     let (descriptors, series) = (running.open_descriptors(), exporter.values("").len());
 
     // Wide keys fill the memory.
     let row = format!("k,v\n{},1\n", "a".repeat(4000));
     (0..FILES).for_each(|file| workspace.write(&format!("many/{file}.csv"), &row));
     fs::rename(workspace.path("many"), workspace.path("in/many")).unwrap();
-    let mut has_shown_a_file = false;
-    wait_until("every file is counted", || {
+    let shows_a_file_within_bounds = |running: &Running| {
         assert!(running.open_descriptors() < descriptors + 30);
         let now = exporter.values("").len();
         assert!(now <= series + 4, "each of two tasks has two series for its open file");
-        has_shown_a_file |= now > series;
-        exporter.total("processed_records_total") == FILES as f64
+        now > series
+    };
+    wait_until("an open file is held up", || {
+        shows_a_file_within_bounds(&running) && exporter.total("back_pressured_seconds_total") > 0.0
     });
-    assert!(has_shown_a_file && exporter.total("back_pressured_seconds_total") > 0.0);
-    wait_until("every row is published", || workspace.published("out").len() == FILES);
+    running.stop(Signal::TERM);
+    let running = workspace.spawn_until(&line, |_| true);
+    wait_until("every row is published", || {
+        !shows_a_file_within_bounds(&running) && workspace.published("out").len() == FILES
+    });
     assert!(workspace.published("out").iter().any(|row| row.ends_with(&format!(":{FILES}}}"))));
     assert_eq!(exporter.values("").len(), series);
 

@@ -10,7 +10,8 @@ use crate::workspace::{JOB, Running, Workspace, assert_failed, has_data_in_fligh
 const ROWS: usize = 20_000;
 /// Draining the backlog would take longer than any test waits.
 const STALLED: &str = "--throttle 20 --memory 4MiB --parallelism 2";
-const BRISK: &str = "--throttle 5000 --memory 2MiB --cores 2 --parallelism 2";
+/// The backlog drains soon, and the whole input lasts long enough for a late signal.
+const BRISK: &str = "--throttle 2000 --memory 2MiB --cores 2 --parallelism 2";
 
 /// Starts the job, and returns once it has published more.
 fn publishing(workspace: &Workspace, flags: &str) -> Running {

@@ -62,7 +62,7 @@ fn results_and_late_rows_are_the_same_through_crashes_stops_and_rescales() {
     let (workspace, results, late) = disordered();
     for (life, tasks) in [3, 1, 5, 2, 3].into_iter().enumerate() {
         let before = workspace.published("out/late").len();
-        let line = format!("{JOB} --parallelism {tasks} --throttle 4000 --memory 4MiB");
+        let line = format!("{JOB} --parallelism {tasks} --throttle 1500 --memory 4MiB");
         let running =
             workspace.spawn_until(&line, |_| workspace.published("out/late").len() > before + 100);
         if life % 2 == 1 {

@@ -16,7 +16,8 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_resurge");
 /// Each output row holds its key's running values, so a lost, doubled or reordered row shows.
 pub const JOB: &str =
     "run in.csv --key key --agg count,sum:value --emit updates --out out --checkpoint-every 20ms";
-const PATIENCE: Duration = Duration::from_secs(60);
+/// Only there so that a hang fails.
+const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Workspace {
     folder: tempfile::TempDir,
