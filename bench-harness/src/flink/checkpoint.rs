@@ -52,7 +52,7 @@ fn workload(point: &Checkpoint) -> Workload {
         checkpoints: point.checkpoints,
         changed_records: point.changed_keys(),
         heartbeat_keys: point.heartbeat_keys(),
-        rate: if point.throttle.is_some() { 0 } else { Checkpoint::HEARTBEAT_RATE },
+        rate: if point.throttle.is_some() { 0 } else { point.heartbeat_rate },
         throttle: point.throttle.unwrap_or_default(),
         ..Workload::of(Kind::Series, &stream, tasks)
     }

@@ -113,7 +113,7 @@ struct Taken {
 impl Series {
     pub fn carry_out(self) -> Result<Measurement> {
         let (point, rig) = (&self.0.point, self.0.start()?);
-        rig.heartbeat.pace(Some(Checkpoint::HEARTBEAT_RATE));
+        rig.heartbeat.pace(Some(point.heartbeat_rate));
         rig.heartbeat.open_to(u64::MAX);
         rig.feed(point.keys)?;
         rig.catch_up()?;

@@ -24,6 +24,9 @@ pub struct Checkpoint {
     /// Checkpoints in all; the first holds every key
     #[arg(long, value_name = "N", default_value = "50", value_parser = units::count_up_to::<1_000_000>)]
     pub checkpoints: u64,
+    /// The records that flow all the while, all sources together, so that a pause shows as a gap
+    #[arg(long, value_name = "RECORDS_PER_S", default_value = "100k", value_parser = units::count_up_to::<1_000_000_000>)]
+    pub heartbeat_rate: u64,
     /// Once the keys are loaded, slow the consumer, all tasks together, and keep its queues full
     #[arg(long, value_name = "RECORDS_PER_S", value_parser = units::positive_count)]
     pub throttle: Option<u64>,
@@ -44,8 +47,6 @@ fn percent(text: &str) -> Result<f64, String> {
 
 impl Checkpoint {
     pub const RECORD_BYTES: usize = 16;
-    /// Records per second, all sources together. Under `--throttle`, as many as fit.
-    pub const HEARTBEAT_RATE: u64 = 100_000;
 
     pub fn changed_keys(&self) -> u64 {
         (self.keys as f64 * self.changed / 100.0).ceil() as u64
@@ -68,7 +69,7 @@ impl Scenario for Checkpoint {
             "throttle": self.throttle,
             "parallelism": self.engine.tasks(),
             "record_size": Self::RECORD_BYTES,
-            "heartbeat_rate": self.throttle.is_none().then_some(Self::HEARTBEAT_RATE),
+            "heartbeat_rate": self.throttle.is_none().then_some(self.heartbeat_rate),
             "seed": self.seed,
         }))
     }
