@@ -57,6 +57,8 @@ impl Flood {
         } else {
             valve.open_to(u64::MAX);
             crew.once(|| running.rest(self.point.duration))?;
+            // On a busy machine, a short time may pass before any source has had a turn.
+            running.wait_for_total(crew, 1, |job| job.stats().source_records)?;
             valve.end_now();
         }
         let timeline = running.finish()?;

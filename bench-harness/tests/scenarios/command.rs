@@ -35,7 +35,7 @@ pub fn measure(line: &str) -> Vec<Value> {
 /// One run per point, which must audit clean and leave nothing behind. Tests run side by side, so
 /// none pins its threads.
 pub fn measure_in(folder: &Path, line: &str) -> Vec<Value> {
-    let line = format!("{line} --runs 1 --timeout 2m --no-pin --json");
+    let line = format!("{line} --runs 1 --timeout 5m --no-pin --json");
     let output = command(folder, &line).output().unwrap();
     assert!(output.status.success(), "{line}: {}", stderr(&output));
     assert!(!scratch_left(folder));

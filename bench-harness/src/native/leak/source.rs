@@ -136,11 +136,12 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let start = |tasks, throttle: &Throttle| {
             let churn = Churn { valve: Valve::new(), seed: 3, plant: false };
-            churn.valve.end_at(SPLITS);
+            let valve = churn.valve.clone();
+            valve.open_to(SPLITS);
             let (flow, findings) = audited(churn, throttle.clone());
             let config = Config::default().parallelism(tasks).cores(2).checkpoint_every(None);
             let memory = flow.least_memory(&config) + (1 << 20);
-            (flow.start(config.memory(memory).state_dir(dir.path())).unwrap(), findings)
+            (flow.start(config.memory(memory).state_dir(dir.path())).unwrap(), valve, findings)
         };
         let until = |reached: &dyn Fn() -> bool| {
             let mut looks =
@@ -149,7 +150,7 @@ mod tests {
         };
         for tasks in [2, 3] {
             let throttle = Throttle::per_second(0);
-            let (job, _) = start(tasks, &throttle);
+            let (job, ..) = start(tasks, &throttle);
             // A restored job's sources get little room until its backlog has gone.
             let is_under_way =
                 || job.stats().source_records > 2_000 && !open_splits(&job).is_empty();
@@ -160,7 +161,8 @@ mod tests {
             throttle.set(Some(500_000));
             until(&|| job.stats().source_records > emitted);
         }
-        let (job, findings) = start(5, &Throttle::unlimited());
+        let (job, valve, findings) = start(5, &Throttle::unlimited());
+        valve.end_at(SPLITS);
         job.wait_timeout(std::time::Duration::from_secs(120)).unwrap().unwrap();
         assert!(job.stats().source_records < SPLITS * Leak::RECORDS_PER_SPLIT);
         assert!(open_splits(&job).is_empty());

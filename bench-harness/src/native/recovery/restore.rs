@@ -21,8 +21,6 @@ use crate::workload::is_intact;
 /// The jobs that are killed consume about one part in this many of the backlog, all together, so
 /// that the last still restores what was asked for.
 const NIBBLED_ONE_IN: u64 = 50;
-/// Slow enough that the consumer can be held again in time, on a busy machine too.
-const NIBBLES_PER_S: u64 = 10;
 
 #[derive(Serialize, Deserialize)]
 pub struct Restore {
@@ -56,8 +54,9 @@ impl Restore {
     /// kill then finds the consumer at work again.
     fn nibble(&self, running: Running, throttle: &Throttle, crew: &Crew) -> Result<Measurement> {
         let point = &self.plan.point;
-        let records = self.plan.backlog_records() / NIBBLED_ONE_IN / (point.crashes - 1);
-        let rate = records * NIBBLES_PER_S;
+        // All the nibbles take a second, so a machine that stalls for a few loses little more.
+        let rate = self.plan.backlog_records() / NIBBLED_ONE_IN;
+        let records = rate / (point.crashes - 1);
         // A task that has no keys cannot use its share of the rate, but some task always can.
         if records >= point.to as u64 {
             throttle.set(Some(rate));
