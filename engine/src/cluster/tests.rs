@@ -41,19 +41,14 @@ fn a_process_that_is_slow_to_start_is_not_taken_for_lost() {
         dawdle();
         assert_eq!(meeting.connect_cores().unwrap().len(), 2 * 4);
         dawdle();
-        let (sender, heard) = mpsc::channel();
         let open = |control| {
-            let sender = sender.clone();
-            Line::open(control, move |message: Result<u8>, _: &_| drop(sender.send(message)))
+            let (sender, heard) = mpsc::channel();
+            let forward = move |message: Result<u8>, _: &_| drop(sender.send(message));
+            (Line::open(control, forward).unwrap(), heard)
         };
-        let lines: Vec<_> = meeting.into_controls().map(open).map(Result::unwrap).collect();
-        lines.iter().for_each(|line| line.post.send(&7u8));
-        // A line that is done may close before a slower one has spoken.
-        let mut messages = heard.iter().filter_map(|message| match message {
-            Err(error) if error.to_string().contains("closed") => None,
-            message => Some(message.unwrap()),
-        });
-        assert!(lines.iter().all(|_| messages.next() == Some(7)));
+        let lines: Vec<_> = meeting.into_controls().map(open).collect();
+        lines.iter().for_each(|(line, _)| line.post.send(&7u8));
+        lines.iter().for_each(|(_, heard)| assert_eq!(heard.recv().unwrap().unwrap(), 7));
     };
     scope(|scope| (0..3).for_each(|rank| drop(scope.spawn(move || run(rank)))));
 }

@@ -38,7 +38,7 @@ fn state_that_the_job_cannot_match_is_refused_by_name() {
 fn a_damaged_file_stops_the_job_by_name_and_nothing_is_deleted() {
     let sums = Sums::new();
     sums.crash_busy(2);
-    sums.throttle.set(None);
+    sums.lift_throttle();
     let files: Vec<_> = fs::read_dir(sums.state()).unwrap().map(|entry| entry.unwrap()).collect();
     let mut damaged = 0;
     for file in files.iter().filter(|file| file.metadata().is_ok_and(|file| file.len() > 0)) {

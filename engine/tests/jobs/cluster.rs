@@ -33,12 +33,12 @@ fn a_job_goes_through_any_numbers_of_processes_and_any_of_them_can_stop_it() {
     let sums = Sums::new();
     sums.crash_busy(2);
     let jobs = start(&sums, 3, 5);
-    sums.process_some(&jobs[1]);
+    sums.process_some();
     assert!(jobs[2].checkpoint().unwrap().during_recovery);
     jobs[1].stop().unwrap();
     jobs.into_iter().for_each(|job| job.wait().unwrap());
 
-    sums.throttle.set(None);
+    sums.lift_throttle();
     for _ in ["to the end", "and again, with nothing left to do"] {
         start(&sums, 2, 4).into_iter().for_each(|job| job.wait().unwrap());
         sums.assert_exact();
@@ -49,7 +49,7 @@ fn a_job_goes_through_any_numbers_of_processes_and_any_of_them_can_stop_it() {
 fn when_one_process_ends_all_do_and_say_which() {
     let sums = Sums::new();
     let mut jobs = start(&sums, 3, 3);
-    sums.process_some(&jobs[0]);
+    sums.process_some();
     jobs[0].checkpoint().unwrap();
     drop(jobs.pop());
     for job in jobs {
@@ -84,7 +84,7 @@ fn a_process_that_never_comes_is_named() {
 #[test]
 fn strangers_are_turned_away_and_the_job_goes_on() {
     let sums = Sums::new();
-    sums.throttle.set(None);
+    sums.lift_throttle();
     let run = |rank| {
         sums.flow("sum")
             .start(sums.config(2).cluster(Cluster::new(rank, 2)))
@@ -118,7 +118,7 @@ fn strangers_are_turned_away_and_the_job_goes_on() {
 
 #[test]
 fn an_operator_that_blocks_is_not_taken_for_a_lost_process() {
-    const SILENCE: Duration = Duration::from_secs(2);
+    const SILENCE: Duration = Duration::from_secs(4);
     let (sums, blocked) = (Sums::new(), Arc::new(AtomicBool::new(false)));
     let run = |rank| {
         let (flow, blocked) = (Dataflow::new("sums"), blocked.clone());
@@ -132,7 +132,7 @@ fn an_operator_that_blocks_is_not_taken_for_a_lost_process() {
             .key_by_value(|(number, _)| number % 1_000)
             .fold("sum", move |sum: &mut u64, (number, padding)| {
                 if rank == 1 && !padding.is_empty() && !blocked.swap(true, Ordering::Relaxed) {
-                    std::thread::sleep(SILENCE * 3);
+                    std::thread::sleep(SILENCE * 2);
                 }
                 *sum += number;
             })

@@ -4,10 +4,10 @@ use std::time::Duration;
 use resurge::connectors::{Discard, Generator};
 use resurge::{
     Context, Dataflow, Job, Out, Result, Source, SourceReader, SourceStatus, SplitClock, TaskInfo,
-    Throttle, Watermark, Windows,
+    Watermark, Windows,
 };
 
-use crate::support::{Collect, config, until};
+use crate::support::{Collect, Ration, config, until};
 use Entry::{At, End, Idle};
 
 type Event = (char, i64);
@@ -201,7 +201,7 @@ fn an_idle_job_whose_savepoint_fails_goes_on_with_its_window_open() {
 fn due_timers_fire_once_through_a_checkpoint_a_stop_and_the_end_of_input() {
     const TIMERS: usize = 100_000;
     let (dir, logs, out) = (tempfile::tempdir().unwrap(), Logs::default(), Collect::new());
-    let start = |parallelism, throttle| {
+    let start = |parallelism, ration: Ration| {
         let flow = Dataflow::new("timers");
         flow.source("keys", logs.clone())
             .key_by(|(key, _)| key)
@@ -211,8 +211,13 @@ fn due_timers_fire_once_through_a_checkpoint_a_stop_and_the_end_of_input() {
                 |key, _, timers, _, out| out.emit((*key, timers.watermark() == i64::MAX, [0; 32])),
             )
             .key_by(|(key, ..)| key)
-            .throttle(throttle)
-            .process::<(), (char, bool)>("slow", |_, (key, at_end, _), out| out.emit((key, at_end)))
+            .throttle(ration.throttle.clone())
+            .process::<(), (char, bool)>("slow", move |_, (key, at_end, _), out| {
+                if at_end {
+                    ration.count();
+                }
+                out.emit((key, at_end));
+            })
             .sink("out", out.clone());
         let config = config(dir.path(), parallelism);
         let least = flow.least_memory(&config);
@@ -221,8 +226,9 @@ fn due_timers_fire_once_through_a_checkpoint_a_stop_and_the_end_of_input() {
     let keys: Vec<char> = ('a'..).take(TIMERS).collect();
     logs.append(0, &keys.iter().map(|&key| At(key, 7)).collect::<Vec<_>>());
     logs.append(1, &[Idle]);
-    let throttle = Throttle::per_second(1_000);
-    let job = start(2, throttle.clone());
+    let ration = Ration::shut();
+    ration.throttle.set(Some(1_000));
+    let job = start(2, ration.clone());
     let check_that_most_are_yet_to_fire = || {
         let info = job.checkpoint().unwrap();
         assert!(info.state_bytes > TIMERS as u64 && info.in_flight_bytes > 0, "{info:?}");
@@ -231,15 +237,14 @@ fn due_timers_fire_once_through_a_checkpoint_a_stop_and_the_end_of_input() {
     check_that_most_are_yet_to_fire();
 
     (0..2).for_each(|log| logs.append(log, &[End]));
-    throttle.set(Some(20_000));
-    until(|| job.checkpoint().is_ok() && out.sorted().iter().any(|&(_, at_end)| at_end));
-    throttle.set(Some(0));
+    ration.let_through(1);
     check_that_most_are_yet_to_fire();
     job.stop().unwrap();
     let fired = out.sorted();
     assert!(fired.len() < TIMERS && fired.iter().any(|&(_, at_end)| !at_end));
+    assert!(fired.iter().any(|&(_, at_end)| at_end));
 
-    start(3, Throttle::unlimited()).wait().unwrap();
+    start(3, Ration::unlimited()).wait().unwrap();
     assert!(out.sorted().into_iter().map(|(key, _)| key).eq(keys));
 }
 

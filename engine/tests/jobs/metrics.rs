@@ -38,7 +38,7 @@ fn a_recovering_job_shows_its_backlog_and_its_checkpoints() {
 #[test]
 fn a_finished_jobs_totals_add_up_and_leave_with_its_handle() {
     let sums = Sums::new();
-    sums.throttle.set(None);
+    sums.lift_throttle();
     let job = sums.start(sums.config(2));
     let metrics = job.metrics();
     until(|| job.wait_timeout(std::time::Duration::ZERO).is_some());

@@ -1,7 +1,7 @@
 use resurge::connectors::Generator;
 use resurge::{Config, Dataflow, IoMode, RecoveryCheckpoints, RecoveryMode, Throttle};
 
-use crate::support::{Collect, Sums, config, until};
+use crate::support::{Collect, Ration, Sums, config, until};
 
 #[test]
 fn a_backlog_is_restored_at_any_parallelism_on_both_back_ends() {
@@ -20,6 +20,7 @@ fn checkpoint_completes_while_the_consumer_is_stalled_and_writes_little_of_the_b
         let sums = Sums::new();
         sums.crash_busy(2);
         let job = sums.start(sums.config(3).recovery_checkpoints(mode));
+        until(|| job.stats().source_segments_peak > 0);
         let info = job.checkpoint().unwrap();
         assert!(info.during_recovery && job.stats().processed_records == 0);
         assert_eq!(job.stats().source_segments_peak, 1);
@@ -82,16 +83,17 @@ fn records_of_many_segments_survive_a_rescale() {
 fn a_deleted_key_stays_deleted_through_a_split_and_a_merge() {
     const KEYS: u64 = 20_000;
     let (dir, out) = (tempfile::tempdir().unwrap(), Collect::new());
-    let start = |parallelism, throttle| {
+    let start = |parallelism, ration: Ration| {
         let flow = Dataflow::new("toggles");
         // Every key comes once, and one in fifty a second time, which deletes it.
         let key = |number| if number < KEYS { number } else { (number - KEYS) * 50 };
         flow.source("keys", Generator::new(KEYS + KEYS / 50, key))
             .key_by(|key| key)
-            .throttle(throttle)
+            .throttle(ration.throttle.clone())
             .process_to_end::<(), u64>(
                 "toggle",
-                |state, _, _| {
+                move |state, _, _| {
+                    ration.count();
                     if state.take().is_none() {
                         state.set(())
                     }
@@ -101,12 +103,13 @@ fn a_deleted_key_stays_deleted_through_a_split_and_a_merge() {
             .sink("out", out.clone());
         flow.start(config(dir.path(), parallelism)).unwrap()
     };
-    for (parallelism, records, rate) in [(1, KEYS - 1_000, 50_000), (3, 100, 1_000)] {
-        let job = start(parallelism, Throttle::per_second(rate));
-        until(|| job.stats().processed_records >= records);
+    for (parallelism, records) in [(1, KEYS - 1_000), (3, 100)] {
+        let ration = Ration::shut();
+        let job = start(parallelism, ration.clone());
+        ration.let_through(records);
         job.stop().unwrap();
     }
-    start(1, Throttle::unlimited()).wait().unwrap();
+    start(1, Ration::unlimited()).wait().unwrap();
     assert_eq!(out.sorted(), (0..KEYS).filter(|key| key % 50 != 0).collect::<Vec<_>>());
 }
 

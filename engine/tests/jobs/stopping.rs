@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use resurge::ErrorKind;
 
-use crate::support::{Sums, config};
+use crate::support::{Sums, config, until};
 
 fn contents(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
@@ -16,7 +16,9 @@ fn a_stop_under_back_pressure_or_in_recovery_is_no_end_of_input() {
     let sums = Sums::new();
     for parallelism in [2, 3, 1] {
         let job = sums.start(sums.config(parallelism));
-        sums.process_some(&job);
+        sums.process_some();
+        // The first life leaves a backlog that outlasts the others.
+        until(|| parallelism != 2 || job.stats().source_records > 100_000);
         job.stop().unwrap();
         assert!(sums.out.sorted().is_empty());
     }
@@ -35,7 +37,7 @@ fn a_moved_savepoint_starts_a_job_and_is_neither_changed_nor_needed_after() {
     let before = contents(&moved);
 
     let job = sums.start(config(&state, 2).from_savepoint(&moved));
-    sums.process_some(&job);
+    sums.process_some();
     let latest = (0..4).map(|_| job.checkpoint().unwrap().id).max().unwrap();
     drop(job);
     assert!(contents(&moved) == before);
@@ -56,7 +58,7 @@ fn a_savepoint_that_cannot_be_written_leaves_the_job_running() {
     let error = job.stop_with_savepoint(&blocked).unwrap_err();
     assert!(error.to_string().contains("a file"), "{error}");
     assert_eq!(job.savepoint(sums.state()).unwrap_err().kind(), ErrorKind::Config);
-    sums.throttle.set(None);
+    sums.lift_throttle();
     job.wait().unwrap();
     sums.assert_exact();
 }
@@ -65,7 +67,7 @@ fn a_savepoint_that_cannot_be_written_leaves_the_job_running() {
 fn going_back_to_a_retained_checkpoint_reuses_no_number() {
     let sums = Sums::new();
     let job = sums.start(sums.config(3).retain(3));
-    sums.process_some(&job);
+    sums.process_some();
     let ids = [(); 4].map(|()| job.checkpoint().unwrap().id);
     drop(job);
     let gone = sums.flow("sum").start(sums.config(1).from_checkpoint(ids[0])).err().unwrap();
@@ -105,7 +107,7 @@ fn an_older_checkpoint_is_kept_until_all_that_was_restored_has_been_verified() {
     let (first, job) = (oldest(), sums.start(sums.config(3)));
     (0..4).for_each(|_| assert!(job.checkpoint().unwrap().during_recovery));
     assert_eq!(oldest(), first);
-    sums.throttle.set(None);
+    sums.lift_throttle();
     job.wait().unwrap();
     assert!(oldest() > first);
 }
@@ -115,7 +117,7 @@ fn a_stop_passes_a_checkpoint_that_waits_for_recovery() {
     let sums = Sums::new();
     sums.crash_busy(2);
     let job = sums.start(sums.config(2).recovery_checkpoints(resurge::RecoveryCheckpoints::Wait));
-    sums.process_some(&job);
+    sums.process_some();
     std::thread::scope(|scope| {
         let waiting = scope.spawn(|| job.checkpoint());
         assert!(

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use resurge::connectors::{Discard, Generator, Rows};
-use resurge::{Config, Dataflow, Either, Job, OneOf, Record, SplitClock, Throttle, Windows};
+use resurge::{Config, Dataflow, Either, Job, OneOf, Record, SplitClock, Windows};
 
-use crate::support::{Collect, config, until};
+use crate::support::{Collect, Ration, config, until};
 
 const RECORDS: u64 = 3_000;
 const KEYS: u64 = 500;
@@ -15,18 +15,22 @@ const KEYS: u64 = 500;
 const DELTA_KEYS: u64 = 6_000;
 
 /// It stores splits, state with timers, watermarks, and in-flight records both whole and in fragments.
-fn start(config: Config, throttle: Throttle, out: &Collect<(String, i64, u64)>) -> Job {
+fn start(config: Config, ration: Ration, out: &Collect<(String, i64, u64)>) -> Job {
     let flow = Dataflow::new("stored sample");
     let record =
         |n: u64| (format!("key {}", n % KEYS), n, "x".repeat(if n == 2_900 { 40_000 } else { 0 }));
     let records =
         flow.source("records", Generator::new(RECORDS, record).timed(|n| n as i64 - 10_000));
-    let (sums, late) = records.key_by(|record| record.0.as_str()).throttle(throttle).window(
-        "sum",
-        Windows::tumbling(Duration::from_secs(1)),
-        |record| record.1 as i64,
-        |sum: &mut u64, record| *sum += record.1 + record.2.len() as u64,
-    );
+    let (sums, late) =
+        records.key_by(|record| record.0.as_str()).throttle(ration.throttle.clone()).window(
+            "sum",
+            Windows::tumbling(Duration::from_secs(1)),
+            |record| record.1 as i64,
+            move |sum: &mut u64, record| {
+                ration.count();
+                *sum += record.1 + record.2.len() as u64;
+            },
+        );
     sums.map(|(key, window, sum)| (key, window.start, sum)).sink("sums", out.clone());
     late.sink("late", Discard::new());
     flow.start(config).unwrap()
@@ -34,7 +38,7 @@ fn start(config: Config, throttle: Throttle, out: &Collect<(String, i64, u64)>) 
 
 fn assert_resumes_exactly(config: Config) {
     let out = Collect::new();
-    let job = start(config, Throttle::unlimited(), &out);
+    let job = start(config, Ration::unlimited(), &out);
     until(|| job.wait_timeout(Duration::ZERO).is_some());
     assert!((1..RECORDS).contains(&job.stats().processed_records), "it did not start over");
     job.wait().unwrap();
@@ -47,16 +51,19 @@ fn assert_resumes_exactly(config: Config) {
 }
 
 /// Each key comes twice. The second time, an even key is deleted.
-fn start_deleting(state: &Path, parallelism: usize, throttle: Throttle, out: &Collect<u64>) -> Job {
+fn start_deleting(state: &Path, parallelism: usize, ration: Ration, out: &Collect<u64>) -> Job {
     let flow = Dataflow::new("stored deltas");
     flow.source("numbers", Generator::new(2 * DELTA_KEYS, |n| n))
         .key_by_value(|n| n % DELTA_KEYS)
-        .throttle(throttle)
+        .throttle(ration.throttle.clone())
         .process_to_end::<u64, u64>(
             "sum",
-            |sum, n, _| match sum.get() {
-                Some(_) if n % 2 == 0 => drop(sum.take()),
-                _ => *sum.or_default() += n,
+            move |sum, n, _| {
+                ration.count();
+                match sum.get() {
+                    Some(_) if n % 2 == 0 => drop(sum.take()),
+                    _ => *sum.or_default() += n,
+                }
             },
             |_, sum, out| out.emit(sum),
         )
@@ -65,19 +72,17 @@ fn start_deleting(state: &Path, parallelism: usize, throttle: Throttle, out: &Co
 }
 
 fn store_deltas(state: &Path) {
-    let throttle = Throttle::per_second(0);
-    let job = start_deleting(state, 1, throttle.clone(), &Collect::new());
-    for (records, rate) in [(DELTA_KEYS, 3_000), (DELTA_KEYS + 1_200, 1_000)] {
-        throttle.set(Some(rate));
-        until(|| job.stats().processed_records >= records);
-        throttle.set(Some(0));
+    let ration = Ration::shut();
+    let job = start_deleting(state, 1, ration.clone(), &Collect::new());
+    for records in [DELTA_KEYS, 1_200] {
+        ration.let_through(records);
         job.checkpoint().unwrap();
     }
 }
 
 fn assert_deltas_open(sample: &Path) {
     let (scratch, out) = (copy_of(sample), Collect::new());
-    let job = start_deleting(scratch.path(), 3, Throttle::unlimited(), &out);
+    let job = start_deleting(scratch.path(), 3, Ration::unlimited(), &out);
     job.wait_timeout(Duration::MAX).unwrap().unwrap();
     assert!(job.stats().processed_records < DELTA_KEYS, "it did not start over");
     let odd_keys = (1..DELTA_KEYS).step_by(2);
@@ -117,10 +122,10 @@ fn what_is_stored_today_opens() {
         std::env::var_os("RESURGE_SAMPLE").map_or(scratch.path().to_owned(), PathBuf::from);
     let config = |parallelism| config(&samples.join("checkpoint"), parallelism).retain(1);
     for (parallelism, records) in [(2, 600), (3, 10)] {
-        let throttle = Throttle::per_second(records * 2);
-        let job = start(config(parallelism), throttle.clone(), &out);
-        until(|| job.stats().processed_records >= records);
-        throttle.set(Some(0));
+        let ration = Ration::shut();
+        let job = start(config(parallelism), ration.clone(), &out);
+        ration.let_through(records);
+        until(|| parallelism != 2 || job.stats().source_records == RECORDS);
         match parallelism {
             2 => job.stop().unwrap(),
             _ => drop(job.stop_with_savepoint(samples.join("savepoint")).unwrap()),

@@ -71,31 +71,65 @@ impl<T: Serialize + DeserializeOwned + 'static> SinkWriter for Writer<T> {
     }
 }
 
+/// A throttle that its operator shuts after so many records, since a test's thread may be late.
+#[derive(Clone)]
+pub struct Ration {
+    pub throttle: Throttle,
+    left: Arc<Mutex<u64>>,
+}
+
+impl Ration {
+    pub fn shut() -> Self {
+        Self { throttle: Throttle::per_second(0), left: Arc::default() }
+    }
+
+    pub fn unlimited() -> Self {
+        Self { throttle: Throttle::unlimited(), left: Arc::default() }
+    }
+
+    /// The operator calls this for each record.
+    pub fn count(&self) {
+        let mut left = self.left.lock().unwrap();
+        if *left == 1 {
+            self.throttle.set(Some(0));
+        }
+        *left = left.saturating_sub(1);
+    }
+
+    /// Returns when they have passed. Each task may take a few dozen more.
+    pub fn let_through(&self, records: u64) {
+        let mut left = self.left.lock().unwrap();
+        *left = records;
+        self.throttle.set(Some(50_000));
+        drop(left);
+        until(|| *self.left.lock().unwrap() == 0);
+    }
+}
+
 pub const RECORDS: u64 = 600_000;
 const KEYS: u64 = 1_000;
 
 /// Sums the numbers by key, behind a throttle that starts closed.
 pub struct Sums {
-    pub throttle: Throttle,
+    ration: Ration,
     pub out: Collect<(u64, u64)>,
     pub dir: tempfile::TempDir,
 }
 
 impl Sums {
     pub fn new() -> Self {
-        Self {
-            throttle: Throttle::per_second(0),
-            out: Collect::new(),
-            dir: tempfile::tempdir().unwrap(),
-        }
+        Self { ration: Ration::shut(), out: Collect::new(), dir: tempfile::tempdir().unwrap() }
     }
 
     pub fn flow(&self, operator: &str) -> Dataflow {
-        let flow = Dataflow::new("sums");
+        let (flow, ration) = (Dataflow::new("sums"), self.ration.clone());
         flow.source("numbers", Generator::new(RECORDS, |number| number))
             .key_by_value(|number| number % KEYS)
-            .throttle(self.throttle.clone())
-            .fold(operator, |sum: &mut u64, number| *sum += number)
+            .throttle(ration.throttle.clone())
+            .fold(operator, move |sum: &mut u64, number| {
+                ration.count();
+                *sum += number;
+            })
             .sink("out", self.out.clone());
         flow
     }
@@ -113,23 +147,25 @@ impl Sums {
     }
 
     /// Lets a few records through, and holds the rest back again.
-    pub fn process_some(&self, job: &Job) {
-        self.throttle.set(Some(200_000));
-        until(|| job.stats().processed_records > 5_000);
-        self.throttle.set(Some(0));
+    pub fn process_some(&self) {
+        self.ration.let_through(5_000);
+    }
+
+    pub fn lift_throttle(&self) {
+        self.ration.throttle.set(None);
     }
 
     /// Leaves a checkpoint with keyed state and a backlog, and no job running.
     pub fn crash_busy(&self, parallelism: usize) {
         let job = self.start(self.config(parallelism));
-        self.process_some(&job);
+        self.process_some();
         until(|| job.stats().source_records > 200_000);
         let info = job.checkpoint().unwrap();
         assert!(info.in_flight_bytes > 1 << 20 && info.state_bytes > 0, "{info:?}");
     }
 
     pub fn finish(&self, config: Config) {
-        self.throttle.set(None);
+        self.lift_throttle();
         self.start(config).wait().unwrap();
         self.assert_exact();
     }
