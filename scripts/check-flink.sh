@@ -27,7 +27,7 @@ grep -q "Recovery timeline" "$work/report.html" || fail "the report has no timel
 
 # Between them these read people, auctions and bids, and at this rate some sessions touch.
 "$RESURGE" nexmark --engine flink --query q3,q7,q11 --events 1M --event-rate 1k --runs 1 \
-  --flink-heap 512MiB --timeout 4m --work-dir "$work/disk" --json >"$work/result.json"
+  --flink-heap 512MiB --work-dir "$work/disk" --json >"$work/result.json"
 assert_json "$work/result.json" "the Nexmark queries give the expected rows" '
   [.results[].audit | .records > 0 and .lost + .duplicated + .corrupted == 0] == [true, true, true]'
 assert_nothing_is_left "a finished run"

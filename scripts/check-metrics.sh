@@ -58,7 +58,7 @@ await() {
 }
 
 mkdir "$work/in"
-"$RESURGE" run "$work/in" --follow --key k --agg count --out "$work/out" --throttle 100k \
+"$RESURGE" run "$work/in" --follow --key k --agg count --out "$work/out" --throttle 2k \
   --parallelism 2 --memory 2MiB --no-pin --metrics "$job" 2>"$work/job.log" &
 pids+=($!)
 cat >"$work/prometheus.yml" <<END
@@ -70,8 +70,8 @@ prometheus --config.file "$work/prometheus.yml" --storage.tsdb.path "$work/tsdb"
 pids+=($!)
 await "Prometheus scrapes the job" 'up == 1' 'length == 1'
 
-# The throttle and the small memory keep the file open for several seconds.
-awk 'BEGIN { print "k"; for (n = 0; n < 1000000; n++) print n % 10 }' >"$work/rows"
+# On any machine, the throttle and the wide keys keep the file open for ten seconds.
+awk 'BEGIN { print "k"; for (n = 0; n < 25000; n++) printf "%0200d\n", n % 10 }' >"$work/rows"
 mv "$work/rows" "$file"
 # shellcheck disable=SC2016 # $file is jq's
 await "the file's name is one label" 'resurge_split_position_lines' 'map(.metric.split) == [$file]'
@@ -80,7 +80,7 @@ grep --quiet '^resurge_split_' "$work/page" || fail "the page to be linted has n
 promtool check metrics <"$work/page" || fail "promtool finds fault with the page"
 echo "ok: promtool accepts the page"
 
-await "every row is counted" 'sum(resurge_processed_records_total) == 1e6' 'length == 1'
+await "every row is counted" 'sum(resurge_processed_records_total) == 25000' 'length == 1'
 await "back-pressure shows" 'sum(resurge_back_pressured_seconds_total) > 1' 'length == 1'
 await "checkpoints show" 'resurge_checkpoint_duration_seconds_count > 0' 'length == 1'
 await "the finished file's series are gone" 'absent({split!=""}) and on() up == 1' 'length == 1'

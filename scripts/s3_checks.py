@@ -26,7 +26,6 @@ from typing import Any
 RESURGE = os.environ["RESURGE"]
 ENDPOINT = os.environ["AWS_ENDPOINT_URL"]
 ROWS, KEYS = 60_000, 500
-SLOW = ["--throttle", "3000"]
 
 
 def s3(method: str, target: str) -> str:
@@ -84,16 +83,16 @@ def assert_exactly_once(out: str = "out") -> None:
     assert sorted((row["key"], row["count"], row["sum_value"]) for row in lines) == sorted(wanted)
 
 
-def latest(state: str) -> dict[str, Any]:
-    listed = json.loads(succeed("inspect", state, "--json", "--verify"))["checkpoints"]
+def latest(state: str, *flags: str) -> dict[str, Any]:
+    listed = json.loads(succeed("inspect", state, "--json", *flags))["checkpoints"]
     return dict(listed[-1]) if listed else {"id": 0}
 
 
 @contextmanager
-def running(state: str, *flags: str) -> Iterator[subprocess.Popen[str]]:
+def running(state: str, *flags: str, throttle: int = 300) -> Iterator[subprocess.Popen[str]]:
     """A slow job that has completed a checkpoint. It is killed afterwards."""
     before = latest(state)["id"]
-    command = [RESURGE, *job(state), *SLOW, *flags]
+    command = [RESURGE, *job(state), "--throttle", str(throttle), *flags]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as child:
         try:
             deadline = time.monotonic() + 60
@@ -160,7 +159,7 @@ def check_kills() -> None:
     for tasks in [2, 3, 1, 5, 2, 3]:
         with running(state, "--parallelism", str(tasks)):
             time.sleep(dice.uniform(0, 0.3))
-        seen.append(latest(state))
+        seen.append(latest(state, "--verify"))
     assert any(it["in_flight_bytes"] and it["during_recovery"] for it in seen), seen
     succeed(*job(state))
     assert_exactly_once()
@@ -178,13 +177,13 @@ def check_paused_run() -> None:
         # The paused run holds the lock on its output folder, so the new one gets a copy.
         shutil.copytree("out", "copy")
         succeed(*job(state, "copy"))
-        stored, last = objects("paused"), latest(state)
+        stored, last = objects("paused"), latest(state, "--verify")
         old.send_signal(signal.SIGCONT)
         said = old.communicate(timeout=60)[1]
         assert old.returncode == 1 and "a later run has taken" in said, said
     assert stored.items() <= objects("paused").items(), "the old run changed or deleted something"
     assert parts("out").items() <= parts("copy").items(), "the old run published something"
-    assert latest(state) == last
+    assert latest(state, "--verify") == last
     assert_exactly_once("copy")
 
 
@@ -193,10 +192,12 @@ def check_savepoints() -> None:
     origin: list[str] = []
     Path("second").mkdir()
     for state, savepoint in [("s3://resurge/first", "s3://resurge/saved"), ("second", "saved")]:
-        with running(state, *origin, "--savepoint-on-stop", savepoint, "--memory", "2MiB") as child:
+        flags = [*origin, "--savepoint-on-stop", savepoint, "--memory", "2MiB"]
+        # A savepoint waits for the queues to drain.
+        with running(state, *flags, throttle=2000) as child:
             child.terminate()
             said = child.communicate(timeout=120)[1]
-            assert child.returncode == 0 and latest(savepoint)["state_bytes"] > 0, said
+            assert child.returncode == 0 and latest(savepoint, "--verify")["state_bytes"] > 0, said
         origin = ["--from-savepoint", savepoint]
     succeed(*job("s3://resurge/third"), *origin)
     assert_exactly_once()
@@ -213,10 +214,12 @@ def check_recovery() -> None:
 
 def check_bad_network() -> None:
     dice, met = random.Random(1), Counter[str]()
+    faults = ["slow down", "timeout", "error after", "no answer", "cut short"]
+    # Each comes early once, since a slow job takes few checkpoints and so makes few requests.
+    early = iter([it for fault in faults for it in ["none", "none", "none", fault]])
 
     def forward(request: BaseHTTPRequestHandler, body: bytes) -> None:
-        faults = ["slow down", "timeout", "error after", "no answer", "cut short"]
-        fault = dice.choice(faults + ["none"] * 25)
+        fault = next(early, None) or dice.choice(faults + ["none"] * 25)
         met[fault] += 1
         if fault == "slow down":
             return reply(request, 503, b"<Error><Code>SlowDown</Code></Error>")

@@ -21,7 +21,7 @@ fn main() -> resurge::Result<()> {
     let flow = Dataflow::new("balances");
     flow.source("payments", Generator::new(200_000, payment))
         .key_by(|payment| payment.account.as_str())
-        .throttle(Throttle::per_second(50_000)) // slow enough to be killed on the way
+        .throttle(Throttle::per_second(20_000)) // slow enough to be killed on the way
         .process::<Balance, (String, Balance)>("balances", |state, payment, out| {
             let balance = state.or_default();
             balance.payments += 1;
