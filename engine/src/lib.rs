@@ -31,6 +31,7 @@
 mod channel;
 mod checkpoint;
 mod cluster;
+#[cfg(not(resurge_loom))]
 pub mod connectors;
 mod dataflow;
 mod error;

@@ -87,10 +87,11 @@ impl Exporter {
 
 #[track_caller]
 pub fn wait_until(what: &str, mut test: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let began = Instant::now();
     while !test() {
-        assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        sleep(Duration::from_millis(10));
+        assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
+        // Most looks start a process, so a long wait takes fewer.
+        sleep((began.elapsed() / 8).clamp(Duration::from_millis(10), Duration::from_millis(100)));
     }
 }
 
