@@ -103,13 +103,16 @@ fn a_deleted_key_stays_deleted_through_a_split_and_a_merge() {
             .sink("out", out.clone());
         flow.start(config(dir.path(), parallelism)).unwrap()
     };
-    for (parallelism, records) in [(1, KEYS - 1_000), (3, 100)] {
+    for (parallelism, records) in [(1, KEYS), (3, 100)] {
         let ration = Ration::shut();
         let job = start(parallelism, ration.clone());
         ration.let_through(records);
         job.stop().unwrap();
     }
-    start(1, Ration::unlimited()).wait().unwrap();
+    let job = start(1, Ration::unlimited());
+    until(|| job.wait_timeout(std::time::Duration::ZERO).is_some());
+    assert!((1..KEYS / 50).contains(&job.stats().processed_records), "some were deleted before");
+    job.wait().unwrap();
     assert_eq!(out.sorted(), (0..KEYS).filter(|key| key % 50 != 0).collect::<Vec<_>>());
 }
 
