@@ -21,6 +21,8 @@ use crate::workload::is_intact;
 /// The jobs that are killed consume about one part in this many of the backlog, all together, so
 /// that the last still restores what was asked for.
 const NIBBLED_ONE_IN: u64 = 50;
+/// A throttle gives out several milliseconds' worth at once, which must be less than a nibble.
+const NIBBLES_PER_S_MAX: u64 = 10;
 
 #[derive(Serialize, Deserialize)]
 pub struct Restore {
@@ -54,9 +56,10 @@ impl Restore {
     /// kill then finds the consumer at work again.
     fn nibble(&self, running: Running, throttle: &Throttle, crew: &Crew) -> Result<Measurement> {
         let point = &self.plan.point;
-        // All the nibbles take a second, so a machine that stalls for a few loses little more.
-        let rate = self.plan.backlog_records() / NIBBLED_ONE_IN;
-        let records = rate / (point.crashes - 1);
+        let nibbled = self.plan.backlog_records() / NIBBLED_ONE_IN;
+        let records = nibbled / (point.crashes - 1);
+        // Slow enough that a machine which stalls for some seconds still leaves most of the backlog.
+        let rate = nibbled.min(records * NIBBLES_PER_S_MAX);
         // A task that has no keys cannot use its share of the rate, but some task always can.
         if records >= point.to as u64 {
             throttle.set(Some(rate));
