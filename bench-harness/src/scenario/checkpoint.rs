@@ -69,7 +69,7 @@ impl Scenario for Checkpoint {
             "throttle": self.throttle,
             "parallelism": self.engine.tasks(),
             "record_size": Self::RECORD_BYTES,
-            "heartbeat_rate": self.throttle.is_none().then_some(self.heartbeat_rate),
+            "heartbeat_rate": self.heartbeat_rate,
             "seed": self.seed,
         }))
     }
