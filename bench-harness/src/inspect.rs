@@ -18,7 +18,7 @@ pub struct InspectFlags {
     /// Print JSON in place of a table
     #[arg(long)]
     json: bool,
-    /// Read every checksum, and exit with status 1 on damage
+    /// Read every checksum, and exit with status 1 on damage or if a running job keeps overtaking the reading
     #[arg(long)]
     verify: bool,
 }

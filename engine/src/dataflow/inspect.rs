@@ -10,11 +10,15 @@ use crate::store::{CheckpointInfo, Folder, Manifest, job_disk};
 const ATTEMPTS: usize = 20;
 
 /// Lists the completed checkpoints in a state folder or a savepoint, oldest first.
+///
+/// Fails with [`ErrorKind::Locked`] if a job replaces its checkpoints faster than they can be read.
 pub fn inspect(dir: impl AsRef<Path>) -> Result<Vec<CheckpointInfo>> {
     each_checkpoint(dir.as_ref(), |_, manifest| Ok(manifest.info()))
 }
 
 /// Checks every checksum that a restore from a state folder or a savepoint could need.
+///
+/// Fails with [`ErrorKind::Locked`] if a job replaces its checkpoints faster than they can be read.
 pub fn verify(dir: impl AsRef<Path>) -> Result<()> {
     each_checkpoint(dir.as_ref(), Folder::check_all).map(drop)
 }
