@@ -4,7 +4,7 @@
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
-# Shared with the workspace, whose build of a dependency serves if its features are the same.
+# Shared with the workspace, whose build of a dependency serves if its features and profile are the same.
 target=${CARGO_TARGET_DIR:-$root/target}
 scratch=$(mktemp -d)
 job=
@@ -18,7 +18,8 @@ fail() {
 [ "$(wc -l <"$root/examples/balances/src/main.rs")" -lt 40 ] || fail "the example has 40 lines or more"
 # The same versions as the workspace, and no second lock file to keep in step.
 cp "$root/Cargo.lock" "$root/examples/balances/Cargo.lock"
-cargo build --quiet --manifest-path "$root/examples/balances/Cargo.toml" --target-dir "$target"
+cargo build --quiet --manifest-path "$root/examples/balances/Cargo.toml" --target-dir "$target" \
+    --config "$root/Cargo.toml" --config profile.dev.package.resurge.opt-level=0
 balances=$(realpath "$target/debug/balances")
 cd "$scratch"
 
