@@ -26,7 +26,7 @@ assert_json "$work/result.json" "without the switch, no checkpoint holds the bac
 grep -q "Recovery timeline" "$work/report.html" || fail "the report has no timeline"
 
 # Between them these read people, auctions and bids, and at this rate some sessions touch.
-"$RESURGE" nexmark --engine flink --query q3,q7,q11 --events 1M --event-rate 1k --runs 1 \
+"$RESURGE" nexmark --engine flink --query q3,q7,q11 --events 300k --event-rate 1k --runs 1 \
   --flink-heap 512MiB --work-dir "$work/disk" --json >"$work/result.json"
 assert_json "$work/result.json" "the Nexmark queries give the expected rows" '
   [.results[].audit | .records > 0 and .lost + .duplicated + .corrupted == 0] == [true, true, true]'

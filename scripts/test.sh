@@ -45,7 +45,6 @@ step_clippy() {
   cargo clippy --locked --workspace --all-targets -- --deny warnings
   # Features leak across a workspace, so only this sees the engine as its users do.
   cargo clippy --locked --package resurge -- --deny warnings
-  scripts/loom.sh clippy
   # The engine's own test, tests/layout.rs, does the same for the engine.
   if grep -rl unsafe_code bench-harness loom-tests | grep -v /host/allocator.rs; then
     fail "outside the engine, only the counting allocator may allow unsafe code"
@@ -68,6 +67,7 @@ step_tests() {
 }
 
 step_loom() {
+  scripts/loom.sh clippy
   scripts/loom.sh
 }
 
@@ -85,7 +85,8 @@ find_binary() {
 
 step_simulate() {
   find_binary
-  "$RESURGE" simulate --duration 60s --require-rare
+  # It shares its minute with the steps that run aside. The first 200 seeds reach every rare state.
+  nice -n 19 "$RESURGE" simulate --duration 60s --require-rare
 }
 
 step_duckdb() {
