@@ -13,5 +13,5 @@ if [ "${1:-}" = clippy ]; then
 fi
 # The models spend their time inside loom, so optimising the rest would only slow the build.
 exec cargo test --locked --package loom-tests --lib \
-  --config profile.dev.package.resurge.opt-level=0 \
+  --config profile.dev.package.resurge-core.opt-level=0 \
   --config profile.dev.package.loom-tests.opt-level=0 "$@"

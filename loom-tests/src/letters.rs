@@ -1,7 +1,7 @@
 //! The mailbox's queue: a letter arrives once or is handed back.
 
 use loom::thread::spawn;
-use resurge::internals::{Mail, Mailbox, mailbox};
+use resurge_core::internals::{Mail, Mailbox, mailbox};
 
 use crate::support::{Core, explore, explore_bounded};
 

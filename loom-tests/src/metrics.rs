@@ -5,7 +5,7 @@
 use loom::cell::UnsafeCell;
 use loom::sync::Arc;
 use loom::thread::spawn;
-use resurge::internals::{List, Tree};
+use resurge_core::internals::{List, Tree};
 
 use crate::support::explore_briefly;
 

@@ -1,7 +1,7 @@
 //! Checkpoint notices racing with trigger, abort and cancel. They may be late, repeated or lost.
 
 use loom::thread::spawn;
-use resurge::internals::{Address, Barrier, CheckpointId, Mail, Mailbox, mailbox};
+use resurge_core::internals::{Address, Barrier, CheckpointId, Mail, Mailbox, mailbox};
 
 use crate::support::{Core, barrier, explore, explore_bounded};
 

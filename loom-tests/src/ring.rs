@@ -1,7 +1,7 @@
 //! The ring, bare and as a channel between two cores.
 
 use loom::thread::{spawn, yield_now};
-use resurge::internals::{Curtain, Message, Pool, link, ring};
+use resurge_core::internals::{Curtain, Message, Pool, link, ring};
 
 use crate::support::{Core, barrier, explore};
 

@@ -1,7 +1,7 @@
 //! Every segment goes home exactly once, and nobody writes it while another core may read it.
 
 use loom::thread::{JoinHandle, spawn};
-use resurge::internals::{Account, Pool, Segment};
+use resurge_core::internals::{Account, Pool, Segment};
 
 use crate::support::{Core, explore, explore_bounded};
 

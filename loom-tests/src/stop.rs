@@ -4,7 +4,7 @@
 //! halt as a task's step does.
 
 use loom::thread::spawn;
-use resurge::internals::{
+use resurge_core::internals::{
     Address, Barrier, Barriers, CheckpointId, Curtain, Halt, Mail, Mailbox, Message, Receiver,
     link, mailbox,
 };

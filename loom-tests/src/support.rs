@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use loom::sync::{Condvar, Mutex};
-use resurge::internals::{Barrier, CheckpointId, Doorbell, Signal};
+use resurge_core::internals::{Barrier, CheckpointId, Doorbell, Signal};
 
 /// Runs every schedule, and gives the distinct results, so that a model can show what it reached.
 pub fn explore<T: Ord + Send + 'static>(model: fn() -> T) -> Vec<T> {

@@ -1,5 +1,4 @@
 //! Whole jobs on real threads and files, through the public API.
-#![allow(clippy::disallowed_methods, reason = "these jobs run on real threads")]
 
 mod bad_jobs;
 mod cluster;

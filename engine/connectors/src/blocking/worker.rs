@@ -1,0 +1,159 @@
+//! A thread that serves one task. Parcels go out to it over one wait-free ring and come back over
+//! another. The core wakes the thread by unparking it, and the thread wakes the task by its waker.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Waker;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use atomic_waker::AtomicWaker;
+use rtrb::{Consumer, Producer, RingBuffer};
+
+use resurge_core::{Error, ErrorKind, Result, TaskInfo};
+
+/// The most parcels that can be away from the core. Each ring holds as many, so neither fills.
+pub(super) const PARCELS: usize = 4;
+
+#[derive(Default)]
+struct Signals {
+    task: AtomicWaker,
+    /// Set by the core when it will send and receive no more.
+    dismissed: AtomicBool,
+    /// Set by the thread as its last act, after a panic too.
+    ended: AtomicBool,
+}
+
+impl Signals {
+    fn check(&self) -> Result<()> {
+        match self.dismissed.load(Ordering::Acquire) {
+            true => Err(Error::new(ErrorKind::Cancelled, "the task has ended")),
+            false => Ok(()),
+        }
+    }
+}
+
+/// The core's end. Dropping it dismisses the thread and joins it.
+pub(super) struct Worker<T> {
+    outbound: Producer<T>,
+    inbound: Consumer<T>,
+    away: usize,
+    signals: Arc<Signals>,
+    thread: Option<JoinHandle<Result<()>>>,
+}
+
+pub(super) enum Reply<T> {
+    Parcel(T),
+    /// The waker fires when there is more.
+    NotYet,
+    Ended,
+}
+
+impl<T: Send + 'static> Worker<T> {
+    pub(super) fn spawn(
+        task: &TaskInfo,
+        name: &str,
+        work: impl FnOnce(Desk<T>) -> Result<()> + Send + 'static,
+    ) -> Result<Self> {
+        let (outbound, requests) = RingBuffer::new(PARCELS);
+        let (replies, inbound) = RingBuffer::new(PARCELS);
+        let signals = Arc::<Signals>::default();
+        let desk = Desk { requests, replies, signals: Arc::clone(&signals) };
+        let thread = task.spawn(name, move || work(desk))?;
+        Ok(Self { outbound, inbound, away: 0, signals, thread: Some(thread) })
+    }
+
+    /// How many parcels were sent and have not been received back.
+    pub(super) fn away(&self) -> usize {
+        self.away
+    }
+
+    pub(super) fn send(&mut self, parcel: T) {
+        assert!(self.outbound.push(parcel).is_ok(), "more than {PARCELS} parcels are away");
+        self.away += 1;
+        if let Some(handle) = &self.thread {
+            handle.thread().unpark();
+        }
+    }
+
+    /// Takes the next reply. The thread's error comes after every parcel that it gave back.
+    pub(super) fn receive(&mut self, waker: &Waker) -> Result<Reply<T>> {
+        self.signals.task.register(waker);
+        // Read before the ring, so that an ended thread's last parcel cannot be missed.
+        let ended = self.signals.ended.load(Ordering::Acquire);
+        if let Ok(parcel) = self.inbound.pop() {
+            self.away -= 1;
+            return Ok(Reply::Parcel(parcel));
+        }
+        if !ended {
+            return Ok(Reply::NotYet);
+        }
+        if let Some(handle) = self.thread.take() {
+            handle.join().map_err(|panic| {
+                let text = panic.downcast_ref::<String>().map(String::as_str);
+                let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+                Error::new(ErrorKind::Panic, format!("a connector panicked: {text}"))
+            })??;
+        }
+        Ok(Reply::Ended)
+    }
+}
+
+impl<T> Drop for Worker<T> {
+    fn drop(&mut self) {
+        if let Some(handle) = self.thread.take() {
+            self.signals.dismissed.store(true, Ordering::Release);
+            handle.thread().unpark();
+            // The task is over, and no checkpoint counts on what the thread was doing.
+            let _ = handle.join();
+        }
+    }
+}
+
+/// The thread's end.
+pub(super) struct Desk<T> {
+    requests: Consumer<T>,
+    replies: Producer<T>,
+    signals: Arc<Signals>,
+}
+
+impl<T> Desk<T> {
+    /// Waits for a parcel. Fails with [`ErrorKind::Cancelled`] once the task is gone.
+    pub(super) fn take(&mut self) -> Result<T> {
+        loop {
+            self.signals.check()?;
+            match self.requests.pop() {
+                Ok(parcel) => return Ok(parcel),
+                Err(_) => thread::park(),
+            }
+        }
+    }
+
+    /// Waits for a time, and fails as `take` does.
+    pub(super) fn pause(&self, time: Duration) -> Result<()> {
+        let start = Instant::now();
+        while let Some(left) = time.checked_sub(start.elapsed()) {
+            self.signals.check()?;
+            thread::park_timeout(left);
+        }
+        Ok(())
+    }
+
+    /// A test that fails as `take` does.
+    pub(super) fn end_check(&self) -> impl Fn() -> Result<()> + use<T> {
+        let signals = Arc::clone(&self.signals);
+        move || signals.check()
+    }
+
+    pub(super) fn give_back(&mut self, parcel: T) {
+        assert!(self.replies.push(parcel).is_ok(), "more parcels came back than were sent");
+        self.signals.task.wake();
+    }
+}
+
+impl<T> Drop for Desk<T> {
+    fn drop(&mut self) {
+        self.signals.ended.store(true, Ordering::Release);
+        self.signals.task.wake();
+    }
+}

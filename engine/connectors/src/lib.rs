@@ -1,0 +1,16 @@
+//! Sources and sinks, written against the public API alone.
+//!
+//! Depend on `resurge`, which re-exports this crate as `resurge::connectors`.
+#![warn(missing_docs)]
+
+mod blocking;
+mod discard;
+mod file_sink;
+mod generator;
+mod rows;
+
+pub use blocking::{BlockingSink, BlockingSource, Feed, Part, PartId, SourceBatch};
+pub use discard::Discard;
+pub use file_sink::FileSink;
+pub use generator::Generator;
+pub use rows::{DecimalMark, Row, RowSource, Rows, TimeFormat};

@@ -1,0 +1,146 @@
+//! A stretch of a file, with the chosen fields of its rows packed for the core to read in order.
+
+use super::files::{FileId, Position, Split};
+use super::row::{FieldEnd, NO_TIME, Row, Rows};
+use crate::SourceBatch;
+use resurge_core::Watermark;
+
+#[derive(Default)]
+pub struct RowBatch {
+    pub(super) file: String,
+    /// The file's text, kept so that a checkpoint can take the checksum up to any row.
+    pub(super) raw: Vec<u8>,
+    pub(super) rows: PackedRows,
+    start: Position,
+    end: Position,
+    /// Set in a batch that belongs to no file.
+    gone: Option<Vec<FileId>>,
+    watermark_ms: i64,
+}
+
+impl RowBatch {
+    pub(super) fn begin(&mut self, start: &Position) {
+        self.file.clear();
+        self.file.push_str(&start.path().to_string_lossy());
+        self.start = start.clone();
+        self.gone = None;
+    }
+
+    pub(super) fn end(&mut self, end: &Position, watermark_ms: i64) {
+        self.watermark_ms = watermark_ms;
+        self.end = end.clone();
+    }
+
+    /// Makes this a batch of no rows, which drops deleted files from its split and moves time on.
+    pub(super) fn forget(&mut self, gone: Vec<FileId>, watermark_ms: i64) {
+        self.rows.clear();
+        (self.gone, self.watermark_ms) = (Some(gone), watermark_ms);
+    }
+}
+
+/// Where a row lies in its file.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub first_line: u64,
+    pub lines: u32,
+    /// Counted from the start of the batch.
+    pub raw_end: u32,
+}
+
+struct Entry {
+    place: Place,
+    time_ms: i64,
+    text_end: u32,
+    ends_end: u32,
+    is_late: bool,
+    is_bad: bool,
+}
+
+#[derive(Default)]
+pub struct PackedRows {
+    entries: Vec<Entry>,
+    text: String,
+    ends: Vec<FieldEnd>,
+    /// Where the row that is being built starts in `text`.
+    row_start: usize,
+}
+
+impl PackedRows {
+    pub fn clear(&mut self) {
+        self.entries.clear();
+        self.text.clear();
+        self.ends.clear();
+        self.row_start = 0;
+    }
+
+    #[inline]
+    pub fn push_field(&mut self, text: &str) {
+        self.text.push_str(text);
+        self.ends.push(((self.text.len() - self.row_start) as u32).to_le_bytes());
+    }
+
+    #[inline]
+    pub fn end_row(&mut self, place: Place, time_ms: i64, is_late: bool) {
+        self.push_entry(place, time_ms, is_late, false);
+    }
+
+    /// Puts `problem` in place of the fields gathered so far.
+    pub fn end_bad_row(&mut self, place: Place, problem: &str) {
+        self.text.truncate(self.row_start);
+        self.text.push_str(problem);
+        self.push_entry(place, NO_TIME, false, true);
+    }
+
+    #[inline]
+    fn push_entry(&mut self, place: Place, time_ms: i64, is_late: bool, is_bad: bool) {
+        self.row_start = self.text.len();
+        let (text_end, ends_end) = (self.text.len() as u32, self.ends.len() as u32);
+        self.entries.push(Entry { place, time_ms, text_end, ends_end, is_late, is_bad });
+    }
+}
+
+impl SourceBatch for RowBatch {
+    type Record = Rows;
+    type Split = Split;
+
+    fn count(&self) -> usize {
+        self.rows.entries.len()
+    }
+
+    #[inline]
+    fn record(&self, index: usize) -> Row<'_> {
+        let PackedRows { entries, text, ends, .. } = &self.rows;
+        let entry = &entries[index];
+        let (text_start, ends_start) =
+            entries[..index].last().map_or((0, 0), |before| (before.text_end, before.ends_end));
+        Row {
+            file: &self.file,
+            line: entry.place.first_line,
+            time_ms: entry.time_ms,
+            is_late: entry.is_late,
+            text: &text[text_start as usize..entry.text_end as usize],
+            ends: (!entry.is_bad).then(|| &ends[ends_start as usize..entry.ends_end as usize]),
+        }
+    }
+
+    fn watermark(&self) -> Watermark {
+        Watermark::At(self.watermark_ms)
+    }
+
+    fn advance(&self, split: &mut Split, emitted: usize) {
+        let entries = &self.rows.entries[..emitted];
+        if let Some(gone) = &self.gone {
+            split.forget(gone);
+        } else if emitted == self.count() {
+            split.update(self.end.clone());
+        } else if let Some(Entry { place, .. }) = entries.last() {
+            let mut position = self.start.clone();
+            let lines = place.first_line - 1 + u64::from(place.lines);
+            position.read = position.read.extended(&self.raw[..place.raw_end as usize], lines);
+            let times = entries.iter().map(|entry| entry.time_ms);
+            position.newest_ms = times.fold(position.newest_ms, i64::max);
+            position.finished = false;
+            split.update(position);
+        }
+    }
+}

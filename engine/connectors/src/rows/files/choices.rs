@@ -1,0 +1,52 @@
+//! How a job was told to read its values, so that a restart cannot mix two readings.
+
+use serde::{Deserialize, Serialize};
+
+use crate::rows::RowSource;
+use crate::{DecimalMark, TimeFormat};
+use resurge_core::{Error, ErrorKind, Result};
+
+/// Each as its flag spells it. The encoding is not here: the text that was read is checked instead.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Choices {
+    decimal_mark: Option<String>,
+    time_format: Option<String>,
+}
+
+impl Choices {
+    pub fn of(source: &RowSource) -> Self {
+        let decimal_mark = source.decimal_mark.map(|mark| match mark {
+            DecimalMark::Point => "point".into(),
+            DecimalMark::Comma => "comma".into(),
+        });
+        let time_format = match &source.time_format {
+            TimeFormat::Auto => None,
+            TimeFormat::DayFirst => Some("day-first"),
+            TimeFormat::MonthFirst => Some("month-first"),
+            TimeFormat::Seconds => Some("seconds"),
+            TimeFormat::Milliseconds => Some("milliseconds"),
+            TimeFormat::Spreadsheet => Some("spreadsheet"),
+            TimeFormat::Pattern(pattern) => Some(pattern.as_str()),
+        };
+        Self { decimal_mark, time_format: time_format.map(Into::into) }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.decimal_mark.is_none() && self.time_format.is_none()
+    }
+
+    /// A choice may be added, since without it only values that left no doubt were read.
+    pub fn check_against(&self, earlier: &Self) -> Result<()> {
+        for (flag, now, earlier) in [
+            ("--decimal", &self.decimal_mark, &earlier.decimal_mark),
+            ("--time-format", &self.time_format, &earlier.time_format),
+        ] {
+            if let Some(value) = earlier.as_ref().filter(|_| now != earlier) {
+                let message = format!("the job has run with {flag} {value}");
+                return Err(Error::new(ErrorKind::Mismatch, message)
+                    .with_hint("keep that, or start again with empty output and state folders"));
+            }
+        }
+        Ok(())
+    }
+}

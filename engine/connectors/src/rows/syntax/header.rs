@@ -1,0 +1,141 @@
+//! Finds a CSV file's delimiter and header: the first row that names every chosen column.
+
+use std::cmp::Reverse;
+use std::path::Path;
+
+use super::csv::{CsvParser, Splitter, unquote};
+use super::{Extent, Unended, extension, is_like, list_names};
+use crate::rows::row::error_at;
+use crate::rows::value::{Column, western};
+use resurge_core::{Error, ErrorKind, Result};
+
+/// Room for a title and notes above the header.
+const MAX_ROWS_SEARCHED: usize = 50;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Search {
+    /// Rows with more cells of text than any row above, back to the last blank row.
+    WidestRows,
+    AnyRow,
+}
+
+/// A row that could be the header.
+struct Candidate {
+    delimiter: u8,
+    text: Vec<u8>,
+    names: Vec<String>,
+    is_padded: bool,
+    /// From the start of the text to the end of this row.
+    extent: Extent,
+}
+
+/// Returns a parser for the rows of `text`, and the extent of everything up to the first of them.
+pub fn find(
+    path: &Path,
+    text: &[u8],
+    is_whole_file: bool,
+    columns: &[Column],
+) -> Result<(CsvParser, Extent)> {
+    let delimiters = if extension(path) == "tsv" { b"\t,;|" } else { b",\t;|" };
+    let collect = |search| {
+        let (mut found, mut obstacle) = (Vec::new(), None);
+        for &delimiter in delimiters {
+            let outcome = collect_candidates(text, is_whole_file, delimiter, search, &mut found);
+            obstacle = obstacle.or(outcome.err());
+        }
+        (found, obstacle)
+    };
+    let (mut candidates, obstacle) = collect(Search::WidestRows);
+    let named =
+        |row: &Candidate| columns.iter().filter(|it| !row.places(&it.name).is_empty()).count();
+    // A value may happen to be a column's name, but a row that names several is no data.
+    let has_several = columns.iter().any(|column| !is_like(&column.name, &columns[0].name));
+    let names_all = |row: &Candidate| named(row) == columns.len();
+    if has_several && !candidates.iter().any(names_all) {
+        candidates.extend(collect(Search::AnyRow).0.into_iter().filter(names_all));
+    }
+    // Where no row names any column, a wide row is the likeliest header, to list in the error.
+    let best = candidates.iter().min_by_key(|row| {
+        (Reverse(named(row)), row.names.len() == 1, row.extent.lines, Reverse(row.names.len()))
+    });
+    // A row that lacks columns and cannot be split another way is more likely broken than short.
+    let is_broken = |row: &Candidate| {
+        !names_all(row) && obstacle.as_ref().is_some_and(|it| it.0 < row.extent.lines)
+    };
+    let Some(header) = best.filter(|row| !is_broken(row)) else {
+        let (line, cause) = obstacle.unwrap_or((0, "the file has no header".to_owned()));
+        return Err(error_at(&path.to_string_lossy(), u64::from(line) + 1, &cause));
+    };
+    let picks = columns.iter().map(|column| header.place(path, &column.name));
+    let parser = CsvParser {
+        splitter: Splitter::new(header.delimiter),
+        header: header.text.clone(),
+        width: header.names.len(),
+        picks: picks.collect::<Result<_>>()?,
+        is_padded: header.is_padded,
+    };
+    Ok((parser, header.extent))
+}
+
+/// Fails with the line and cause of a row that cannot be split.
+fn collect_candidates(
+    text: &[u8],
+    is_whole_file: bool,
+    delimiter: u8,
+    search: Search,
+    candidates: &mut Vec<Candidate>,
+) -> Result<(), (u32, String)> {
+    let mut splitter = Splitter::new(delimiter);
+    let (mut extent, mut most_filled) = (Extent::default(), 0);
+    for _ in 0..MAX_ROWS_SEARCHED {
+        let rest = &text[extent.bytes..];
+        let row = splitter.split(rest, is_whole_file).map_err(|unended| match unended {
+            Unended::NeedsMore => (extent.lines, "the header is longer than 1 MiB".to_owned()),
+            Unended::OpenQuote { line } => (extent.lines + line, "a quote is never closed".into()),
+            Unended::Broken { line, cause } => (extent.lines + line, cause),
+        })?;
+        extent = Extent { bytes: extent.bytes + row.bytes, lines: extent.lines + row.lines };
+        let fields = || (0..splitter.width()).map(|index| splitter.field(rest, index));
+        let filled = fields().filter(|field| !matches!(field.trim_ascii(), b"" | b"\"\"")).count();
+        if filled == 0 {
+            most_filled = 0;
+        } else if filled > most_filled || search == Search::AnyRow {
+            most_filled = filled;
+            let is_padded =
+                splitter.width() > 1 && fields().skip(1).all(|field| field.starts_with(b" "));
+            let names = fields().map(name_in).collect();
+            let text = rest[..splitter.length()].to_vec();
+            candidates.push(Candidate { delimiter, text, names, is_padded, extent });
+        }
+    }
+    Ok(())
+}
+
+fn name_in(field: &[u8]) -> String {
+    unquote(&western::decode_any(field)).into_owned()
+}
+
+impl Candidate {
+    /// The cells that spell `column` exactly or, failing that, but for letter case and outer spaces.
+    fn places(&self, column: &str) -> Vec<usize> {
+        let matching = |is_same: &dyn Fn(&str) -> bool| -> Vec<usize> {
+            (0..self.names.len()).filter(|&index| is_same(&self.names[index])).collect()
+        };
+        let exact = matching(&|name| name == column);
+        if !exact.is_empty() {
+            return exact;
+        }
+        matching(&|name| is_like(name, column))
+    }
+
+    fn place(&self, path: &Path, column: &str) -> Result<usize> {
+        let problem = match self.places(column)[..] {
+            [index] => return Ok(index),
+            [] => "no column",
+            _ => "more than one column",
+        };
+        let names = list_names(self.names.iter().map(String::as_str));
+        let message = format!("{} has {problem} {column:?}", path.display());
+        Err(Error::new(ErrorKind::Input, message).with_hint(format!("its columns are {names}")))
+    }
+}

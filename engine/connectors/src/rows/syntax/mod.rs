@@ -1,0 +1,128 @@
+//! Tells a file's format from its first bytes, and names what every parser reports.
+
+pub mod census;
+mod csv;
+mod header;
+mod json;
+
+use std::path::Path;
+
+use super::RowSource;
+use super::batch::PackedRows;
+use super::value::{Cells, Flaw};
+use csv::CsvParser;
+use json::JsonParser;
+use resurge_core::Result;
+
+/// How much of a file is searched for its header.
+pub const HEAD_BYTES: usize = 1 << 20;
+pub const MAX_FIELDS: usize = 1 << 16;
+pub const MAX_DEPTH: usize = 128;
+pub const MAX_ROW_BYTES: usize = 16 << 20;
+pub const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+
+/// The bytes and line ends that a row takes, its own terminator included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Extent {
+    pub bytes: usize,
+    pub lines: u32,
+}
+
+pub enum Parsed {
+    /// Its fields have been added to the batch.
+    Row,
+    Blank,
+    Flawed(Flaw),
+}
+
+/// Why the end of a row was not found. `line` counts from the row's first line, which is 0.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Unended {
+    NeedsMore,
+    OpenQuote { line: u32 },
+    Broken { line: u32, cause: String },
+}
+
+pub enum Parser {
+    Csv(CsvParser),
+    Json(JsonParser),
+}
+
+impl Parser {
+    /// Chooses by `head`, the start of the file. Also returns what comes before the first row.
+    pub fn for_file(
+        path: &Path,
+        head: &[u8],
+        source: &RowSource,
+        cells: &mut Cells<'_>,
+    ) -> Result<(Self, Extent)> {
+        let is_whole_file = head.len() < HEAD_BYTES;
+        let text = head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(head);
+        let is_json = matches!(&*extension(path), "jsonl" | "ndjson" | "json")
+            || text.trim_ascii_start().starts_with(b"{");
+        // An empty file has no header to find, and the JSON parser needs none.
+        let (parser, mut start) = if is_json || (is_whole_file && text.trim_ascii().is_empty()) {
+            (Self::Json(JsonParser::new(path, text, source)), Extent::default())
+        } else {
+            let (parser, start) = header::find(path, text, is_whole_file, &source.columns)?;
+            if parser.splitter.delimiter == b';' {
+                cells.doubt_decimal_points();
+            }
+            (Self::Csv(parser), start)
+        };
+        start.bytes += head.len() - text.len();
+        Ok((parser, start))
+    }
+
+    /// Parses the row at the start of `input`, which is not empty.
+    #[inline]
+    pub fn parse(
+        &mut self,
+        input: &[u8],
+        ends_file: bool,
+        cells: &mut Cells<'_>,
+        rows: &mut PackedRows,
+    ) -> Result<(Extent, Parsed), Unended> {
+        Ok(match self {
+            Self::Csv(parser) => {
+                let extent = parser.splitter.split(input, ends_file)?;
+                (extent, parser.read(input, cells, rows))
+            }
+            Self::Json(parser) => {
+                let extent = json::split(input, ends_file)?;
+                (extent, parser.read(&input[..extent.bytes], cells, rows))
+            }
+        })
+    }
+
+    /// Whether a row's first cell with text says "Total", or the like.
+    pub fn looks_like_totals(&self, row: &[u8]) -> bool {
+        const LABELS: [&str; 6] = ["total", "totals", "grand total", "sum", "summe", "gesamt"];
+        let Self::Csv(parser) = self else { return false };
+        let cells = row.split(|&byte| byte == parser.splitter.delimiter || b"\":".contains(&byte));
+        let first = cells.map(<[u8]>::trim_ascii).find(|cell| !cell.is_empty()).unwrap_or_default();
+        LABELS.iter().any(|label| first.eq_ignore_ascii_case(label.as_bytes()))
+    }
+}
+
+/// The file's extension in lower case, with any `.gz` passed over.
+fn extension(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let name = name.strip_suffix(".gz").unwrap_or(&name);
+    name.rsplit_once('.').map_or("", |(_, extension)| extension).to_owned()
+}
+
+/// Whether two names are the same but for letter case and outer spaces.
+fn is_like(name: &str, column: &str) -> bool {
+    let (name, column) = (name.trim().chars(), column.trim().chars());
+    name.flat_map(char::to_lowercase).eq(column.flat_map(char::to_lowercase))
+}
+
+/// Names for a message: quoted, so that stray spaces show, and never a screenful.
+fn list_names<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> String {
+    const MOST: usize = 100;
+    let rest = names.len().saturating_sub(MOST);
+    let shown = names.take(MOST).map(|name| format!("{:?}", format!("{name:.80}")));
+    let rest = (rest > 0).then(|| format!("and {rest} more"));
+    shown.chain(rest).collect::<Vec<_>>().join(", ")
+}

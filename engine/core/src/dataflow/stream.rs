@@ -1,0 +1,286 @@
+//! Streams, and the operators that need no key.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::keyed::KeyedStream;
+use super::slot::{SharedDraft, Slot, Template};
+use crate::error::Result;
+use crate::ids::KeyHash;
+use crate::operator::{
+    FlatMap, Fork, KeySelector, Out, Process, Push, Route, Sealed, Sink, SinkTail, Unkeyed,
+};
+use crate::record::{Key, Record};
+use crate::runtime::{Edge, HeadPlan, SinkPlan, Throttle, Wiring};
+use crate::store::StageKind;
+
+/// A stream of records of type `T`, which must lead to a sink.
+///
+/// Operators are fused until a [`key_by`](Self::key_by) or a [`rebalance`](Self::rebalance): a
+/// record passes between them as a plain call. Each task gets a clone of each closure. What a
+/// closure keeps for itself is not checkpointed.
+///
+/// ```
+/// # use resurge::connectors::{Discard, Generator};
+/// # use resurge::{Config, Dataflow};
+/// let flow = Dataflow::new("words");
+/// flow.source("lines", Generator::new(100, |n| format!("this is line {n}")))
+///     .flat_map::<String>(|line, out| line.split(' ').for_each(|word| out.emit(word.into())))
+///     .filter(|word| word.len() > 2)
+///     .map(|word| word.to_uppercase())
+///     .sink("nowhere", Discard::new());
+/// flow.start(Config::default())?.wait()?;
+/// # Ok::<(), resurge::Error>(())
+/// ```
+#[must_use = "a stream must lead to a sink"]
+pub struct Stream<T: Record> {
+    draft: SharedDraft,
+    /// More than one after a union.
+    ends: Vec<Slot<T>>,
+}
+
+impl<T: Record> fmt::Debug for Stream<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stream").finish_non_exhaustive()
+    }
+}
+
+impl<T: Record> Stream<T> {
+    pub(super) fn new(draft: SharedDraft, ends: Vec<Slot<T>>) -> Self {
+        Self { draft, ends }
+    }
+
+    /// Turns each record into an owned one.
+    pub fn map<U>(
+        self,
+        mut function: impl FnMut(T::View<'_>) -> U + Clone + Send + 'static,
+    ) -> Stream<U>
+    where
+        U: for<'a> Record<View<'a> = U>,
+    {
+        self.flat_map::<U>(move |view, out| out.emit(function(view)))
+    }
+
+    /// Keeps the records that `keep` accepts.
+    pub fn filter(
+        self,
+        mut keep: impl FnMut(&T::View<'_>) -> bool + Clone + Send + 'static,
+    ) -> Self {
+        self.flat_map::<T>(move |view, out| {
+            if keep(&view) {
+                out.emit(view);
+            }
+        })
+    }
+
+    /// Emits any number of records for each. They may borrow from it.
+    pub fn flat_map<U: Record>(
+        self,
+        function: impl FnMut(T::View<'_>, &mut Out<'_, U>) + Clone + Send + 'static,
+    ) -> Stream<U> {
+        let fuse = |end: Slot<T>| {
+            let (slot, function) = (Slot::new(end.stage), Template::new(function.clone()));
+            let next = slot.clone();
+            end.fill(move |wiring| {
+                Ok(FlatMap {
+                    function: function.instance(),
+                    next: next.build(wiring)?,
+                    brake: wiring.brake.clone(),
+                })
+            });
+            slot
+        };
+        Stream::new(self.draft, self.ends.into_iter().map(fuse).collect())
+    }
+
+    /// Like [`flat_map`](Self::flat_map), with two outputs.
+    pub fn fork<U: Record, V: Record>(
+        self,
+        function: impl FnMut(T::View<'_>, &mut Out<'_, U>, &mut Out<'_, V>) + Clone + Send + 'static,
+    ) -> (Stream<U>, Stream<V>) {
+        let fuse = |end: Slot<T>| {
+            self.draft.borrow_mut().open_ends[end.stage] += 1;
+            let slots = (Slot::new(end.stage), Slot::new(end.stage));
+            let ((first, second), function) = (slots.clone(), Template::new(function.clone()));
+            end.fill(move |wiring| {
+                let (first, second) = (first.build(wiring)?, second.build(wiring)?);
+                Ok(Fork {
+                    function: function.instance(),
+                    first,
+                    second,
+                    brake: wiring.brake.clone(),
+                })
+            });
+            slots
+        };
+        let (firsts, seconds) = self.ends.into_iter().map(fuse).unzip();
+        (Stream::new(self.draft.clone(), firsts), Stream::new(self.draft, seconds))
+    }
+
+    /// The records of both streams, in no particular order between the two.
+    pub fn union(mut self, other: Self) -> Self {
+        if Rc::ptr_eq(&self.draft, &other.draft) {
+            self.ends.extend(other.ends);
+        } else {
+            self.draft
+                .borrow_mut()
+                .refuse("a union joins streams of two jobs".into(), "one `Dataflow` for both");
+        }
+        self
+    }
+
+    /// Spreads the records evenly over the tasks. They do not keep their order.
+    pub fn rebalance(self) -> Self {
+        // A stand-in for a key's hash lets a rescale split these records like any others. Steps of
+        // the golden ratio cover every range of hashes evenly.
+        let hashes = |wiring: &Wiring| {
+            let mut hash = KeyHash::first_in(wiring.groups.start);
+            move |_: &T::View<'_>| {
+                hash.0 = hash.0.wrapping_add(0x9e37_79b9);
+                Ok(hash)
+            }
+        };
+        let name = self.rebalance_name();
+        self.exchange(&name, StageKind::Rebalanced, None, hashes, |wiring, next| Unkeyed {
+            next,
+            brake: wiring.brake.clone(),
+        })
+    }
+
+    /// Sends each record to the task that owns its key, which `key` borrows from it. A key's
+    /// records from one split keep their order.
+    pub fn key_by<K: Key + ?Sized>(
+        self,
+        key: impl for<'a> Fn(&'a T::View<'_>) -> &'a K + Clone + Send + 'static,
+    ) -> KeyedStream<T, impl KeySelector<T, Key = K>> {
+        KeyedStream::new(self, Borrowed(key, PhantomData))
+    }
+
+    /// Like [`key_by`](Self::key_by), for a key that is computed. `key` is called on both sides of
+    /// the channel, and must depend on the record alone.
+    pub fn key_by_value<K: Key>(
+        self,
+        key: impl Fn(&T::View<'_>) -> K + Clone + Send + 'static,
+    ) -> KeyedStream<T, impl KeySelector<T, Key = K>> {
+        KeyedStream::new(self, Computed(key))
+    }
+
+    /// Ends the stream in `sink`.
+    pub fn sink<S: Sink<Record = T>>(self, name: &str, sink: S) {
+        // A task has one writer, so the parts of a union must first meet in one stage.
+        let Self { draft, mut ends } = if self.ends.len() > 1 { self.rebalance() } else { self };
+        let (mut draft, end, sink) = (draft.borrow_mut(), ends.remove(0), Arc::new(sink));
+        draft.check_unique(name);
+        draft.open_ends[end.stage] -= 1;
+        let number = draft.graph.sinks.len();
+        draft.graph.sinks.push(SinkPlan { name: name.to_owned(), sink: sink.clone() });
+        end.fill(move |wiring| {
+            Ok(SinkTail::<S>::new(number, sink.open(&wiring.task)?, wiring.brake.clone()))
+        });
+    }
+
+    /// Ends this stream's stages with channels to a new stage, whose first operator `head` builds.
+    pub(super) fn exchange<U: Record, H, P: Process + 'static>(
+        self,
+        name: &str,
+        kind: StageKind,
+        throttle: Option<Throttle>,
+        hashes: impl Fn(&Wiring) -> H + Send + Sync + 'static,
+        head: impl Fn(&mut Wiring, Box<dyn Push<U>>) -> P + Send + Sync + 'static,
+    ) -> Stream<U>
+    where
+        H: FnMut(&T::View<'_>) -> Result<KeyHash> + 'static,
+    {
+        let mut draft = self.draft.borrow_mut();
+        let (slot, hashes) = (Slot::new(draft.graph.stages.len()), Arc::new(hashes));
+        for end in self.ends {
+            let (edge, hashes) = (draft.graph.edges.len(), hashes.clone());
+            draft.graph.edges.push(Edge { from: end.stage, to: slot.stage });
+            draft.open_ends[end.stage] -= 1;
+            end.fill(move |wiring| {
+                let exchange = wiring.exchanges.remove(&edge).expect("each edge has its channels");
+                Ok(Route::new(hashes(wiring), exchange, wiring.brake.clone()))
+            });
+        }
+        let next = slot.clone();
+        let build = Box::new(move |wiring: &mut Wiring| -> Result<Box<dyn Process>> {
+            let next = next.build(wiring)?;
+            Ok(Box::new(head(wiring, next)))
+        });
+        draft.add_stage(name, kind, HeadPlan::Gate { throttle, build });
+        Stream::new(self.draft.clone(), vec![slot])
+    }
+
+    /// Notes a mistake in the job, for its start to report.
+    pub(super) fn refuse(&self, message: String, hint: &str) {
+        self.draft.borrow_mut().refuse(message, hint);
+    }
+
+    /// A rebalance may hold in-flight records, so it needs a name that other changes leave alone.
+    fn rebalance_name(&self) -> String {
+        let stages = &self.draft.borrow().graph.stages;
+        let name = |number| format!("rebalance {number} after {}", stages[self.ends[0].stage].name);
+        let mut names = (1..).map(name);
+        names
+            .find(|name| stages.iter().all(|stage| stage.name != *name))
+            .expect("numbers never end")
+    }
+}
+
+struct Borrowed<F, K: ?Sized>(F, PhantomData<fn(&K)>);
+
+impl<F, K: ?Sized> Sealed for Borrowed<F, K> {}
+
+impl<F: Clone, K: ?Sized> Clone for Borrowed<F, K> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone(), PhantomData)
+    }
+}
+
+impl<T: Record, K: Key + ?Sized, F> KeySelector<T> for Borrowed<F, K>
+where
+    F: for<'a> Fn(&'a T::View<'_>) -> &'a K + Clone + Send + 'static,
+{
+    type Key = K;
+
+    #[inline]
+    fn with_key<R>(&self, view: &T::View<'_>, then: impl FnOnce(&K) -> R) -> R {
+        then(self.0(view))
+    }
+}
+
+#[derive(Clone)]
+struct Computed<F>(F);
+
+impl<F> Sealed for Computed<F> {}
+
+impl<T: Record, K: Key, F: Fn(&T::View<'_>) -> K + Clone + Send + 'static> KeySelector<T>
+    for Computed<F>
+{
+    type Key = K;
+
+    #[inline]
+    fn with_key<R>(&self, view: &T::View<'_>, then: impl FnOnce(&K) -> R) -> R {
+        then(&self.0(view))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Dataflow;
+    use crate::testing::{OneNumber, nowhere};
+
+    #[test]
+    fn the_names_under_which_rebalances_are_stored_are_frozen() {
+        let flow = Dataflow::new("names");
+        let source = |name| flow.source(name, OneNumber(Some(0)));
+        let (even, odd) = source("a").fork::<u64, u64>(|_, _, _| {});
+        even.rebalance().sink("even", nowhere());
+        odd.union(source("b")).sink("rest", nowhere());
+        let stages = flow.into_graph().unwrap().stages;
+        let names: Vec<_> = stages.iter().map(|stage| &stage.name).collect();
+        assert_eq!(names, ["a", "rebalance 1 after a", "b", "rebalance 2 after a"]);
+    }
+}

@@ -1,0 +1,44 @@
+//! The runtime of the Resurge stream engine.
+//!
+//! Depend on `resurge`, which re-exports this crate. Only its paths are promised to keep working.
+#![cfg_attr(not(feature = "internals"), warn(missing_docs))]
+
+mod channel;
+mod checkpoint;
+mod cluster;
+mod dataflow;
+mod error;
+mod ids;
+#[cfg(feature = "internals")]
+pub mod internals;
+mod io;
+mod mailbox;
+mod memory;
+mod metrics;
+mod operator;
+mod record;
+mod recovery;
+mod runtime;
+#[cfg(any(test, feature = "internals"))]
+mod sim;
+mod spill;
+mod state;
+mod store;
+mod sync;
+#[cfg(test)]
+mod testing;
+
+pub use checkpoint::{CheckpointMode, RecoveryCheckpoints};
+pub use cluster::Cluster;
+pub use dataflow::{Dataflow, KeyedStream, Stream, Window, Windows, inspect, verify};
+pub use error::{Error, ErrorKind, Result};
+pub use ids::{MAX_PARALLELISM, Watermark};
+pub use metrics::{Counter, Gauge, Histogram, MetricGroup, Metrics};
+pub use operator::{
+    Context, KeySelector, Out, Sink, SinkWriter, Source, SourceReader, SourceStatus, SplitClock,
+    State, TaskInfo, Timers,
+};
+pub use record::{Either, Encoder, Key, MAX_RECORD_BYTES, OneOf, Plain, Record, deserialize};
+pub use recovery::RecoveryMode;
+pub use runtime::{Config, IoMode, Job, JobEvent, Platform, Stats, Throttle};
+pub use store::CheckpointInfo;

@@ -1,0 +1,206 @@
+//! Sinks: output in two phases, so that it is published exactly once.
+
+use std::rc::Rc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::context::{Context, TaskInfo};
+use super::out::{Brake, Chain, Push, Tail, Visit};
+use crate::error::Result;
+use crate::ids::CheckpointId;
+use crate::record::{self, Record};
+
+/// An output whose writers prepare data out of sight, for a completed checkpoint to publish.
+///
+/// One whose writes block is a `connectors::BlockingSink`.
+///
+/// ```
+/// use std::collections::BTreeSet;
+/// use std::sync::{Arc, Mutex};
+/// use resurge::connectors::Generator;
+/// use resurge::{Config, Dataflow, Result, Sink, SinkWriter, TaskInfo};
+///
+/// /// A set takes no harm from a repeated commit.
+/// struct Set(Arc<Mutex<BTreeSet<u64>>>);
+/// struct Writer(Vec<u64>);
+///
+/// impl Sink for Set {
+///     type Record = u64;
+///     type Pending = Vec<u64>;
+///     type Writer = Writer;
+///
+///     fn recover(&self, pending: Option<Vec<Vec<u64>>>) -> Result<()> {
+///         self.commit(pending.unwrap_or_default())
+///     }
+///
+///     fn commit(&self, pending: Vec<Vec<u64>>) -> Result<()> {
+///         self.0.lock().unwrap().extend(pending.concat());
+///         Ok(())
+///     }
+///
+///     fn open(&self, _: &TaskInfo) -> Result<Writer> {
+///         Ok(Writer(Vec::new()))
+///     }
+/// }
+///
+/// impl SinkWriter for Writer {
+///     type Record = u64;
+///     type Pending = Vec<u64>;
+///
+///     fn write(&mut self, number: u64) -> Result<()> {
+///         self.0.push(number);
+///         Ok(())
+///     }
+///
+///     fn prepare(&mut self) -> Result<Option<Vec<u64>>> {
+///         Ok(Some(std::mem::take(&mut self.0)))
+///     }
+/// }
+///
+/// let (flow, set) = (Dataflow::new("collect"), Arc::default());
+/// flow.source("numbers", Generator::new(100, |n| n)).sink("set", Set(Arc::clone(&set)));
+/// flow.start(Config::default())?.wait()?;
+/// assert_eq!(*set.lock().unwrap(), (0..100).collect());
+/// # Ok::<(), resurge::Error>(())
+/// ```
+pub trait Sink: Send + Sync + 'static {
+    /// What it takes.
+    type Record: Record;
+    /// Names some prepared output. Checkpoints store these.
+    type Pending: Serialize + DeserializeOwned + Send;
+    /// What writes one task's output, on that task's core.
+    type Writer: SinkWriter<Record = Self::Record, Pending = Self::Pending>;
+
+    /// Fails if another job is using the output, and otherwise keeps others from it. With state on
+    /// an object store this runs first, so that a job that cannot write supersedes no job that can.
+    fn reserve(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Runs once, before any writer opens. It must publish `pending`, which comes from the checkpoint
+    /// that the job starts from, if any. Then it may discard all other unpublished output.
+    fn recover(&self, pending: Option<Vec<Self::Pending>>) -> Result<()>;
+
+    /// Raises [`TaskInfo::run`], in every process. That starts again in a new state folder, so a sink
+    /// that keeps older output must go higher. It runs after `recover`.
+    fn run_number(&self, run: u64) -> u64 {
+        run
+    }
+
+    /// Publishes output durably. It may be given the same again after a crash. It runs off the
+    /// cores, and may block.
+    fn commit(&self, pending: Vec<Self::Pending>) -> Result<()>;
+
+    /// Opens one task's writer.
+    fn open(&self, task: &TaskInfo) -> Result<Self::Writer>;
+}
+
+/// Writes one task's output. Its methods must not block, and an error from any fails the job.
+pub trait SinkWriter: 'static {
+    /// What it takes.
+    type Record: Record;
+    /// Names some prepared output.
+    type Pending;
+
+    /// Takes a record.
+    fn write(&mut self, view: <Self::Record as Record>::View<'_>) -> Result<()>;
+
+    /// Whether it can take another batch of records. If not, it must arrange to wake the task.
+    fn poll_ready(&mut self, _cx: &mut Context<'_>) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// Ends the output written since the last call, and names it if there was any. A checkpoint
+    /// calls this whether or not the writer is ready, or its earlier output durable.
+    fn prepare(&mut self) -> Result<Option<Self::Pending>>;
+
+    /// Whether all prepared output would survive a crash. If not, it must arrange to wake the task.
+    fn poll_durable(&mut self, _cx: &mut Context<'_>) -> Result<bool> {
+        Ok(true)
+    }
+}
+
+/// A sink of any type, as the control thread sees it.
+pub trait Commit: Send + Sync {
+    fn reserve(&self) -> Result<()>;
+    fn recover(&self, pending: Option<&[Vec<u8>]>) -> Result<()>;
+    fn run_number(&self, run: u64) -> u64;
+    fn commit(&self, pending: &[Vec<u8>]) -> Result<()>;
+}
+
+impl<S: Sink> Commit for S {
+    fn reserve(&self) -> Result<()> {
+        Sink::reserve(self)
+    }
+
+    fn recover(&self, pending: Option<&[Vec<u8>]>) -> Result<()> {
+        Sink::recover(self, pending.map(record::decode_all).transpose()?)
+    }
+
+    fn run_number(&self, run: u64) -> u64 {
+        Sink::run_number(self, run)
+    }
+
+    fn commit(&self, pending: &[Vec<u8>]) -> Result<()> {
+        Sink::commit(self, record::decode_all(pending)?)
+    }
+}
+
+/// A writer of any type, as its task sees it.
+pub trait Outlet {
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Result<bool>;
+    /// Prepares, and lists everything that is not known to be published, by sink (I3).
+    fn prepare(&mut self, id: CheckpointId, pending: &mut Vec<(usize, Vec<u8>)>) -> Result<()>;
+    fn poll_durable(&mut self, cx: &mut Context<'_>) -> Result<bool>;
+    fn published(&mut self, completed: CheckpointId);
+}
+
+pub struct SinkTail<S: Sink> {
+    sink: usize,
+    writer: S::Writer,
+    prepared: Vec<(CheckpointId, Vec<u8>)>,
+    brake: Rc<Brake>,
+}
+
+impl<S: Sink> SinkTail<S> {
+    pub fn new(sink: usize, writer: S::Writer, brake: Rc<Brake>) -> Self {
+        Self { sink, writer, prepared: Vec::new(), brake }
+    }
+}
+
+impl<S: Sink> Push<S::Record> for SinkTail<S> {
+    fn push(&mut self, view: <S::Record as Record>::View<'_>) {
+        if let Err(error) = self.writer.write(view) {
+            self.brake.fail(error);
+        }
+    }
+}
+
+impl<S: Sink> Chain for SinkTail<S> {
+    fn tails(&mut self, visit: &mut Visit<'_>) -> Result<()> {
+        visit(Tail::Sink(self))
+    }
+}
+
+impl<S: Sink> Outlet for SinkTail<S> {
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Result<bool> {
+        self.writer.poll_ready(cx)
+    }
+
+    fn prepare(&mut self, id: CheckpointId, pending: &mut Vec<(usize, Vec<u8>)>) -> Result<()> {
+        if let Some(prepared) = self.writer.prepare()? {
+            self.prepared.push((id, record::to_bytes(&prepared)?));
+        }
+        pending.extend(self.prepared.iter().map(|(_, prepared)| (self.sink, prepared.clone())));
+        Ok(())
+    }
+
+    fn poll_durable(&mut self, cx: &mut Context<'_>) -> Result<bool> {
+        self.writer.poll_durable(cx)
+    }
+
+    fn published(&mut self, completed: CheckpointId) {
+        self.prepared.retain(|(id, _)| *id > completed);
+    }
+}

@@ -1,0 +1,138 @@
+//! What the unit tests share: small segments, and a core's worth of I/O in a scratch folder.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use crate::ids::{Barrier, CheckpointId};
+use crate::io::{Backend, Blocking, Disk, Io, LocalDisk, Parker, Spawner, Uring};
+use crate::memory::Pool;
+use crate::metrics::TaskCounters;
+use crate::record::Record;
+use crate::store::Shelf;
+use crate::sync::Doorbell;
+use crate::{Context, Out, Result, Sink, SinkWriter, Source, SourceReader, SourceStatus, TaskInfo};
+
+pub const SEGMENT_BYTES: usize = 256;
+
+pub fn doorbell() -> Arc<Doorbell> {
+    Doorbell::new(Arc::new(Parker::new().unwrap()))
+}
+
+pub fn pool(segments: usize) -> Pool {
+    Pool::map(segments, SEGMENT_BYTES, doorbell()).unwrap()
+}
+
+pub fn barrier(id: u64) -> Barrier {
+    Barrier { id: CheckpointId(id), completed: CheckpointId(0), aligned: false, synchronous: false }
+}
+
+pub struct Rig {
+    pub pool: Pool,
+    pub io: Io,
+    pub counters: Arc<TaskCounters>,
+    pub dir: tempfile::TempDir,
+}
+
+impl Rig {
+    /// What a core does between steps. It panics where a core would sleep for ever.
+    pub fn wait_unless(&self, moved: bool) {
+        self.io.poll();
+        if !(self.io.take_progress() || moved) {
+            self.io.wait();
+        }
+    }
+
+    pub fn shelf(&self) -> Shelf {
+        Shelf { io: self.io.clone(), dir: self.dir.path().into() }
+    }
+}
+
+/// Runs `test` with helper threads and, where the kernel allows it, with io_uring. Afterwards
+/// every segment must be home.
+pub fn on_both_back_ends(segments: usize, test: impl Fn(&Rig)) {
+    let (disk, spawner): (Arc<dyn Disk>, _) = (Arc::new(LocalDisk), Spawner::like_this_thread());
+    let helpers = || Blocking::start(2, &disk, &doorbell(), &spawner).unwrap();
+    let mut back_ends: Vec<Box<dyn Backend>> = vec![Box::new(helpers())];
+    if let Ok(ring) = Uring::ring() {
+        back_ends.push(Box::new(Uring::new(ring, helpers(), &spawner)));
+    }
+    for backend in back_ends {
+        let dir = tempfile::tempdir().unwrap();
+        let io = Io::new(backend, disk.clone(), dir.path().into(), SEGMENT_BYTES);
+        let rig = Rig { pool: pool(segments), io, counters: Arc::default(), dir };
+        test(&rig);
+        drop(rig.io);
+        assert_eq!(rig.pool.outstanding(), 0);
+    }
+}
+
+/// A source, and its reader, of at most one record. The real connectors depend on this crate.
+pub struct OneNumber(pub Option<u64>);
+
+impl Source for OneNumber {
+    type Record = u64;
+    type Split = u64;
+    type Reader = Self;
+
+    fn splits(&self, restored: Option<Vec<u64>>) -> Result<Vec<u64>> {
+        Ok(restored.unwrap_or_else(|| self.positions()))
+    }
+
+    fn open(&self, mut splits: Vec<u64>, _: &TaskInfo) -> Result<Self> {
+        Ok(Self(splits.pop()))
+    }
+}
+
+impl SourceReader for OneNumber {
+    type Record = u64;
+    type Split = u64;
+
+    fn poll(&mut self, out: &mut Out<'_, u64>, _: &mut Context<'_>) -> Result<SourceStatus> {
+        if let Some(number) = self.0.take() {
+            out.emit(number);
+        }
+        Ok(SourceStatus::Finished)
+    }
+
+    fn positions(&self) -> Vec<u64> {
+        Vec::from_iter(self.0)
+    }
+}
+
+/// A sink, and its writer, that drops every record.
+pub struct Nowhere<T>(PhantomData<fn(T)>);
+
+impl<T: Record> Sink for Nowhere<T> {
+    type Record = T;
+    type Pending = ();
+    type Writer = Self;
+
+    fn recover(&self, _: Option<Vec<()>>) -> Result<()> {
+        Ok(())
+    }
+
+    fn commit(&self, _: Vec<()>) -> Result<()> {
+        Ok(())
+    }
+
+    fn open(&self, _: &TaskInfo) -> Result<Self> {
+        Ok(nowhere())
+    }
+}
+
+impl<T: Record> SinkWriter for Nowhere<T> {
+    type Record = T;
+    type Pending = ();
+
+    fn write(&mut self, _: T::View<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    fn prepare(&mut self) -> Result<Option<()>> {
+        Ok(None)
+    }
+}
+
+pub fn nowhere<T>() -> Nowhere<T> {
+    Nowhere(PhantomData)
+}
