@@ -27,11 +27,11 @@ step_scripts() {
   need mypy
   local python
   mapfile -t python < <(grep -rlE '^#!.*python' scripts)
-  shellcheck --external-sources .ci/run scripts/*.sh
+  shellcheck --external-sources .ci/run scripts/*.sh scripts/*/*.sh
   ruff format --check "${python[@]}"
   ruff check "${python[@]}"
   mypy --strict --scripts-are-modules "${python[@]}"
-  scripts/plant-faults --dry-run
+  scripts/checks/plant-faults.py --dry-run
 }
 
 # A line for each import between the harness's top-level modules: the importer, then the imported.
@@ -55,9 +55,9 @@ step_clippy() {
 step_docs() {
   RUSTDOCFLAGS="--deny warnings" cargo doc --locked --no-deps --package resurge
   local pages=${CARGO_TARGET_DIR:-target}/doc/resurge
-  scripts/list-api.py "$pages" | diff -U0 engine/api.txt - ||
+  scripts/checks/api.py "$pages" | diff -U0 engine/api.txt - ||
     fail "the public API differs from engine/api.txt. Lines may only be added: programs rely on the rest
-  try: scripts/list-api.py $pages >engine/api.txt"
+  try: scripts/checks/api.py $pages >engine/api.txt"
 }
 
 step_tests() {
@@ -67,12 +67,12 @@ step_tests() {
 }
 
 step_loom() {
-  scripts/loom.sh clippy
-  scripts/loom.sh
+  scripts/checks/loom.sh clippy
+  scripts/checks/loom.sh
 }
 
 step_example() {
-  scripts/check-example.sh
+  scripts/checks/example.sh
 }
 
 # Sets RESURGE to the tests' build of the binary. `cargo build` would choose other features for the
@@ -98,23 +98,23 @@ step_duckdb() {
     print "shop,cents,weight"
     for (n = 0; n < 50000; n++) printf "shop-%d,%d,%.3f\n", rand() * 500, rand() * 2000 - 999, rand()
   }' >"$rows"
-  scripts/check-duckdb.py "$rows" --key shop --values cents,weight --binary "$RESURGE"
-  scripts/check-nexmark.py --events 150000 --binary "$RESURGE"
+  scripts/checks/aggregate.py "$rows" --key shop --values cents,weight --binary "$RESURGE"
+  scripts/checks/nexmark.py --events 150000 --binary "$RESURGE"
 }
 
 step_s3() {
   find_binary
-  scripts/check-s3.sh
+  scripts/checks/s3.sh
 }
 
 step_metrics() {
   find_binary
-  scripts/check-metrics.sh
+  scripts/checks/metrics.sh
 }
 
 step_flink() {
   find_binary
-  scripts/check-flink.sh
+  scripts/checks/flink.sh
 }
 
 in_turn() {

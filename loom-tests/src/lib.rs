@@ -1,4 +1,4 @@
-//! Loom models of the engine's own code. `scripts/loom.sh` runs them.
+//! Loom models of the engine's own code. `scripts/checks/loom.sh` runs them.
 #![cfg(all(test, resurge_loom))]
 
 mod doorbell;

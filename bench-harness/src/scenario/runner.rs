@@ -133,7 +133,7 @@ fn measure<S>(
     Ok(measurement)
 }
 
-/// For `scripts/flamegraph.sh`: a line per run, in seconds of the monotonic clock.
+/// For `scripts/bench/flamegraph.sh`: a line per run, in seconds of the monotonic clock.
 fn log_phase((began, ended): (Moment, Moment)) -> Result<()> {
     let Some(path) = std::env::var_os("RESURGE_PHASE_LOG") else { return Ok(()) };
     let log = std::fs::File::options().create(true).append(true).open(&path);

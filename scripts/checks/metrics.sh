@@ -3,7 +3,7 @@
 # lint the page. Without Prometheus on the path, Debian's package is unpacked into a scratch folder.
 # RESURGE names the binary; without it, a debug build is made.
 set -euo pipefail
-cd "$(dirname "$0")/.."
+cd "$(dirname "$0")/../.."
 
 fail() {
   echo "error: $*" >&2

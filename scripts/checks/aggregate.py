@@ -116,7 +116,7 @@ def main() -> None:
     parser.add_argument("--late-hours", type=int, help="the lateness, with --time")
     parser.add_argument("--kills", type=int, default=0, help="crashes and rescales before the end")
     parser.add_argument("--places", type=int, default=10, help="decimal places that DuckDB keeps")
-    parser.add_argument("--binary", default=Path(__file__).parents[1] / "target/release/resurge")
+    parser.add_argument("--binary", default=Path(__file__).parents[2] / "target/release/resurge")
     args, engine_flags = parser.parse_known_args()
     query = Query(
         args.file, args.key.split(","), args.values.split(","), args.time, args.late_hours

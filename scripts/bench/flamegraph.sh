@@ -4,9 +4,9 @@ set -euo pipefail
 
 usage() {
   cat >&2 <<'TEXT'
-usage: scripts/flamegraph.sh SCENARIO [FLAGS]           writes flamegraphs/SCENARIO.svg
-       scripts/flamegraph.sh --diff SCENARIO            its last two profiles, as flamegraphs/SCENARIO-diff.svg
-       scripts/flamegraph.sh --diff OLD.folded NEW.folded
+usage: scripts/bench/flamegraph.sh SCENARIO [FLAGS]           writes flamegraphs/SCENARIO.svg
+       scripts/bench/flamegraph.sh --diff SCENARIO            its last two profiles, as flamegraphs/SCENARIO-diff.svg
+       scripts/bench/flamegraph.sh --diff OLD.folded NEW.folded
 
 OUTPUT names another picture. RESURGE names a release binary, and saves the build.
 TEXT
@@ -18,7 +18,7 @@ fail() {
   exit 1
 }
 
-root=$(realpath "$(dirname "$0")/..")
+root=$(realpath "$(dirname "$0")/../..")
 build=$root/target/flamegraph
 PATH=$PATH:$build/tools/bin
 
@@ -51,7 +51,7 @@ difference() {
     *) usage ;;
   esac
   for file in "$old" "$new"; do
-    [ -s "$file" ] || fail "there is no profile in $file" "scripts/flamegraph.sh SCENARIO, before and after the change"
+    [ -s "$file" ] || fail "there is no profile in $file" "scripts/bench/flamegraph.sh SCENARIO, before and after the change"
   done
   need_inferno
   local name

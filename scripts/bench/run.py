@@ -135,7 +135,7 @@ def main() -> None:
     parser.add_argument("--cores", type=int, default=len(allowed))
     parser.add_argument("--work-dir", default=".", help="where the copies and checkpoints go")
     parser.add_argument(
-        "--binary", type=Path, default=Path(__file__).parents[1] / "target/release/resurge"
+        "--binary", type=Path, default=Path(__file__).parents[2] / "target/release/resurge"
     )
     args, flags = parser.parse_known_args()
     if min(args.copies, args.runs, args.cores) < 1 or args.cores > len(allowed):

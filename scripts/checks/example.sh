@@ -3,7 +3,7 @@
 # it published.
 set -euo pipefail
 
-root=$(cd "$(dirname "$0")/.." && pwd)
+root=$(cd "$(dirname "$0")/../.." && pwd)
 # Shared with the workspace, whose build of a dependency serves if its features and profile are the same.
 target=${CARGO_TARGET_DIR:-$root/target}
 scratch=$(mktemp -d)

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Checks of `resurge` on an object store. check-s3.sh starts the server and runs them."""
+"""Checks of `resurge` on an object store. s3.sh starts the server and runs them."""
 
 import http.client
 import json

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Checks `resurge run` across processes against its own single-process result.
 #
-#   scripts/check-cluster.sh [FILE.csv KEY_COLUMN NUMBER_COLUMN]     without a file, one is generated
+#   scripts/checks/cluster.sh [FILE.csv KEY_COLUMN NUMBER_COLUMN]     without a file, one is generated
 #
 #   CHECKS   `mpi` needs Open MPI. `network` needs root, and makes and removes network namespaces.
 #            Both by default.
@@ -9,7 +9,7 @@
 #   RESURGE  The binary, if it need not be built.
 set -euo pipefail
 
-root=$(cd "$(dirname "$0")/.." && pwd)
+root=$(cd "$(dirname "$0")/../.." && pwd)
 scratch=$(mktemp -d)
 space=resurge-check-$$
 spaces=()

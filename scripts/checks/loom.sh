@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# Runs the loom models. Arguments go to `cargo test`: `scripts/loom.sh segments::` runs one file's.
-# `scripts/loom.sh clippy` lints the engine and the models as loom sees them.
+# Runs the loom models. Arguments go to `cargo test`: `scripts/checks/loom.sh segments::` runs one file's.
+# `scripts/checks/loom.sh clippy` lints the engine and the models as loom sees them.
 set -euo pipefail
-cd "$(dirname "$0")/.."
+cd "$(dirname "$0")/../.."
 
 export RUSTFLAGS="${RUSTFLAGS:-} --cfg resurge_loom --cfg crossbeam_loom"
 # A folder of its own, or each change of the flag would rebuild everything.

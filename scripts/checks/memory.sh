@@ -3,7 +3,7 @@
 # Arguments replace the choice of tests. JOBS_TESTS names the engine's built `jobs` test program;
 # without it, one is built.
 set -euo pipefail
-cd "$(dirname "$0")/.."
+cd "$(dirname "$0")/../.."
 
 if ! command -v valgrind >/dev/null; then
   echo "error: valgrind is missing"$'\n'"  try: apt-get install valgrind" >&2

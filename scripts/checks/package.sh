@@ -4,7 +4,7 @@
 # new crate. It needs Cargo 1.90, the first to package a crate together with one that it depends on.
 set -euo pipefail
 
-root=$(cd "$(dirname "$0")/.." && pwd)
+root=$(cd "$(dirname "$0")/../.." && pwd)
 CARGO_TARGET_DIR=$(realpath --canonicalize-missing "${CARGO_TARGET_DIR:-$root/target}/release-check")
 export CARGO_TARGET_DIR CARGO_INCREMENTAL=0
 scratch=$(mktemp -d)

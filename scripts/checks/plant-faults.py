@@ -15,7 +15,7 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 # The copy stays in one place, so that cargo rebuilds only what a fault touches.
 SCRATCH = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "planted"
 TREE = SCRATCH / "tree"

@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # Fuzzes the decoders from generated seeds, and fails on a panic, a hang or a large allocation.
 #
-#   scripts/fuzz.sh [SECONDS [TARGET...]]     20 seconds for each target by default
+#   scripts/checks/fuzz.sh [SECONDS [TARGET...]]     20 seconds for each target by default
 #
 # It needs a nightly toolchain and `cargo install cargo-fuzz`. An input that fails is kept in
 # fuzz/artifacts.
 set -euo pipefail
-cd "$(dirname "$0")/../fuzz"
+cd "$(dirname "$0")/../../fuzz"
 
 seconds=${1:-20}
 targets=("${@:2}")

@@ -3,9 +3,9 @@
 # checks that Ctrl-C and a dead JVM leave nothing behind. Installs what is missing.
 # RESURGE names the binary; without it, a debug build is made.
 set -euo pipefail
-cd "$(dirname "$0")/.."
-# shellcheck source=scripts/flink-common.sh
-source scripts/flink-common.sh
+cd "$(dirname "$0")/../.."
+# shellcheck source=scripts/checks/flink-common.sh
+source scripts/checks/flink-common.sh
 
 recovery=("$RESURGE" recovery --engine flink --in-flight 8MiB --keys 10k --flink-heap 512MiB
   --work-dir "$work/disk" --json)
