@@ -3,7 +3,7 @@
 use std::fs;
 
 use resurge::connectors::{Discard, Generator};
-use resurge::internals::control::{self, Down, Greeting, Member, Notice, Up};
+use resurge::internals::control::{self, LeaderMessage, Greeting, Member, Notice, FollowerMessage};
 use resurge::internals::frame::{self, FRAGMENT_HEADER_BYTES, Place};
 use resurge::internals::wire::{Header, Kind};
 use resurge::internals::{Barrier, CheckpointId, KeyHash, Manifest};
@@ -74,11 +74,11 @@ fn messages(info: &CheckpointInfo) -> Vec<Vec<u8>> {
     let heartbeat = control::frame(&());
     let messages = [
         control::frame(&Greeting::Join { member, job: "a job".into() }),
-        control::frame(&Up::Declined(BARRIER.id, error.clone())),
-        control::frame(&Up::Requested { number: 1, savepoint: Some("saved".into()), stop: true }),
-        control::frame(&Down::Notice(Notice::Trigger(BARRIER))),
-        control::frame(&Down::Event(JobEvent::CheckpointCompleted(info.clone()))),
-        control::frame(&Down::End(Err(error))),
+        control::frame(&FollowerMessage::Declined(BARRIER.id, error.clone())),
+        control::frame(&FollowerMessage::Requested { number: 1, savepoint: Some("saved".into()), stop: true }),
+        control::frame(&LeaderMessage::Notice(Notice::Trigger(BARRIER))),
+        control::frame(&LeaderMessage::Event(JobEvent::CheckpointCompleted(info.clone()))),
+        control::frame(&LeaderMessage::End(Err(error))),
     ];
     messages.map(|message| [&message[..], &heartbeat, &message].concat()).into()
 }

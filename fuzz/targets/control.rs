@@ -2,7 +2,7 @@
 #![no_main]
 
 use resurge::internals::control::{
-    Briefing, Down, Greeting, Member, SentError, Up, frame, read_message,
+    TaskAssignments, LeaderMessage, Greeting, Member, SentError, FollowerMessage, frame, read_message,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -17,7 +17,7 @@ fn read_all<T: Serialize + DeserializeOwned>(mut stream: &[u8]) {
 
 libfuzzer_sys::fuzz_target!(|stream: &[u8]| {
     read_all::<Greeting>(stream);
-    read_all::<Result<(Vec<Member>, Briefing), SentError>>(stream);
-    read_all::<Up>(stream);
-    read_all::<Down>(stream);
+    read_all::<Result<(Vec<Member>, TaskAssignments), SentError>>(stream);
+    read_all::<FollowerMessage>(stream);
+    read_all::<LeaderMessage>(stream);
 });

@@ -7,7 +7,7 @@ use crate::support::{Core, explore, explore_bounded};
 
 fn letter(mailbox: &mut Mailbox<char>) -> Option<char> {
     mailbox.receive().map(|mail| match mail {
-        Mail::Letter(letter) => letter,
+        Mail::TaskMessage(letter) => letter,
         other => panic!("nobody sent {other:?}"),
     })
 }

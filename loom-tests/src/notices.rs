@@ -7,29 +7,29 @@ use crate::support::{Core, barrier, explore, explore_bounded};
 
 /// Like [`Mail`], but ordered, so that a model can list the histories that it allows.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Heard {
+enum FromLeader {
     Completed(u64),
     Aborted(u64),
     /// With the completed checkpoint that it carries.
     Trigger(u64, u64),
-    Letter,
+    TaskMessage,
     Cancel,
 }
 
-use Heard::{Aborted, Cancel, Completed, Letter, Trigger};
+use FromLeader::{Aborted, Cancel, Completed, TaskMessage, Trigger};
 
-fn hear(mailbox: &mut Mailbox<()>) -> Option<Heard> {
+fn hear(mailbox: &mut Mailbox<()>) -> Option<FromLeader> {
     Some(match mailbox.receive()? {
         Mail::Completed(id) => Completed(id.0),
         Mail::Aborted(id) => Aborted(id.0),
         Mail::Trigger(barrier) => Trigger(barrier.id.0, barrier.completed.0),
-        Mail::Letter(()) => Letter,
+        Mail::TaskMessage(()) => TaskMessage,
         Mail::Cancel => Cancel,
     })
 }
 
 /// What a task hears, up to `last`, from `senders` that each have a thread.
-fn history(senders: &[fn(&Address<()>)], last: Heard) -> Vec<Heard> {
+fn history(senders: &[fn(&Address<()>)], last: FromLeader) -> Vec<FromLeader> {
     let mut core = Core::new();
     let (address, mut mailbox) = mailbox(2, core.doorbell());
     let address = std::sync::Arc::new(address);
@@ -126,5 +126,5 @@ fn control_passes_a_full_mailbox() {
         coordinator.join().unwrap();
         [first, hear(&mut mailbox)].map(Option::unwrap)
     });
-    assert_eq!(histories, [[Trigger(1, 0), Letter], [Letter, Trigger(1, 0)]]);
+    assert_eq!(histories, [[Trigger(1, 0), TaskMessage], [TaskMessage, Trigger(1, 0)]]);
 }

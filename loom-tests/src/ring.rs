@@ -1,7 +1,7 @@
 //! The ring, bare and as a channel between two cores.
 
 use loom::thread::{spawn, yield_now};
-use resurge_core::internals::{Curtain, Message, Pool, link, ring};
+use resurge_core::internals::{Message, Pool, RecoveryFlag, link, ring};
 
 use crate::support::{Core, barrier, explore};
 
@@ -37,7 +37,7 @@ fn a_channel_wakes_its_receiver_with_a_barrier_before_the_segment_behind_it() {
         let (home, mut away) = (Core::new(), Core::new());
         let pool = Pool::map(1, 64, home.doorbell()).unwrap();
         let (mut sender, mut receiver) =
-            link(home.doorbell(), away.doorbell(), Curtain::new(false));
+            link(home.doorbell(), away.doorbell(), RecoveryFlag::new(false));
         let receiving = spawn(move || {
             match [(); 2].map(|()| away.wait_for(|| receiver.receive())) {
                 [Message::Barrier(first), Message::Segment(second)] => {

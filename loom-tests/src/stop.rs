@@ -5,7 +5,7 @@
 
 use loom::thread::spawn;
 use resurge_core::internals::{
-    Address, Barrier, Barriers, CheckpointId, Curtain, Halt, Mail, Mailbox, Message, Receiver,
+    Address, Barrier, Barriers, CheckpointId, Halt, Mail, Mailbox, Message, Receiver, RecoveryFlag,
     link, mailbox,
 };
 
@@ -52,7 +52,7 @@ impl Task {
                 Aborted(id.0)
             }
             Some(Mail::Trigger(barrier)) => self.snapshot(barrier),
-            Some(Mail::Letter(())) => unreachable!("these models post none"),
+            Some(Mail::TaskMessage(())) => unreachable!("these models post none"),
             None => match self.input.as_mut()?.receive()? {
                 Message::Barrier(barrier) if self.barriers.arrive(0, barrier, 0) => {
                     self.snapshot(barrier)
@@ -151,7 +151,7 @@ fn an_abort_that_races_with_the_barrier_leaves_the_task_running() {
     let histories = explore_bounded(|| {
         let mut core = Core::new();
         let (mut upstream, input) =
-            link(Core::new().doorbell(), core.doorbell(), Curtain::new(false));
+            link(Core::new().doorbell(), core.doorbell(), RecoveryFlag::new(false));
         let (address, mut task) = Task::new(&core, Some(input));
         upstream.enqueue(Message::Barrier(stop(1)));
         let sender = spawn(move || (upstream.send(), upstream));

@@ -24,7 +24,6 @@ pub fn bench(criterion: &mut Criterion) {
     group.bench_function("between threads", |b| b.iter(between_threads));
 }
 
-#[allow(clippy::disallowed_methods, reason = "it measures real threads")]
 fn between_threads() {
     let (mut producer, mut consumer) = ring(SLOTS);
     let sending = std::thread::spawn(move || {

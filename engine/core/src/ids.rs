@@ -71,7 +71,7 @@ impl KeyHash {
 
 /// A place in a table of keyed state.
 #[derive(Clone, Copy, Default)]
-pub struct Spot {
+pub struct BucketIndex {
     pub shard: u32,
     pub bucket: u32,
 }

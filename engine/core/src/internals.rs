@@ -2,7 +2,7 @@
 //!
 //! **Unstable.** Nothing here is covered by the promise that programs keep working.
 
-pub use crate::channel::{Barriers, Curtain, Message, Receiver, link, wire};
+pub use crate::channel::{Barriers, Message, Receiver, RecoveryFlag, link, wire};
 pub use crate::checkpoint::Halt;
 pub use crate::ids::{Barrier, CheckpointId, GroupRange, KeyHash};
 pub use crate::mailbox::{Address, Mail, Mailbox, mailbox};
@@ -19,7 +19,8 @@ pub use crate::sync::{Doorbell, Signal, list::List, ring::ring};
 /// What processes send each other outside the data path.
 pub mod control {
     pub use crate::cluster::{Greeting, Member, SentError, frame, read_message};
-    pub use crate::runtime::{Briefing, Down, Notice, Up};
+    pub use crate::recovery::TaskAssignments;
+    pub use crate::runtime::{FollowerMessage, LeaderMessage, Notice};
 }
 
 /// Encodes a record into `room` as a channel does, and gives its length.

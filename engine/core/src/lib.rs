@@ -8,6 +8,7 @@ mod checkpoint;
 mod cluster;
 mod dataflow;
 mod error;
+mod graph;
 mod ids;
 #[cfg(feature = "internals")]
 pub mod internals;
@@ -36,9 +37,9 @@ pub use ids::{MAX_PARALLELISM, Watermark};
 pub use metrics::{Counter, Gauge, Histogram, MetricGroup, Metrics};
 pub use operator::{
     Context, KeySelector, Out, Sink, SinkWriter, Source, SourceReader, SourceStatus, SplitClock,
-    State, TaskInfo, Timers,
+    State, TaskInfo, Throttle, Timers,
 };
 pub use record::{Either, Encoder, Key, MAX_RECORD_BYTES, OneOf, Plain, Record, deserialize};
 pub use recovery::RecoveryMode;
-pub use runtime::{Config, IoMode, Job, JobEvent, Platform, Stats, Throttle};
+pub use runtime::{Config, IoMode, Job, JobEvent, Platform, Stats};
 pub use store::CheckpointInfo;

@@ -8,7 +8,7 @@ use crate::io::{Backend, Blocking, Disk, Io, LocalDisk, Parker, Spawner, Uring};
 use crate::memory::Pool;
 use crate::metrics::TaskCounters;
 use crate::record::Record;
-use crate::store::Shelf;
+use crate::store::StoreHandle;
 use crate::sync::Doorbell;
 use crate::{Context, Out, Result, Sink, SinkWriter, Source, SourceReader, SourceStatus, TaskInfo};
 
@@ -42,8 +42,8 @@ impl Rig {
         }
     }
 
-    pub fn shelf(&self) -> Shelf {
-        Shelf { io: self.io.clone(), dir: self.dir.path().into() }
+    pub fn store(&self) -> StoreHandle {
+        StoreHandle { io: self.io.clone(), dir: self.dir.path().into() }
     }
 }
 

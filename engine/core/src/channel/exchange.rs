@@ -1,6 +1,6 @@
 //! One task's channels to all the tasks of a later stage.
 
-use super::held::{Held, Lane};
+use super::held::{BacklogPosition, InFlight};
 use super::output::Output;
 use crate::error::Result;
 use crate::ids::{Barrier, KeyHash, Watermark};
@@ -33,7 +33,7 @@ impl Exchange {
         self.0.iter_mut().for_each(Output::flush_if_awaited);
     }
 
-    pub fn mark(&mut self, barrier: Barrier, save: &mut dyn FnMut(Lane, Held)) {
+    pub fn mark(&mut self, barrier: Barrier, save: &mut dyn FnMut(BacklogPosition, InFlight)) {
         self.0.iter_mut().for_each(|output| output.mark(barrier, save));
     }
 

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::barriers::Barriers;
 use super::feed::{Consume, Fed, feed};
 use super::gather::Gatherer;
-use super::held::{Held, Lane, Part, Side};
+use super::held::{BacklogPosition, InFlight, Part, Side};
 use super::link::{Message, Receiver};
 use crate::error::Result;
 use crate::ids::{Barrier, CheckpointId, TaskId, Watermark};
@@ -91,7 +91,7 @@ impl Gate {
             Phase::Live => return Ok(true),
         }
         self.phase = Phase::Live;
-        self.inputs.iter().for_each(|input| input.link.open_curtain());
+        self.inputs.iter().for_each(|input| input.link.end_recovery());
         Ok(true)
     }
 
@@ -100,7 +100,7 @@ impl Gate {
     pub fn receive(
         &mut self,
         moved: &mut bool,
-        mut save: impl FnMut(CheckpointId, Lane, Held),
+        mut save: impl FnMut(CheckpointId, BacklogPosition, InFlight),
     ) -> Option<Barrier> {
         let recovering = matches!(self.phase, Phase::Recovering { .. });
         for (index, input) in self.inputs.iter_mut().enumerate() {
@@ -110,7 +110,11 @@ impl Gate {
                     Message::Segment(segment) => {
                         if let Some(id) = self.barriers.saving(index) {
                             Rare::LateSegmentSaved.reached();
-                            save(id, input_lane(self.task, index), Held::Segment(segment.clone()));
+                            save(
+                                id,
+                                input_position(self.task, index),
+                                InFlight::Segment(segment.clone()),
+                            );
                         }
                         Rare::LiveDataHidden.reached_if(recovering);
                         input.queue.push_back(segment);
@@ -133,18 +137,20 @@ impl Gate {
     }
 
     /// Gives `save` all that has arrived and is unconsumed, at an unaligned barrier.
-    pub fn cut(&mut self, save: &mut dyn FnMut(Lane, Held)) {
+    pub fn cut(&mut self, save: &mut dyn FnMut(BacklogPosition, InFlight)) {
         if let Phase::Recovering { queue, gatherer } = &mut self.phase {
-            let lane = Lane { receiver: self.task, part: Part::Recovered };
+            let position = BacklogPosition { receiver: self.task, part: Part::Recovered };
             queue.flush();
-            hold(gatherer, queue.ready(), |held| save(lane, held));
+            hold(gatherer, queue.ready(), |held| save(position, held));
             if let Some(spilled) = queue.spilled() {
                 Rare::SpillSaved.reached();
-                save(lane, Held::Spilled(spilled));
+                save(position, InFlight::Spilled(spilled));
             }
         }
         for (index, input) in self.inputs.iter().enumerate() {
-            hold(&input.gatherer, &input.queue, |held| save(input_lane(self.task, index), held));
+            hold(&input.gatherer, &input.queue, |held| {
+                save(input_position(self.task, index), held)
+            });
         }
     }
 
@@ -208,14 +214,14 @@ impl Gate {
     }
 }
 
-fn input_lane(receiver: TaskId, input: usize) -> Lane {
-    Lane { receiver, part: Part::Channel { input, side: Side::Receiver } }
+fn input_position(receiver: TaskId, input: usize) -> BacklogPosition {
+    BacklogPosition { receiver, part: Part::Channel { input, side: Side::Receiver } }
 }
 
-fn hold(gatherer: &Gatherer, queue: &VecDeque<Segment>, mut save: impl FnMut(Held)) {
+fn hold(gatherer: &Gatherer, queue: &VecDeque<Segment>, mut save: impl FnMut(InFlight)) {
     if let Some(prefix) = gatherer.prefix() {
         Rare::HalfGatheredRecordSaved.reached();
-        save(Held::Prefix(prefix));
+        save(InFlight::Prefix(prefix));
     }
-    queue.iter().cloned().map(Held::Segment).for_each(save);
+    queue.iter().cloned().map(InFlight::Segment).for_each(save);
 }

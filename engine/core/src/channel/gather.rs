@@ -8,7 +8,7 @@ use crate::io::{Io, Scratch};
 use crate::metrics::Rare;
 use crate::record::MAX_RECORD_BYTES;
 use crate::record::frame::{self, Place};
-use crate::store::RunWriter;
+use crate::store::ExtentWriter;
 
 /// From this many segments' worth, which is 5 MiB, a record is gathered in a mapped spill file.
 const IN_FILE_SEGMENTS: usize = 160;
@@ -84,7 +84,7 @@ impl Gatherer {
 
 impl Prefix {
     /// Copies the next piece into a checkpoint, and says whether there was room for any.
-    pub fn save_piece(&mut self, writer: &mut RunWriter) -> bool {
+    pub fn save_piece(&mut self, writer: &mut ExtentWriter) -> bool {
         let place = Place { offset: self.saved, ..self.next };
         let copied = writer.copy_piece(place, &self.buffer.borrow()[self.saved..self.next.offset]);
         self.saved += copied;

@@ -8,7 +8,7 @@ use crate::memory::Segment;
 use crate::spill::Spilled;
 
 /// Unconsumed bytes, kept as they were for as long as the checkpoint holds this.
-pub enum Held {
+pub enum InFlight {
     /// The part of a large record that has been gathered.
     Prefix(Prefix),
     Segment(Segment),
@@ -17,7 +17,7 @@ pub enum Held {
 
 /// Where in a receiver's backlog some records lie. The derived order is the order they are due in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Lane {
+pub struct BacklogPosition {
     pub receiver: TaskId,
     pub part: Part,
 }

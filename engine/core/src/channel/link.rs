@@ -23,14 +23,14 @@ pub enum Message {
 
 /// Drawn while a gate hides live data, so that its senders leave the floating segments alone.
 #[derive(Clone)]
-pub struct Curtain(Arc<AtomicBool>);
+pub struct RecoveryFlag(Arc<AtomicBool>);
 
-impl Curtain {
-    pub fn new(drawn: bool) -> Self {
-        Self(Arc::new(AtomicBool::new(drawn)))
+impl RecoveryFlag {
+    pub fn new(recovering: bool) -> Self {
+        Self(Arc::new(AtomicBool::new(recovering)))
     }
 
-    fn is_drawn(&self) -> bool {
+    fn is_set(&self) -> bool {
         self.0.load(Relaxed)
     }
 }
@@ -48,7 +48,7 @@ pub struct Sender {
     ring: ring::Producer<Message>,
     /// What found the ring full.
     unsent: VecDeque<Message>,
-    curtain: Curtain,
+    recovery_flag: RecoveryFlag,
     /// A local channel needs none: its segments stay in the sender's slab.
     credit: Option<Arc<Credit>>,
     receiver: Arc<Doorbell>,
@@ -56,7 +56,7 @@ pub struct Sender {
 
 pub struct Receiver {
     ring: ring::Consumer<Message>,
-    curtain: Curtain,
+    recovery_flag: RecoveryFlag,
     sender: Arc<Doorbell>,
 }
 
@@ -64,18 +64,18 @@ pub struct Receiver {
 pub fn link(
     sender: Arc<Doorbell>,
     receiver: Arc<Doorbell>,
-    curtain: Curtain,
+    recovery_flag: RecoveryFlag,
 ) -> (Sender, Receiver) {
     let (producer, consumer) = ring::ring(RING_MESSAGES);
     (
         Sender {
             ring: producer,
             unsent: VecDeque::new(),
-            curtain: curtain.clone(),
+            recovery_flag: recovery_flag.clone(),
             credit: None,
             receiver,
         },
-        Receiver { ring: consumer, curtain, sender },
+        Receiver { ring: consumer, recovery_flag, sender },
     )
 }
 
@@ -118,8 +118,8 @@ impl Sender {
         sent
     }
 
-    pub fn is_hidden(&self) -> bool {
-        self.curtain.is_drawn()
+    pub fn is_receiver_recovering(&self) -> bool {
+        self.recovery_flag.is_set()
     }
 }
 
@@ -128,8 +128,8 @@ impl Receiver {
         self.ring.pop().inspect(|_| self.sender.ring())
     }
 
-    pub fn open_curtain(&self) {
-        self.curtain.0.store(false, Relaxed);
+    pub fn end_recovery(&self) {
+        self.recovery_flag.0.store(false, Relaxed);
         self.sender.ring();
     }
 }

@@ -18,8 +18,8 @@ pub use exchange::Exchange;
 pub use feed::Consume;
 pub use gate::Gate;
 pub use gather::Gatherer;
-pub use held::{Held, Lane, Part, Side};
-pub use link::{Curtain, Receiver, Sender, link};
+pub use held::{BacklogPosition, InFlight, Part, Side};
+pub use link::{Receiver, RecoveryFlag, Sender, link};
 pub use output::Output;
 pub use remote::{Connection, Incoming, Outgoing, remote_link};
 #[cfg(feature = "internals")]

@@ -1,6 +1,6 @@
 //! The sending side of one channel.
 
-use super::held::{Held, Lane};
+use super::held::{BacklogPosition, InFlight};
 use super::link::{Message, Sender};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{Barrier, KeyHash};
@@ -13,16 +13,16 @@ use crate::spill::SpillQueue;
 pub struct Output {
     queue: SpillQueue,
     link: Sender,
-    lane: Lane,
+    position: BacklogPosition,
     /// An aligned barrier that waits for what is held back to go first. No record is written meanwhile.
     waiting: Option<Barrier>,
     end_sent: bool,
 }
 
 impl Output {
-    pub fn new(queue: SpillQueue, link: Sender, lane: Lane) -> Self {
-        queue.account().allow_floating(!link.is_hidden());
-        Self { queue, link, lane, waiting: None, end_sent: false }
+    pub fn new(queue: SpillQueue, link: Sender, position: BacklogPosition) -> Self {
+        queue.account().allow_floating(!link.is_receiver_recovering());
+        Self { queue, link, position, waiting: None, end_sent: false }
     }
 
     /// Encodes a record into the open segment, if it fits there.
@@ -84,7 +84,7 @@ impl Output {
     }
 
     /// Marks the barrier's place. What an unaligned one overtakes on this side goes to `save`.
-    pub fn mark(&mut self, barrier: Barrier, save: &mut dyn FnMut(Lane, Held)) {
+    pub fn mark(&mut self, barrier: Barrier, save: &mut dyn FnMut(BacklogPosition, InFlight)) {
         self.queue.flush();
         self.hand_over();
         self.waiting = Some(barrier).filter(|barrier| barrier.aligned && self.holds_back());
@@ -93,11 +93,11 @@ impl Output {
         }
         for segment in &*self.queue.ready() {
             Rare::BarrierPassedWithoutCredit.reached();
-            save(self.lane, Held::Segment(segment.clone()));
+            save(self.position, InFlight::Segment(segment.clone()));
         }
         if let Some(spilled) = self.queue.spilled() {
             Rare::SpillSaved.reached();
-            save(self.lane, Held::Spilled(spilled));
+            save(self.position, InFlight::Spilled(spilled));
         }
         self.link.enqueue(Message::Barrier(barrier));
     }
@@ -108,7 +108,7 @@ impl Output {
 
     /// Moves everything on as far as it can go, and says whether anything moved.
     pub fn pump(&mut self) -> Result<bool> {
-        self.queue.account().allow_floating(!self.link.is_hidden());
+        self.queue.account().allow_floating(!self.link.is_receiver_recovering());
         let moved = self.queue.poll()?;
         self.hand_over();
         if !self.holds_back()

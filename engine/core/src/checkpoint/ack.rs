@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::channel::Lane;
+use crate::channel::BacklogPosition;
 use crate::ids::{CheckpointId, GroupRange, TaskId};
-use crate::store::{FileId, Manifest, Run};
+use crate::store::{Extent, FileId, Manifest};
 
 /// Everything it refers to is durable, apart from `inline`.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -13,8 +13,8 @@ pub struct Ack {
     pub task: TaskId,
     pub splits: Vec<Vec<u8>>,
     /// These name files by key. The coordinator knows where each key's bytes are.
-    pub state: Vec<Run>,
-    pub in_flight: Vec<(Lane, Run)>,
+    pub state: Vec<Extent>,
+    pub in_flight: Vec<(BacklogPosition, Extent)>,
     pub inline: Vec<(FileId, Vec<u8>)>,
     pub watermarks: Vec<(GroupRange, i64)>,
     /// By sink, all prepared output that is not known to be published (I3).
@@ -46,9 +46,9 @@ pub fn assemble(manifest: &mut Manifest, mut acks: Vec<Ack>) -> Vec<(FileId, Vec
     // This undoes the dealing of splits to tasks, so a source gets them back in its own order.
     splits.sort_by_key(|&(rank, task, _)| (rank, task));
     splits.into_iter().for_each(|(_, task, split)| manifest.stages[task.stage].splits.push(split));
-    in_flight.sort_by_key(|&(lane, _)| lane);
-    for (lane, run) in in_flight {
-        manifest.stages[lane.receiver.stage].in_flight.push(run);
+    in_flight.sort_by_key(|&(position, _)| position);
+    for (position, extent) in in_flight {
+        manifest.stages[position.receiver.stage].in_flight.push(extent);
     }
     inline
 }

@@ -60,7 +60,7 @@ impl Milestone {
 
 /// A checkpoint that somebody has asked for.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Wish {
+pub struct CheckpointRequest {
     pub savepoint: bool,
     pub stop: bool,
 }
@@ -68,7 +68,7 @@ pub struct Wish {
 pub struct Round {
     pub barrier: Barrier,
     /// Whether it is the answer to a wish.
-    pub wished: bool,
+    pub requested: bool,
     /// Whether all tasks had drained, which makes it the job's last.
     pub finished: bool,
     during_recovery: bool,
@@ -104,11 +104,15 @@ impl Coordinator {
         self.all_passed(milestone)
     }
 
-    /// Starts a checkpoint if it is time for one. `wish` is the oldest that is unanswered.
-    pub fn poll_trigger(&mut self, now: Duration, wish: Option<Wish>) -> Option<Barrier> {
+    /// Starts a checkpoint if it is time for one. `request` is the oldest that is unanswered.
+    pub fn poll_trigger(
+        &mut self,
+        now: Duration,
+        request: Option<CheckpointRequest>,
+    ) -> Option<Barrier> {
         let finished = self.all_passed(Milestone::Drained);
-        let wanted = finished || wish.is_some() || self.due.is_some_and(|due| due <= now);
-        let Wish { savepoint, stop } = wish.unwrap_or_default();
+        let wanted = finished || request.is_some() || self.due.is_some_and(|due| due <= now);
+        let CheckpointRequest { savepoint, stop } = request.unwrap_or_default();
         if !(wanted && self.may_start(stop)) {
             return None;
         }
@@ -125,7 +129,7 @@ impl Coordinator {
         let acks = Vec::with_capacity(self.tasks);
         self.running = Some(Round {
             barrier,
-            wished: wish.is_some(),
+            requested: request.is_some(),
             finished,
             during_recovery,
             started: now,
@@ -150,7 +154,7 @@ impl Coordinator {
     /// cannot wait for.
     pub fn give_way(&mut self) -> Option<Round> {
         let copies = self.policy.recovery == RecoveryCheckpoints::Copy;
-        self.running.take_if(|round| copies && round.during_recovery && !round.wished)
+        self.running.take_if(|round| copies && round.during_recovery && !round.requested)
     }
 
     pub fn poll_timeout(&mut self, now: Duration) -> Option<Round> {
@@ -244,25 +248,25 @@ mod tests {
 
     #[test]
     fn only_a_checkpoint_that_copies_a_backlog_unasked_gives_way_to_a_stop() {
-        let gives_way = |recovery, wish| {
+        let gives_way = |recovery, request| {
             let mut coordinator = restored(recovery);
-            coordinator.poll_trigger(SECOND, wish).unwrap();
+            coordinator.poll_trigger(SECOND, request).unwrap();
             let gave_way = coordinator.give_way().is_some();
-            let stop = Wish { stop: true, savepoint: false };
+            let stop = CheckpointRequest { stop: true, savepoint: false };
             assert_eq!(coordinator.poll_trigger(SECOND, Some(stop)).is_some(), gave_way);
             gave_way
         };
         assert!(gives_way(RecoveryCheckpoints::Copy, None));
-        assert!(!gives_way(RecoveryCheckpoints::Copy, Some(Wish::default())));
+        assert!(!gives_way(RecoveryCheckpoints::Copy, Some(CheckpointRequest::default())));
         assert!(!gives_way(RecoveryCheckpoints::Refer, None));
     }
 
     #[test]
     fn only_a_stop_passes_a_waiting_recovery() {
         let mut coordinator = restored(RecoveryCheckpoints::Wait);
-        assert_eq!(coordinator.poll_trigger(SECOND, Some(Wish::default())), None);
+        assert_eq!(coordinator.poll_trigger(SECOND, Some(CheckpointRequest::default())), None);
         assert_eq!(coordinator.deadline(), None);
-        let stop = Wish { stop: true, savepoint: false };
+        let stop = CheckpointRequest { stop: true, savepoint: false };
         assert!(coordinator.poll_trigger(SECOND, Some(stop)).unwrap().synchronous);
     }
 }

@@ -1,20 +1,16 @@
 //! Checkpoints: when to take one, what a task saves for it, and which files it keeps alive.
 
 mod ack;
-mod archive;
 mod coordinator;
-mod flight;
 mod halt;
-mod opening;
-#[cfg(test)]
-mod races;
+mod in_flight;
 mod registry;
+mod retention;
 
 pub use ack::{Ack, assemble};
-pub use archive::Archive;
 pub use coordinator::{
-    CheckpointMode, Coordinator, Milestone, Policy, RecoveryCheckpoints, Round, Wish,
+    CheckpointMode, CheckpointRequest, Coordinator, Milestone, Policy, RecoveryCheckpoints, Round,
 };
-pub use flight::{FlightSaver, FlightStaging};
 pub use halt::Halt;
-pub use opening::{Opening, Origin};
+pub use in_flight::{InFlightSaver, InFlightStaging};
+pub use retention::CheckpointStore;

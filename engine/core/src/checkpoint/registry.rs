@@ -37,24 +37,25 @@ impl Registry {
     pub fn resolve(
         &self,
         manifest: &mut Manifest,
-        run: u64,
+        attempt: u64,
         inline: Vec<(FileId, Vec<u8>)>,
     ) -> Result<Resolved> {
         let checkpoint = manifest.id;
-        let is_new = |key: &FileId| key.run == run && key.checkpoint == checkpoint;
-        let file = FileId { run, checkpoint, task: TaskId::default(), contents: Contents::Inline };
+        let is_new = |key: &FileId| key.attempt == attempt && key.checkpoint == checkpoint;
+        let file =
+            FileId { attempt, checkpoint, task: TaskId::default(), contents: Contents::Inline };
         let (mut used, mut payloads) = (BTreeMap::new(), Vec::new());
         for (key, payload) in inline.into_iter().filter(|(key, _)| is_new(key)) {
             used.insert(key, Handle::Packed { file, slot: payloads.len() as u64 });
             payloads.push(payload);
         }
-        for run in manifest.runs_mut() {
-            let known = used.get(&run.file).or(self.0.get(&run.file)).copied();
-            let handle = known.or(is_new(&run.file).then_some(Handle::File));
-            let handle = handle.ok_or_else(|| unknown(run.file))?;
-            used.insert(run.file, handle);
+        for extent in manifest.extents_mut() {
+            let known = used.get(&extent.file).or(self.0.get(&extent.file)).copied();
+            let handle = known.or(is_new(&extent.file).then_some(Handle::File));
+            let handle = handle.ok_or_else(|| unknown(extent.file))?;
+            used.insert(extent.file, handle);
             if let Handle::Packed { file, slot } = handle {
-                (run.file, run.slots) = (file, slot..slot + 1);
+                (extent.file, extent.slots) = (file, slot..slot + 1);
             }
         }
         Ok(Resolved {
@@ -73,18 +74,18 @@ fn unknown(key: FileId) -> Error {
 mod tests {
     use super::*;
     use crate::ids::{CheckpointId, GroupRange};
-    use crate::store::{Run, StageKind, StageRecord};
+    use crate::store::{Extent, StageKind, StageRecord};
 
     fn key(checkpoint: u64) -> FileId {
         let task = TaskId { stage: 1, index: 1 };
-        FileId { run: 1, checkpoint: CheckpointId(checkpoint), task, contents: Contents::State }
+        FileId { attempt: 1, checkpoint: CheckpointId(checkpoint), task, contents: Contents::State }
     }
 
     fn manifest(id: u64, file: FileId) -> Manifest {
         let groups = GroupRange::of_task(0, 1);
-        let run = Run { file, slots: 0..1, skip: 0, bytes: 3, stored: groups, live: groups };
+        let extent = Extent { file, slots: 0..1, skip: 0, bytes: 3, stored: groups, live: groups };
         let stage =
-            StageRecord { state: vec![run], ..StageRecord::empty("count", StageKind::Keyed) };
+            StageRecord { state: vec![extent], ..StageRecord::empty("count", StageKind::Keyed) };
         Manifest { id: CheckpointId(id), stages: vec![stage], ..Manifest::default() }
     }
 

@@ -75,27 +75,27 @@ pub struct Meeting {
 }
 
 impl Meeting {
-    /// For rank 0, which has claimed `run`: waits for all the others, and gives each its `briefing`.
+    /// For rank 0, which has claimed `attempt`: waits for all the others, and gives each its `assignments`.
     pub fn host<B: Serialize>(
         cluster: &Cluster,
-        (folder, run): (&Folder, u64),
+        (folder, attempt): (&Folder, u64),
         (job, cores): (&str, usize),
-        briefing: impl Fn(usize) -> B,
+        assignments: impl Fn(usize) -> B,
     ) -> Result<Self> {
         let (mut meeting, own) = Self::open(cluster, cores)?;
         let invitation =
             Invitation::to(&meeting.door).map_err(|cause| cannot_listen(cluster, cause))?;
-        folder.write_note(Name::Invitation(run), &record::to_bytes(&invitation)?)?;
+        folder.write_note(Name::Invitation(attempt), &record::to_bytes(&invitation)?)?;
         let mut joined = BTreeMap::new();
         let gathered = meeting.gather(job, &mut joined);
-        let _ = folder.remove(Name::Invitation(run));
+        let _ = folder.remove(Name::Invitation(attempt));
         meeting.members =
             [own].into_iter().chain(joined.values().map(|(member, _)| member.clone())).collect();
         for (rank, (_, mut stream)) in joined {
             let answer = gathered
                 .as_ref()
                 .map_err(SentError::of)
-                .map(|()| (&meeting.members, briefing(rank)));
+                .map(|()| (&meeting.members, assignments(rank)));
             // A failure here shows when the line is opened.
             let _ = stream.set_write_timeout(Some(cluster.silence));
             let _ = stream.write_all(&frame(&answer));
@@ -132,9 +132,9 @@ impl Meeting {
                         is_outdated,
                     ) {
                         Ok(answer) => {
-                            let (members, briefing) = answer.map_err(SentError::into_error)?;
+                            let (members, assignments) = answer.map_err(SentError::into_error)?;
                             meeting.members = members;
-                            return Ok(Some((meeting, briefing)));
+                            return Ok(Some((meeting, assignments)));
                         }
                         Err(cause) => obstacle = format!("at {}, {cause}", invitation.address),
                     }

@@ -3,13 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::slot::{SharedDraft, Slot};
+use super::slot::{SharedBuilder, Slot};
 use super::stream::Stream;
 use crate::error::Result;
+use crate::graph::{Graph, HeadPlan, Wiring};
 use crate::memory::SEGMENT_BYTES;
-use crate::operator::{Pull, Source, SourceHead};
+use crate::operator::{Source, SourceHead, SourceOperator};
 use crate::record;
-use crate::runtime::{self, Budget, Config, Graph, HeadPlan, Job, Wiring};
+use crate::runtime::{self, Budget, Config, Job};
 use crate::store::StageKind;
 
 /// The description of a job: streams that lead from sources, through operators, to sinks.
@@ -26,13 +27,13 @@ use crate::store::StageKind;
 /// # Ok::<(), resurge::Error>(())
 /// ```
 pub struct Dataflow {
-    draft: SharedDraft,
+    builder: SharedBuilder,
 }
 
 impl fmt::Debug for Dataflow {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Dataflow")
-            .field("identity", &self.draft.borrow().graph.identity)
+            .field("identity", &self.builder.borrow().graph.identity)
             .finish_non_exhaustive()
     }
 }
@@ -41,32 +42,32 @@ impl Dataflow {
     /// `identity` is stored in each checkpoint, and a job refuses those of another identity. Put
     /// in it whatever would make the stored state wrong if it changed.
     pub fn new(identity: &str) -> Self {
-        let draft = SharedDraft::default();
-        draft.borrow_mut().graph.identity = identity.to_owned();
-        Self { draft }
+        let builder = SharedBuilder::default();
+        builder.borrow_mut().graph.identity = identity.to_owned();
+        Self { builder }
     }
 
     /// The records of `source`.
     pub fn source<S: Source>(&self, name: &str, source: S) -> Stream<S::Record> {
-        let mut draft = self.draft.borrow_mut();
-        let (source, slot) = (Arc::new(source), Slot::new(draft.graph.stages.len()));
+        let mut builder = self.builder.borrow_mut();
+        let (source, slot) = (Arc::new(source), Slot::new(builder.graph.stages.len()));
         let (opened, next) = (source.clone(), slot.clone());
-        let build = Box::new(move |wiring: &mut Wiring| -> Result<Box<dyn Pull>> {
+        let build = Box::new(move |wiring: &mut Wiring| -> Result<Box<dyn SourceOperator>> {
             let reader = opened.open(record::decode_all(&wiring.splits)?, &wiring.task)?;
             Ok(Box::new(SourceHead::<S> {
                 reader,
                 next: next.build(wiring)?,
-                brake: wiring.brake.clone(),
+                interrupt: wiring.interrupt.clone(),
             }))
         });
-        draft.add_stage(name, StageKind::Source, HeadPlan::Source { source, build });
-        Stream::new(self.draft.clone(), vec![slot])
+        builder.add_stage(name, StageKind::Source, HeadPlan::Source { source, build });
+        Stream::new(self.builder.clone(), vec![slot])
     }
 
     /// The least [memory](Config::memory), in bytes, with which this job starts. With that much it
     /// always makes progress.
     pub fn least_memory(&self, config: &Config) -> u64 {
-        Budget::new(&self.draft.borrow().graph, config, SEGMENT_BYTES).least_bytes()
+        Budget::new(&self.builder.borrow().graph, config, SEGMENT_BYTES).least_bytes()
     }
 
     /// Starts the job, from the latest checkpoint in its state folder if there is one.
@@ -75,15 +76,15 @@ impl Dataflow {
     }
 
     pub(crate) fn into_graph(self) -> Result<Graph> {
-        let mut draft = self.draft.borrow_mut();
-        if draft.graph.stages.is_empty() {
-            draft.refuse("the job has no source".into(), "add one with `Dataflow::source`");
+        let mut builder = self.builder.borrow_mut();
+        if builder.graph.stages.is_empty() {
+            builder.refuse("the job has no source".into(), "add one with `Dataflow::source`");
         }
-        if let Some(stage) = draft.open_ends.iter().position(|&open| open > 0) {
+        if let Some(stage) = builder.open_ends.iter().position(|&open| open > 0) {
             let message =
-                format!("a stream after {:?} leads to no sink", draft.graph.stages[stage].name);
-            draft.refuse(message, "end it with `sink`; `connectors::Discard` drops its records");
+                format!("a stream after {:?} leads to no sink", builder.graph.stages[stage].name);
+            builder.refuse(message, "end it with `sink`; `connectors::Discard` drops its records");
         }
-        draft.error.take().map_or_else(|| Ok(std::mem::take(&mut draft.graph)), Err)
+        builder.error.take().map_or_else(|| Ok(std::mem::take(&mut builder.graph)), Err)
     }
 }

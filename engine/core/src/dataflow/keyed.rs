@@ -7,9 +7,11 @@ use serde::de::DeserializeOwned;
 
 use super::slot::Template;
 use super::stream::Stream;
-use crate::operator::{Agenda, KeySelector, Keyed, Logic, Out, State, Timed, Timers, Untimed};
+use crate::graph::Wiring;
+use crate::operator::{
+    KeySelector, Keyed, Logic, Out, State, Throttle, Timed, TimerQueue, Timers, Untimed,
+};
 use crate::record::{Record, hash_key};
-use crate::runtime::{Throttle, Wiring};
 use crate::store::StageKind;
 
 /// A stream whose records go to the task that owns their key.
@@ -98,8 +100,9 @@ impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
     {
         let functions = Template::new((on_record, on_timer));
         self.stage(name, move |wiring| {
-            let agenda = Agenda::new(wiring.groups, &wiring.watermarks, wiring.counters.clone());
-            Timed::<S, _, _>::new(functions.instance(), agenda)
+            let timer_queue =
+                TimerQueue::new(wiring.groups, &wiring.watermarks, wiring.counters.clone());
+            Timed::<S, _, _>::new(functions.instance(), timer_queue)
         })
     }
 
@@ -148,7 +151,7 @@ impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
                 logic(wiring),
                 wiring.groups,
                 next,
-                wiring.brake.clone(),
+                wiring.interrupt.clone(),
             )
         })
     }

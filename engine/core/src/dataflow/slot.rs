@@ -5,14 +5,14 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::graph::{Build, Graph, HeadPlan, StagePlan, Wiring};
 use crate::operator::Push;
 use crate::record::Record;
-use crate::runtime::{Build, Graph, HeadPlan, StagePlan, Wiring};
 use crate::store::StageKind;
 
 /// A job that is being described. Its streams share it.
 #[derive(Default)]
-pub struct Draft {
+pub struct GraphBuilder {
     pub graph: Graph,
     /// For each stage, how many of its streams lead nowhere yet.
     pub open_ends: Vec<usize>,
@@ -20,9 +20,9 @@ pub struct Draft {
     pub error: Option<Error>,
 }
 
-pub type SharedDraft = Rc<RefCell<Draft>>;
+pub type SharedBuilder = Rc<RefCell<GraphBuilder>>;
 
-impl Draft {
+impl GraphBuilder {
     pub fn add_stage(&mut self, name: &str, kind: StageKind, head: HeadPlan) {
         self.check_unique(name);
         self.graph.stages.push(StagePlan { name: name.to_owned(), kind, head });

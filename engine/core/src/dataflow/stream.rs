@@ -6,14 +6,15 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::keyed::KeyedStream;
-use super::slot::{SharedDraft, Slot, Template};
+use super::slot::{SharedBuilder, Slot, Template};
 use crate::error::Result;
+use crate::graph::{Edge, HeadPlan, SinkPlan, Wiring};
 use crate::ids::KeyHash;
 use crate::operator::{
-    FlatMap, Fork, KeySelector, Out, Process, Push, Route, Sealed, Sink, SinkTail, Unkeyed,
+    FlatMap, Fork, GateOperator, KeySelector, Out, Push, Route, Sealed, Sink, SinkTail, Throttle,
+    Unkeyed,
 };
 use crate::record::{Key, Record};
-use crate::runtime::{Edge, HeadPlan, SinkPlan, Throttle, Wiring};
 use crate::store::StageKind;
 
 /// A stream of records of type `T`, which must lead to a sink.
@@ -36,7 +37,7 @@ use crate::store::StageKind;
 /// ```
 #[must_use = "a stream must lead to a sink"]
 pub struct Stream<T: Record> {
-    draft: SharedDraft,
+    builder: SharedBuilder,
     /// More than one after a union.
     ends: Vec<Slot<T>>,
 }
@@ -48,8 +49,8 @@ impl<T: Record> fmt::Debug for Stream<T> {
 }
 
 impl<T: Record> Stream<T> {
-    pub(super) fn new(draft: SharedDraft, ends: Vec<Slot<T>>) -> Self {
-        Self { draft, ends }
+    pub(super) fn new(builder: SharedBuilder, ends: Vec<Slot<T>>) -> Self {
+        Self { builder, ends }
     }
 
     /// Turns each record into an owned one.
@@ -87,12 +88,12 @@ impl<T: Record> Stream<T> {
                 Ok(FlatMap {
                     function: function.instance(),
                     next: next.build(wiring)?,
-                    brake: wiring.brake.clone(),
+                    interrupt: wiring.interrupt.clone(),
                 })
             });
             slot
         };
-        Stream::new(self.draft, self.ends.into_iter().map(fuse).collect())
+        Stream::new(self.builder, self.ends.into_iter().map(fuse).collect())
     }
 
     /// Like [`flat_map`](Self::flat_map), with two outputs.
@@ -101,7 +102,7 @@ impl<T: Record> Stream<T> {
         function: impl FnMut(T::View<'_>, &mut Out<'_, U>, &mut Out<'_, V>) + Clone + Send + 'static,
     ) -> (Stream<U>, Stream<V>) {
         let fuse = |end: Slot<T>| {
-            self.draft.borrow_mut().open_ends[end.stage] += 1;
+            self.builder.borrow_mut().open_ends[end.stage] += 1;
             let slots = (Slot::new(end.stage), Slot::new(end.stage));
             let ((first, second), function) = (slots.clone(), Template::new(function.clone()));
             end.fill(move |wiring| {
@@ -110,21 +111,21 @@ impl<T: Record> Stream<T> {
                     function: function.instance(),
                     first,
                     second,
-                    brake: wiring.brake.clone(),
+                    interrupt: wiring.interrupt.clone(),
                 })
             });
             slots
         };
         let (firsts, seconds) = self.ends.into_iter().map(fuse).unzip();
-        (Stream::new(self.draft.clone(), firsts), Stream::new(self.draft, seconds))
+        (Stream::new(self.builder.clone(), firsts), Stream::new(self.builder, seconds))
     }
 
     /// The records of both streams, in no particular order between the two.
     pub fn union(mut self, other: Self) -> Self {
-        if Rc::ptr_eq(&self.draft, &other.draft) {
+        if Rc::ptr_eq(&self.builder, &other.builder) {
             self.ends.extend(other.ends);
         } else {
-            self.draft
+            self.builder
                 .borrow_mut()
                 .refuse("a union joins streams of two jobs".into(), "one `Dataflow` for both");
         }
@@ -145,7 +146,7 @@ impl<T: Record> Stream<T> {
         let name = self.rebalance_name();
         self.exchange(&name, StageKind::Rebalanced, None, hashes, |wiring, next| Unkeyed {
             next,
-            brake: wiring.brake.clone(),
+            interrupt: wiring.interrupt.clone(),
         })
     }
 
@@ -170,19 +171,19 @@ impl<T: Record> Stream<T> {
     /// Ends the stream in `sink`.
     pub fn sink<S: Sink<Record = T>>(self, name: &str, sink: S) {
         // A task has one writer, so the parts of a union must first meet in one stage.
-        let Self { draft, mut ends } = if self.ends.len() > 1 { self.rebalance() } else { self };
-        let (mut draft, end, sink) = (draft.borrow_mut(), ends.remove(0), Arc::new(sink));
-        draft.check_unique(name);
-        draft.open_ends[end.stage] -= 1;
-        let number = draft.graph.sinks.len();
-        draft.graph.sinks.push(SinkPlan { name: name.to_owned(), sink: sink.clone() });
+        let Self { builder, mut ends } = if self.ends.len() > 1 { self.rebalance() } else { self };
+        let (mut builder, end, sink) = (builder.borrow_mut(), ends.remove(0), Arc::new(sink));
+        builder.check_unique(name);
+        builder.open_ends[end.stage] -= 1;
+        let number = builder.graph.sinks.len();
+        builder.graph.sinks.push(SinkPlan { name: name.to_owned(), sink: sink.clone() });
         end.fill(move |wiring| {
-            Ok(SinkTail::<S>::new(number, sink.open(&wiring.task)?, wiring.brake.clone()))
+            Ok(SinkTail::<S>::new(number, sink.open(&wiring.task)?, wiring.interrupt.clone()))
         });
     }
 
     /// Ends this stream's stages with channels to a new stage, whose first operator `head` builds.
-    pub(super) fn exchange<U: Record, H, P: Process + 'static>(
+    pub(super) fn exchange<U: Record, H, P: GateOperator + 'static>(
         self,
         name: &str,
         kind: StageKind,
@@ -193,34 +194,34 @@ impl<T: Record> Stream<T> {
     where
         H: FnMut(&T::View<'_>) -> Result<KeyHash> + 'static,
     {
-        let mut draft = self.draft.borrow_mut();
-        let (slot, hashes) = (Slot::new(draft.graph.stages.len()), Arc::new(hashes));
+        let mut builder = self.builder.borrow_mut();
+        let (slot, hashes) = (Slot::new(builder.graph.stages.len()), Arc::new(hashes));
         for end in self.ends {
-            let (edge, hashes) = (draft.graph.edges.len(), hashes.clone());
-            draft.graph.edges.push(Edge { from: end.stage, to: slot.stage });
-            draft.open_ends[end.stage] -= 1;
+            let (edge, hashes) = (builder.graph.edges.len(), hashes.clone());
+            builder.graph.edges.push(Edge { from: end.stage, to: slot.stage });
+            builder.open_ends[end.stage] -= 1;
             end.fill(move |wiring| {
                 let exchange = wiring.exchanges.remove(&edge).expect("each edge has its channels");
-                Ok(Route::new(hashes(wiring), exchange, wiring.brake.clone()))
+                Ok(Route::new(hashes(wiring), exchange, wiring.interrupt.clone()))
             });
         }
         let next = slot.clone();
-        let build = Box::new(move |wiring: &mut Wiring| -> Result<Box<dyn Process>> {
+        let build = Box::new(move |wiring: &mut Wiring| -> Result<Box<dyn GateOperator>> {
             let next = next.build(wiring)?;
             Ok(Box::new(head(wiring, next)))
         });
-        draft.add_stage(name, kind, HeadPlan::Gate { throttle, build });
-        Stream::new(self.draft.clone(), vec![slot])
+        builder.add_stage(name, kind, HeadPlan::Gate { throttle, build });
+        Stream::new(self.builder.clone(), vec![slot])
     }
 
     /// Notes a mistake in the job, for its start to report.
     pub(super) fn refuse(&self, message: String, hint: &str) {
-        self.draft.borrow_mut().refuse(message, hint);
+        self.builder.borrow_mut().refuse(message, hint);
     }
 
     /// A rebalance may hold in-flight records, so it needs a name that other changes leave alone.
     fn rebalance_name(&self) -> String {
-        let stages = &self.draft.borrow().graph.stages;
+        let stages = &self.builder.borrow().graph.stages;
         let name = |number| format!("rebalance {number} after {}", stages[self.ends[0].stage].name);
         let mut names = (1..).map(name);
         names

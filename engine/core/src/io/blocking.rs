@@ -10,18 +10,18 @@ use super::park::Spawner;
 use crate::sync::Doorbell;
 
 /// A request to an object store is mostly waiting, so several are under way at once.
-const REMOTE_LANES: usize = 8;
+const REMOTE_HELPERS: usize = 8;
 
-type Lane = mpsc::Sender<(usize, Request)>;
+type HelperQueue = mpsc::Sender<(usize, Request)>;
 
 pub struct Blocking {
     disk: Arc<dyn Disk>,
     doorbell: Arc<Doorbell>,
     spawner: Spawner,
     /// Reads and writes take the last lane. With two, they never wait behind a sync.
-    lanes: Vec<Lane>,
+    queues: Vec<HelperQueue>,
     /// For files on an object store, so that spill never waits for the network. Started on demand.
-    remote_lanes: [Option<Lane>; REMOTE_LANES],
+    remote_queues: [Option<HelperQueue>; REMOTE_HELPERS],
     helpers: Vec<JoinHandle<()>>,
     finished: mpsc::Sender<(usize, Outcome)>,
     outcomes: mpsc::Receiver<(usize, Outcome)>,
@@ -30,7 +30,7 @@ pub struct Blocking {
 
 impl Blocking {
     pub fn start(
-        lanes: usize,
+        queues: usize,
         disk: &Arc<dyn Disk>,
         doorbell: &Arc<Doorbell>,
         spawner: &Spawner,
@@ -40,22 +40,22 @@ impl Blocking {
             disk: disk.clone(),
             doorbell: doorbell.clone(),
             spawner: spawner.clone(),
-            lanes: Vec::new(),
-            remote_lanes: Default::default(),
+            queues: Vec::new(),
+            remote_queues: Default::default(),
             helpers: Vec::new(),
             finished,
             outcomes,
             from_cache: Vec::new(),
         };
-        for _ in 0..lanes {
-            let lane = backend.start_lane()?;
-            backend.lanes.push(lane);
+        for _ in 0..queues {
+            let queue = backend.start_helper()?;
+            backend.queues.push(queue);
         }
         Ok(backend)
     }
 
-    fn start_lane(&mut self) -> io::Result<Lane> {
-        let (lane, requests) = mpsc::channel::<(usize, Request)>();
+    fn start_helper(&mut self) -> io::Result<HelperQueue> {
+        let (queue, requests) = mpsc::channel::<(usize, Request)>();
         let (disk, doorbell) = (self.disk.clone(), self.doorbell.clone());
         let finished = self.finished.clone();
         self.helpers.push(self.spawner.spawn("resurge-io", move || {
@@ -65,21 +65,21 @@ impl Blocking {
                 doorbell.ring();
             }
         })?);
-        Ok(lane)
+        Ok(queue)
     }
 
-    fn lane_for(&mut self, request: &Request) -> &Lane {
-        let last = self.lanes.len() - 1;
+    fn queue_for(&mut self, request: &Request) -> &HelperQueue {
+        let last = self.queues.len() - 1;
         match request {
             Request::Do(file, _) if file.descriptor().is_none() => {
                 // A file keeps to one lane, so that its writes stay in order.
                 let place = Arc::as_ptr(file).addr().to_ne_bytes();
-                let index = xxhash_rust::xxh3::xxh3_64(&place) as usize % REMOTE_LANES;
-                let lane = self.remote_lanes[index].take().or_else(|| self.start_lane().ok());
-                self.remote_lanes[index].insert(lane.unwrap_or_else(|| self.lanes[last].clone()))
+                let index = xxhash_rust::xxh3::xxh3_64(&place) as usize % REMOTE_HELPERS;
+                let queue = self.remote_queues[index].take().or_else(|| self.start_helper().ok());
+                self.remote_queues[index].insert(queue.unwrap_or_else(|| self.queues[last].clone()))
             }
-            Request::Do(_, Op::Read { .. } | Op::Write { .. }) => &self.lanes[last],
-            _ => &self.lanes[0],
+            Request::Do(_, Op::Read { .. } | Op::Write { .. }) => &self.queues[last],
+            _ => &self.queues[0],
         }
     }
 
@@ -110,7 +110,7 @@ impl Blocking {
 impl Backend for Blocking {
     fn submit(&mut self, id: usize, request: Request) {
         if let Some(request) = self.submit_if_cached(id, request) {
-            self.lane_for(&request).send((id, request)).expect("helpers outlive their lanes");
+            self.queue_for(&request).send((id, request)).expect("helpers outlive their lanes");
         }
     }
 
@@ -125,8 +125,8 @@ impl Backend for Blocking {
 
 impl Drop for Blocking {
     fn drop(&mut self) {
-        self.lanes.clear();
-        self.remote_lanes.fill(None);
+        self.queues.clear();
+        self.remote_queues.fill(None);
         for helper in self.helpers.drain(..) {
             let _ = helper.join();
         }

@@ -27,18 +27,18 @@ struct Driver {
 }
 
 struct Pending {
-    file: Rc<Opening>,
+    file: Rc<OpenFile>,
     answer: Option<Answer>,
 }
 
 type Answer = Rc<Cell<Option<Result<Option<Segment>>>>>;
 
 /// The claim to an operation's result. Dropping it leaves the buffer with the driver until the end.
-pub struct Ticket(Answer);
+pub struct Completion(Answer);
 
-impl Ticket {
+impl Completion {
     /// The result, once: the block that was read or written, if the operation had one.
-    pub fn redeem(&self) -> Option<Result<Option<Segment>>> {
+    pub fn take_result(&self) -> Option<Result<Option<Segment>>> {
         self.0.take()
     }
 }
@@ -47,10 +47,10 @@ impl Ticket {
 #[derive(Clone)]
 pub struct BlockFile {
     io: Io,
-    file: Rc<Opening>,
+    file: Rc<OpenFile>,
 }
 
-struct Opening {
+struct OpenFile {
     path: PathBuf,
     mode: Mode,
     first_address: u32,
@@ -97,7 +97,7 @@ impl Io {
         let path = if mode == Mode::Unnamed { dir.to_owned() } else { dir.join(name) };
         let request = Request::Open(path.clone(), mode);
         let state = RefCell::new(State::Opening(Vec::new()));
-        let file = Rc::new(Opening { path, mode, first_address: block::address(name, 0), state });
+        let file = Rc::new(OpenFile { path, mode, first_address: block::address(name, 0), state });
         self.submit(request, Pending { file: file.clone(), answer: None });
         BlockFile { io: self.clone(), file }
     }
@@ -162,7 +162,7 @@ impl Io {
         any
     }
 
-    fn start(&self, file: &Rc<Opening>, op: Op, answer: Answer) {
+    fn start(&self, file: &Rc<OpenFile>, op: Op, answer: Answer) {
         match &mut *file.state.borrow_mut() {
             State::Opening(waiting) => waiting.push((op, answer)),
             State::Open(open) => {
@@ -176,7 +176,7 @@ impl Io {
         }
     }
 
-    fn opened(&self, file: &Rc<Opening>, opened: io::Result<Arc<dyn File>>) {
+    fn opened(&self, file: &Rc<OpenFile>, opened: io::Result<Arc<dyn File>>) {
         let action = if file.mode == Mode::Create { "create" } else { "open" };
         let state =
             opened.map_or_else(|cause| State::Failed(file.error(action, cause)), State::Open);
@@ -185,7 +185,7 @@ impl Io {
         }
     }
 
-    fn done(&self, file: &Rc<Opening>, op: Op, result: io::Result<usize>, answer: Answer) {
+    fn done(&self, file: &Rc<OpenFile>, op: Op, result: io::Result<usize>, answer: Answer) {
         let interrupted =
             matches!(&result, Err(cause) if cause.kind() == io::ErrorKind::Interrupted);
         let result = match (op, result) {
@@ -218,7 +218,7 @@ impl Io {
     }
 }
 
-impl Opening {
+impl OpenFile {
     fn address(&self, slot: u64) -> u32 {
         self.first_address.wrapping_add(slot as u32)
     }
@@ -255,18 +255,18 @@ impl BlockFile {
     }
 
     /// Reads a block into an empty segment and verifies it.
-    pub(super) fn read(&self, slot: u64, into: SegmentMut, by: ReadBy) -> Ticket {
+    pub(super) fn read(&self, slot: u64, into: SegmentMut, by: ReadBy) -> Completion {
         self.start(Op::Read { offset: self.offset(slot), into, done: 0, by })
     }
 
     /// Writes a block straight from the segment, which others may go on reading.
-    pub fn write(&self, slot: u64, payload: Segment) -> Ticket {
+    pub fn write(&self, slot: u64, payload: Segment) -> Completion {
         let header = block::header(self.file.address(slot), payload.bytes());
         self.start(Op::Write { offset: self.offset(slot), header, payload, done: 0 })
     }
 
     /// Covers only the writes that have already finished.
-    pub fn sync(&self) -> Ticket {
+    pub fn sync(&self) -> Completion {
         self.start(Op::Sync)
     }
 
@@ -280,9 +280,9 @@ impl BlockFile {
         slot * self.io.0.block_bytes
     }
 
-    fn start(&self, op: Op) -> Ticket {
+    fn start(&self, op: Op) -> Completion {
         let answer = Answer::default();
         self.io.start(&self.file, op, answer.clone());
-        Ticket(answer)
+        Completion(answer)
     }
 }

@@ -21,7 +21,7 @@ pub use backend::Op;
 pub use backend::{Outcome, Request};
 pub use blocking::Blocking;
 pub use disk::{Disk, File, LocalDisk, Mode, Scratch};
-pub use driver::{BlockFile, Io, Ticket};
+pub use driver::{BlockFile, Completion, Io};
 pub use park::{Clock, Parker, Spawner};
 pub use reader::BlockReader;
 pub use socket::Socket;

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::backend::ReadBy;
-use super::driver::{BlockFile, Ticket};
+use super::driver::{BlockFile, Completion};
 use crate::error::Result;
 use crate::memory::{Account, Segment};
 
@@ -19,7 +19,7 @@ pub struct BlockReader {
     file: BlockFile,
     /// The blocks not yet handed out. `reads` are under way for the first of them.
     slots: Range<u64>,
-    reads: VecDeque<Ticket>,
+    reads: VecDeque<Completion>,
 }
 
 impl BlockReader {
@@ -38,7 +38,7 @@ impl BlockReader {
 
     /// The next block if it has arrived. Reads ahead into segments from `account`.
     pub fn poll(&mut self, account: &Account) -> Result<Option<Segment>> {
-        let arrived = self.reads.front().and_then(Ticket::redeem);
+        let arrived = self.reads.front().and_then(Completion::take_result);
         // A failed read has freed its segment, which must not go out again for a read nobody wants.
         let failed = matches!(arrived, Some(Err(_)));
         let is_helped = self.file.io().has_spare_cpu();
@@ -57,7 +57,7 @@ impl BlockReader {
         // A read from the page cache finishes as it is submitted.
         let Some(block) = arrived.or_else(|| {
             self.file.io().poll();
-            oldest.redeem()
+            oldest.take_result()
         }) else {
             return Ok(None);
         };

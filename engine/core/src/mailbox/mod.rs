@@ -18,7 +18,7 @@ pub enum Mail<L> {
     /// No checkpoint up to this one is still running.
     Aborted(CheckpointId),
     Trigger(Barrier),
-    Letter(L),
+    TaskMessage(L),
 }
 
 struct Registers {
@@ -123,7 +123,7 @@ impl<L> Mailbox<L> {
                 synchronous: trigger & SYNCHRONOUS != 0,
             }));
         }
-        self.letters.pop().map(Mail::Letter)
+        self.letters.pop().map(Mail::TaskMessage)
     }
 }
 
@@ -144,7 +144,7 @@ mod tests {
         address.trigger(trigger);
         assert_eq!(mailbox.receive(), Some(Mail::Completed(CheckpointId(4))));
         assert_eq!(mailbox.receive(), Some(Mail::Trigger(trigger)));
-        assert_eq!(mailbox.receive(), Some(Mail::Letter('a')));
+        assert_eq!(mailbox.receive(), Some(Mail::TaskMessage('a')));
         address.cancel();
         assert_eq!(mailbox.receive(), Some(Mail::Cancel));
     }

@@ -13,9 +13,9 @@ use crate::sync::Doorbell;
 use crate::sync::shim::Arc;
 
 #[derive(Clone)]
-pub struct Pool(Rc<RefCell<Ledger>>);
+pub struct Pool(Rc<RefCell<PoolState>>);
 
-struct Ledger {
+struct PoolState {
     slab: Arc<Slab>,
     /// The most recently used segment is last, and goes out first while it is still in cache.
     free: Vec<u32>,
@@ -37,7 +37,7 @@ impl Pool {
         segment_bytes: usize,
         home: std::sync::Arc<Doorbell>,
     ) -> io::Result<Self> {
-        Ok(Self(Rc::new(RefCell::new(Ledger {
+        Ok(Self(Rc::new(RefCell::new(PoolState {
             slab: Arc::new(Slab::map(segments, segment_bytes, home)?),
             free: (0..segments as u32).rev().collect(),
             borrowers: vec![0; segments].into(),
@@ -52,21 +52,21 @@ impl Pool {
 
     /// Sets `reserve` segments aside for one holder.
     pub fn account(&self, reserve: usize) -> Account {
-        let mut ledger = self.0.borrow_mut();
-        ledger.floating = ledger.floating.checked_sub(reserve).expect("the budget has this term");
-        ledger.balances.push(Balance { reserve, held: 0, may_float: true });
-        Account { pool: self.clone(), index: ledger.balances.len() - 1 }
+        let mut state = self.0.borrow_mut();
+        state.floating = state.floating.checked_sub(reserve).expect("the budget has this term");
+        state.balances.push(Balance { reserve, held: 0, may_float: true });
+        Account { pool: self.clone(), index: state.balances.len() - 1 }
     }
 
     /// How many segments are away from home.
     pub fn outstanding(&self) -> usize {
-        let ledger = self.settled();
-        ledger.borrowers.len() - ledger.free.len()
+        let state = self.settled();
+        state.borrowers.len() - state.free.len()
     }
 
-    fn settled(&self) -> RefMut<'_, Ledger> {
-        let mut ledger = self.0.borrow_mut();
-        let Ledger { slab, free, borrowers, balances, floating } = &mut *ledger;
+    fn settled(&self) -> RefMut<'_, PoolState> {
+        let mut state = self.0.borrow_mut();
+        let PoolState { slab, free, borrowers, balances, floating } = &mut *state;
         let settled = free.len();
         slab.take_returned(|index| {
             assert!(free.len() < borrowers.len(), "a segment came home twice");
@@ -76,11 +76,11 @@ impl Pool {
             free.push(index);
         });
         free[settled..].reverse();
-        ledger
+        state
     }
 }
 
-impl Ledger {
+impl PoolState {
     fn can_lend(&self, account: usize) -> bool {
         let balance = &self.balances[account];
         balance.held < balance.reserve || (balance.may_float && self.floating > 0)
@@ -96,16 +96,16 @@ pub struct Account {
 
 impl Account {
     pub fn take(&self) -> Option<SegmentMut> {
-        let ledger = &mut *self.pool.settled();
-        if !ledger.can_lend(self.index) {
+        let state = &mut *self.pool.settled();
+        if !state.can_lend(self.index) {
             return None;
         }
-        let balance = &mut ledger.balances[self.index];
+        let balance = &mut state.balances[self.index];
         balance.held += 1;
-        ledger.floating -= usize::from(balance.held > balance.reserve);
-        let index = ledger.free.pop().expect("reserved and floating segments are at home");
-        ledger.borrowers[index as usize] = self.index as u32;
-        Some(SegmentMut::new(Lease::first(&ledger.slab, index)))
+        state.floating -= usize::from(balance.held > balance.reserve);
+        let index = state.free.pop().expect("reserved and floating segments are at home");
+        state.borrowers[index as usize] = self.index as u32;
+        Some(SegmentMut::new(Lease::first(&state.slab, index)))
     }
 
     pub fn can_take(&self) -> bool {

@@ -36,7 +36,7 @@ rare_states! {
     ReferredFromMidBlock,
     BacklogCopied,
     CopyGaveWayToStop,
-    RunNarrowedAgain,
+    ExtentNarrowedAgain,
     ValuePreserved,
     DeletionSaved,
     UnconfirmedSnapshotUndone,

@@ -3,16 +3,16 @@
 use std::rc::Rc;
 
 use super::context::Context;
-use super::out::{Brake, Chain, Push, Visit};
+use super::out::{BatchInterrupt, Chain, Push, Visit};
 use super::source::SourceStatus;
 use crate::channel::Consume;
 use crate::error::Result;
-use crate::ids::{GroupRange, KeyHash, Spot, Watermark};
+use crate::ids::{BucketIndex, GroupRange, KeyHash, Watermark};
 use crate::record::Record;
 use crate::state::Stored;
 
 /// The head of a source stage.
-pub trait Pull: Chain {
+pub trait SourceOperator: Chain {
     /// Asks for about `limit` records. Gives the number that came.
     fn poll(&mut self, limit: usize, cx: &mut Context<'_>) -> Result<(SourceStatus, usize)>;
     fn positions(&self) -> Result<Vec<Vec<u8>>>;
@@ -20,7 +20,7 @@ pub trait Pull: Chain {
 }
 
 /// The head of a stage that has a gate.
-pub trait Process: Consume + Chain {
+pub trait GateOperator: Consume + Chain {
     fn table(&mut self) -> Option<&mut dyn Stored> {
         None
     }
@@ -51,18 +51,18 @@ pub trait Process: Consume + Chain {
 /// The head behind a rebalance, which only decodes.
 pub struct Unkeyed<T> {
     pub next: Box<dyn Push<T>>,
-    pub brake: Rc<Brake>,
+    pub interrupt: Rc<BatchInterrupt>,
 }
 
 impl<T: Record> Consume for Unkeyed<T> {
     #[inline]
-    fn record(&mut self, _: KeyHash, _: Spot, bytes: &[u8]) -> Result<()> {
+    fn record(&mut self, _: KeyHash, _: BucketIndex, bytes: &[u8]) -> Result<()> {
         T::decode(bytes).map(|view| self.next.push(view))
     }
 
     #[inline]
-    fn is_braked(&self) -> bool {
-        self.brake.is_pulled()
+    fn is_interrupted(&self) -> bool {
+        self.interrupt.is_raised()
     }
 }
 
@@ -72,4 +72,4 @@ impl<T: Record> Chain for Unkeyed<T> {
     }
 }
 
-impl<T: Record> Process for Unkeyed<T> {}
+impl<T: Record> GateOperator for Unkeyed<T> {}

@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
-use super::head::Process;
-use super::out::{Brake, Chain, Out, Push, Visit};
+use super::head::GateOperator;
+use super::out::{BatchInterrupt, Chain, Out, Push, Visit};
 use crate::channel::Consume;
 use crate::error::Result;
-use crate::ids::{GroupRange, KeyHash, Spot};
+use crate::ids::{BucketIndex, GroupRange, KeyHash};
 use crate::record::{Key, Record};
 use crate::state::{BeforeChange, Stored, Table, Value};
 
@@ -25,7 +25,7 @@ pub trait KeySelector<T: Record>: Sealed + Clone + Send + 'static {
 pub trait Sealed {}
 
 /// What a keyed operator does with records of `T` and keys of `K`, emitting `U`. Where a method has
-/// the name of one of [`Process`], it has its meaning too.
+/// the name of one of [`GateOperator`], it has its meaning too.
 pub trait Logic<T: Record, K: Key + ?Sized, U: Record> {
     type Value: Value;
 
@@ -71,7 +71,7 @@ pub struct Keyed<T: Record, K: KeySelector<T>, U: Record, L: Logic<T, K::Key, U>
     table: Table<K::Key, L::Value>,
     logic: L,
     next: Box<dyn Push<U>>,
-    brake: Rc<Brake>,
+    interrupt: Rc<BatchInterrupt>,
 }
 
 impl<T: Record, K: KeySelector<T>, U: Record, L: Logic<T, K::Key, U>> Keyed<T, K, U, L> {
@@ -80,16 +80,16 @@ impl<T: Record, K: KeySelector<T>, U: Record, L: Logic<T, K::Key, U>> Keyed<T, K
         logic: L,
         groups: GroupRange,
         next: Box<dyn Push<U>>,
-        brake: Rc<Brake>,
+        interrupt: Rc<BatchInterrupt>,
     ) -> Self {
-        Self { selector, table: Table::new(groups), logic, next, brake }
+        Self { selector, table: Table::new(groups), logic, next, interrupt }
     }
 
     /// For a key that is new, was not guessed, or has not changed since the last snapshot.
     #[inline(never)]
     fn record_slowly(&mut self, hash: KeyHash, view: T::View<'_>) -> Result<()> {
         let place = self.selector.with_key(&view, |key| self.table.find(hash, key));
-        let out = &mut Out::new(&mut *self.next, &self.brake);
+        let out = &mut Out::new(&mut *self.next, &self.interrupt);
         self.table.update(hash, place, |_, value, before_change| {
             self.logic.on_record(hash, view, value, before_change, out);
         })
@@ -100,24 +100,30 @@ impl<T: Record, K: KeySelector<T>, U: Record, L: Logic<T, K::Key, U>> Consume
     for Keyed<T, K, U, L>
 {
     #[inline(always)]
-    fn record(&mut self, hash: KeyHash, guess: Spot, bytes: &[u8]) -> Result<()> {
+    fn record(&mut self, hash: KeyHash, guess: BucketIndex, bytes: &[u8]) -> Result<()> {
         let view = T::decode(bytes)?;
         let Some(value) = self.selector.with_key(&view, |key| self.table.changed_at(guess, key))
         else {
             return self.record_slowly(hash, view);
         };
-        self.logic.on_record(hash, view, value, None, &mut Out::new(&mut *self.next, &self.brake));
+        self.logic.on_record(
+            hash,
+            view,
+            value,
+            None,
+            &mut Out::new(&mut *self.next, &self.interrupt),
+        );
         if value.is_empty() { self.table.delete(guess).map(drop) } else { Ok(()) }
     }
 
     #[inline]
-    fn foresee(&self, hash: KeyHash) -> Spot {
+    fn prefetch(&self, hash: KeyHash) -> BucketIndex {
         self.table.guess(hash)
     }
 
     #[inline]
-    fn is_braked(&self) -> bool {
-        self.brake.is_pulled()
+    fn is_interrupted(&self) -> bool {
+        self.interrupt.is_raised()
     }
 }
 
@@ -127,7 +133,7 @@ impl<T: Record, K: KeySelector<T>, U: Record, L: Logic<T, K::Key, U>> Chain for 
     }
 }
 
-impl<T: Record, K: KeySelector<T>, U: Record, L: Logic<T, K::Key, U>> Process
+impl<T: Record, K: KeySelector<T>, U: Record, L: Logic<T, K::Key, U>> GateOperator
     for Keyed<T, K, U, L>
 {
     fn table(&mut self) -> Option<&mut dyn Stored> {
@@ -143,7 +149,7 @@ impl<T: Record, K: KeySelector<T>, U: Record, L: Logic<T, K::Key, U>> Process
             &mut self.table,
             time,
             limit,
-            &mut Out::new(&mut *self.next, &self.brake),
+            &mut Out::new(&mut *self.next, &self.interrupt),
         )
     }
 
@@ -156,6 +162,6 @@ impl<T: Record, K: KeySelector<T>, U: Record, L: Logic<T, K::Key, U>> Process
     }
 
     fn finish(&mut self, limit: usize) -> Result<bool> {
-        self.logic.finish(&mut self.table, limit, &mut Out::new(&mut *self.next, &self.brake))
+        self.logic.finish(&mut self.table, limit, &mut Out::new(&mut *self.next, &self.interrupt))
     }
 }

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::fmt;
 
-use super::sink::Outlet;
+use super::sink::ErasedWriter;
 use crate::channel::Exchange;
 use crate::error::{Error, Result};
 use crate::record::Record;
@@ -11,27 +11,27 @@ use crate::record::Record;
 /// Ends a task's batch after the current record. Errors go here too, so that emitting cannot fail
 /// and a user's closure need not pass results along.
 #[derive(Default)]
-pub struct Brake {
-    pulled: Cell<bool>,
+pub struct BatchInterrupt {
+    raised: Cell<bool>,
     error: Cell<Option<Error>>,
 }
 
-impl Brake {
+impl BatchInterrupt {
     #[inline]
-    pub fn pull(&self) {
-        self.pulled.set(true);
+    pub fn raise(&self) {
+        self.raised.set(true);
     }
 
     #[inline]
-    pub fn is_pulled(&self) -> bool {
-        self.pulled.get()
+    pub fn is_raised(&self) -> bool {
+        self.raised.get()
     }
 
     /// Only the first error is kept.
     #[cold]
     pub fn fail(&self, error: Error) {
         self.error.set(self.error.take().or(Some(error)));
-        self.pull();
+        self.raise();
     }
 
     pub fn has_failed(&self) -> bool {
@@ -41,9 +41,9 @@ impl Brake {
         failed
     }
 
-    /// Readies the brake for the next batch, unless the last one failed.
-    pub fn release(&self) -> Result<()> {
-        self.pulled.set(false);
+    /// Clears the interrupt for the next batch, and gives the last batch's error if it had one.
+    pub fn clear(&self) -> Result<()> {
+        self.raised.set(false);
         self.error.take().map_or(Ok(()), Err)
     }
 }
@@ -51,7 +51,7 @@ impl Brake {
 /// Where records leave a task.
 pub enum Tail<'a> {
     Exchange(&'a mut Exchange),
-    Sink(&'a mut dyn Outlet),
+    Sink(&'a mut dyn ErasedWriter),
 }
 
 pub type Visit<'a> = dyn FnMut(Tail<'_>) -> Result<()> + 'a;
@@ -68,7 +68,7 @@ pub trait Push<T: Record>: Chain {
 /// Where a source or an operator emits its records.
 pub struct Out<'a, T: Record> {
     next: &'a mut dyn Push<T>,
-    brake: &'a Brake,
+    interrupt: &'a BatchInterrupt,
     /// What is left of the batch. It goes below zero if more is emitted.
     pub(super) room: isize,
 }
@@ -81,8 +81,8 @@ impl<T: Record> fmt::Debug for Out<'_, T> {
 
 impl<'a, T: Record> Out<'a, T> {
     #[inline]
-    pub(super) fn new(next: &'a mut dyn Push<T>, brake: &'a Brake) -> Self {
-        Self { next, brake, room: isize::MAX }
+    pub(super) fn new(next: &'a mut dyn Push<T>, interrupt: &'a BatchInterrupt) -> Self {
+        Self { next, interrupt, room: isize::MAX }
     }
 
     /// Passes a record on. It never blocks: what outruns the memory spills to disk.
@@ -95,11 +95,11 @@ impl<'a, T: Record> Out<'a, T> {
     /// Whether a source should go on. Once this is false, it should return from its poll.
     #[inline]
     pub fn has_room(&self) -> bool {
-        self.room > 0 && !self.brake.is_pulled()
+        self.room > 0 && !self.interrupt.is_raised()
     }
 
     /// Fails the job once the current call returns. No checkpoint will cover this record.
     pub fn fail(&mut self, error: Error) {
-        self.brake.fail(error);
+        self.interrupt.fail(error);
     }
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::context::{Context, TaskInfo};
-use super::out::{Brake, Chain, Push, Tail, Visit};
+use super::out::{BatchInterrupt, Chain, Push, Tail, Visit};
 use crate::error::Result;
 use crate::ids::CheckpointId;
 use crate::record::{self, Record};
@@ -122,14 +122,14 @@ pub trait SinkWriter: 'static {
 }
 
 /// A sink of any type, as the control thread sees it.
-pub trait Commit: Send + Sync {
+pub trait ErasedSink: Send + Sync {
     fn reserve(&self) -> Result<()>;
     fn recover(&self, pending: Option<&[Vec<u8>]>) -> Result<()>;
     fn run_number(&self, run: u64) -> u64;
     fn commit(&self, pending: &[Vec<u8>]) -> Result<()>;
 }
 
-impl<S: Sink> Commit for S {
+impl<S: Sink> ErasedSink for S {
     fn reserve(&self) -> Result<()> {
         Sink::reserve(self)
     }
@@ -148,7 +148,7 @@ impl<S: Sink> Commit for S {
 }
 
 /// A writer of any type, as its task sees it.
-pub trait Outlet {
+pub trait ErasedWriter {
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Result<bool>;
     /// Prepares, and lists everything that is not known to be published, by sink (I3).
     fn prepare(&mut self, id: CheckpointId, pending: &mut Vec<(usize, Vec<u8>)>) -> Result<()>;
@@ -160,19 +160,19 @@ pub struct SinkTail<S: Sink> {
     sink: usize,
     writer: S::Writer,
     prepared: Vec<(CheckpointId, Vec<u8>)>,
-    brake: Rc<Brake>,
+    interrupt: Rc<BatchInterrupt>,
 }
 
 impl<S: Sink> SinkTail<S> {
-    pub fn new(sink: usize, writer: S::Writer, brake: Rc<Brake>) -> Self {
-        Self { sink, writer, prepared: Vec::new(), brake }
+    pub fn new(sink: usize, writer: S::Writer, interrupt: Rc<BatchInterrupt>) -> Self {
+        Self { sink, writer, prepared: Vec::new(), interrupt }
     }
 }
 
 impl<S: Sink> Push<S::Record> for SinkTail<S> {
     fn push(&mut self, view: <S::Record as Record>::View<'_>) {
         if let Err(error) = self.writer.write(view) {
-            self.brake.fail(error);
+            self.interrupt.fail(error);
         }
     }
 }
@@ -183,7 +183,7 @@ impl<S: Sink> Chain for SinkTail<S> {
     }
 }
 
-impl<S: Sink> Outlet for SinkTail<S> {
+impl<S: Sink> ErasedWriter for SinkTail<S> {
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Result<bool> {
         self.writer.poll_ready(cx)
     }

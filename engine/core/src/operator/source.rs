@@ -6,8 +6,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::context::{Context, TaskInfo};
-use super::head::Pull;
-use super::out::{Brake, Chain, Out, Push, Visit};
+use super::head::SourceOperator;
+use super::out::{BatchInterrupt, Chain, Out, Push, Visit};
 use crate::error::Result;
 use crate::ids::Watermark;
 use crate::record::{self, Record};
@@ -120,11 +120,11 @@ pub enum SourceStatus {
 }
 
 /// A source of any type, as the start of a job sees it.
-pub trait Deal: Send + Sync {
+pub trait ErasedSource: Send + Sync {
     fn deal(&self, restored: Option<&[Vec<u8>]>) -> Result<Vec<Vec<u8>>>;
 }
 
-impl<S: Source> Deal for S {
+impl<S: Source> ErasedSource for S {
     fn deal(&self, restored: Option<&[Vec<u8>]>) -> Result<Vec<Vec<u8>>> {
         let restored = restored.map(record::decode_all).transpose()?;
         self.splits(restored)?.iter().map(record::to_bytes).collect()
@@ -134,7 +134,7 @@ impl<S: Source> Deal for S {
 pub struct SourceHead<S: Source> {
     pub reader: S::Reader,
     pub next: Box<dyn Push<S::Record>>,
-    pub brake: Rc<Brake>,
+    pub interrupt: Rc<BatchInterrupt>,
 }
 
 impl<S: Source> Chain for SourceHead<S> {
@@ -143,9 +143,9 @@ impl<S: Source> Chain for SourceHead<S> {
     }
 }
 
-impl<S: Source> Pull for SourceHead<S> {
+impl<S: Source> SourceOperator for SourceHead<S> {
     fn poll(&mut self, limit: usize, cx: &mut Context<'_>) -> Result<(SourceStatus, usize)> {
-        let mut out = Out::new(&mut *self.next, &self.brake);
+        let mut out = Out::new(&mut *self.next, &self.interrupt);
         out.room = limit as isize;
         let status = self.reader.poll(&mut out, cx)?;
         Ok((status, out.room.abs_diff(limit as isize)))

@@ -2,22 +2,22 @@
 
 use std::rc::Rc;
 
-use super::out::{Brake, Chain, Out, Push, Tail, Visit};
+use super::out::{BatchInterrupt, Chain, Out, Push, Tail, Visit};
 use crate::channel::Exchange;
 use crate::error::Result;
 use crate::ids::KeyHash;
 use crate::record::{Record, check_round_trip};
 
-/// Map and filter are this too; inlining makes them no slower for it.
+/// Also serves as map and filter, which inlining makes as fast as operators of their own.
 pub struct FlatMap<U, F> {
     pub function: F,
     pub next: Box<dyn Push<U>>,
-    pub brake: Rc<Brake>,
+    pub interrupt: Rc<BatchInterrupt>,
 }
 
 impl<T: Record, U: Record, F: FnMut(T::View<'_>, &mut Out<'_, U>)> Push<T> for FlatMap<U, F> {
     fn push(&mut self, view: T::View<'_>) {
-        (self.function)(view, &mut Out::new(&mut *self.next, &self.brake));
+        (self.function)(view, &mut Out::new(&mut *self.next, &self.interrupt));
     }
 }
 
@@ -32,7 +32,7 @@ pub struct Fork<U, V, F> {
     pub function: F,
     pub first: Box<dyn Push<U>>,
     pub second: Box<dyn Push<V>>,
-    pub brake: Rc<Brake>,
+    pub interrupt: Rc<BatchInterrupt>,
 }
 
 impl<T: Record, U: Record, V: Record, F> Push<T> for Fork<U, V, F>
@@ -40,8 +40,8 @@ where
     F: FnMut(T::View<'_>, &mut Out<'_, U>, &mut Out<'_, V>),
 {
     fn push(&mut self, view: T::View<'_>) {
-        let mut first = Out::new(&mut *self.first, &self.brake);
-        (self.function)(view, &mut first, &mut Out::new(&mut *self.second, &self.brake));
+        let mut first = Out::new(&mut *self.first, &self.interrupt);
+        (self.function)(view, &mut first, &mut Out::new(&mut *self.second, &self.interrupt));
     }
 }
 
@@ -56,18 +56,18 @@ pub struct Route<H> {
     hash: H,
     exchange: Exchange,
     checked: bool,
-    brake: Rc<Brake>,
+    interrupt: Rc<BatchInterrupt>,
 }
 
 impl<H> Route<H> {
-    pub fn new(hash: H, exchange: Exchange, brake: Rc<Brake>) -> Self {
-        Self { hash, exchange, checked: false, brake }
+    pub fn new(hash: H, exchange: Exchange, interrupt: Rc<BatchInterrupt>) -> Self {
+        Self { hash, exchange, checked: false, interrupt }
     }
 
     #[inline(never)]
     fn write_slowly<T: Record>(&mut self, hash: KeyHash, view: &T::View<'_>) -> Result<()> {
-        self.brake.pull();
-        if self.brake.has_failed() {
+        self.interrupt.raise();
+        if self.interrupt.has_failed() {
             // The rest of the call's output is of no use, and it may be the channel that broke.
             return Ok(());
         }
@@ -90,7 +90,7 @@ impl<T: Record, H: FnMut(&T::View<'_>) -> Result<KeyHash>> Push<T> for Route<H> 
             if written { Ok(()) } else { self.write_slowly::<T>(hash, &view) }
         });
         if let Err(error) = written {
-            self.brake.fail(error);
+            self.interrupt.fail(error);
         }
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::keyed::Logic;
 use super::out::Out;
 use super::state::State;
-use super::timers::{Agenda, Timers};
+use super::timers::{TimerQueue, Timers};
 use super::times::Times;
 use crate::error::Result;
 use crate::ids::{GroupRange, KeyHash};
@@ -35,15 +35,15 @@ impl<S: Serialize + DeserializeOwned + 'static> Value for WithTimers<S> {
 }
 
 pub struct Timed<S, F, G> {
-    agenda: Agenda,
+    timer_queue: TimerQueue,
     on_record: F,
     on_timer: G,
     state: PhantomData<S>,
 }
 
 impl<S, F, G> Timed<S, F, G> {
-    pub fn new((on_record, on_timer): (F, G), agenda: Agenda) -> Self {
-        Self { agenda, on_record, on_timer, state: PhantomData }
+    pub fn new((on_record, on_timer): (F, G), timer_queue: TimerQueue) -> Self {
+        Self { timer_queue, on_record, on_timer, state: PhantomData }
     }
 }
 
@@ -53,12 +53,12 @@ fn handles<'a, S>(
     value: &'a mut WithTimers<S>,
     before_change: BeforeChange<'_, WithTimers<S>>,
     hash: KeyHash,
-    agenda: &'a mut Agenda,
+    timer_queue: &'a mut TimerQueue,
 ) -> (State<'a, S>, Timers<'a>) {
     if let Some(before_change) = before_change {
         before_change(value);
     }
-    (State::new(&mut value.state, None), agenda.timers(hash, &mut value.timers))
+    (State::new(&mut value.state, None), timer_queue.timers(hash, &mut value.timers))
 }
 
 impl<T: Record, K: Key + ?Sized, U: Record, S, F, G> Logic<T, K, U> for Timed<S, F, G>
@@ -78,13 +78,13 @@ where
         before_change: BeforeChange<'_, WithTimers<S>>,
         out: &mut Out<'_, U>,
     ) {
-        let (mut state, mut timers) = handles(value, before_change, hash, &mut self.agenda);
+        let (mut state, mut timers) = handles(value, before_change, hash, &mut self.timer_queue);
         (self.on_record)(&mut state, &mut timers, view, out);
     }
 
     fn restored(&mut self, table: &Table<K, WithTimers<S>>) {
         for (hash, value) in table.values() {
-            value.timers.iter().for_each(|time| self.agenda.add(time, hash));
+            value.timers.iter().for_each(|time| self.timer_queue.add(time, hash));
         }
     }
 
@@ -95,17 +95,18 @@ where
         limit: usize,
         out: &mut Out<'_, U>,
     ) -> Result<bool> {
-        self.agenda.advance(time);
+        self.timer_queue.advance(time);
         for _ in 0..limit {
             if !out.has_room() {
                 break;
             }
-            let Some((time, hash)) = self.agenda.pop_due() else { return Ok(true) };
-            self.agenda.upcoming().into_iter().for_each(|hash| _ = table.guess(hash));
+            let Some((time, hash)) = self.timer_queue.pop_due() else { return Ok(true) };
+            self.timer_queue.upcoming().into_iter().for_each(|hash| _ = table.guess(hash));
             let is_set = |value: &WithTimers<S>| value.timers.contains(time);
             let Some(place) = table.find_by_hash(hash, is_set) else { continue };
             table.update(hash, place, |key, value, before_change| {
-                let (mut state, mut timers) = handles(value, before_change, hash, &mut self.agenda);
+                let (mut state, mut timers) =
+                    handles(value, before_change, hash, &mut self.timer_queue);
                 timers.clear_fired(time);
                 (self.on_timer)(key, &mut state, &mut timers, time, out);
             })?;
@@ -114,11 +115,11 @@ where
     }
 
     fn watermarks(&self) -> Vec<(GroupRange, i64)> {
-        self.agenda.watermarks()
+        self.timer_queue.watermarks()
     }
 
     fn has_timers(&self) -> bool {
-        !self.agenda.is_empty()
+        !self.timer_queue.is_empty()
     }
 
     fn finish(
@@ -127,7 +128,7 @@ where
         limit: usize,
         out: &mut Out<'_, U>,
     ) -> Result<bool> {
-        self.agenda.end();
+        self.timer_queue.end();
         Logic::<T, K, U>::advance(self, table, i64::MIN, limit, out)
     }
 }

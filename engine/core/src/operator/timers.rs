@@ -1,7 +1,7 @@
-//! Timers: each key's own, and the agenda that orders a task's by time.
+//! Timers: each key's own, and the queue that orders a task's by time.
 //!
 //! A key's timers are stored with its state, so they are checkpointed and rescaled with it. The
-//! agenda is only an index, and is rebuilt after a restore.
+//! queue is only an index, and is rebuilt after a restore.
 
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::fmt;
@@ -12,12 +12,12 @@ use super::times::Times;
 use crate::ids::{GroupRange, KeyHash};
 use crate::metrics::{Rare, TaskCounters};
 
-const TIMERS_FORESEEN: usize = 4;
+const TIMERS_PREFETCHED: usize = 4;
 /// How many of the latest timers of one time are searched for one that is cancelled.
 const SEARCHED_MAX: usize = 64;
 
 /// Event time in one task.
-pub struct Agenda {
+pub struct TimerQueue {
     /// A cancelled timer that is too far back to look for stays until its time, and is then skipped.
     due: BTreeMap<i64, Vec<KeyHash>>,
     time: i64,
@@ -28,7 +28,7 @@ pub struct Agenda {
     counters: Arc<TaskCounters>,
 }
 
-impl Agenda {
+impl TimerQueue {
     pub fn new(
         groups: GroupRange,
         restored: &[(GroupRange, i64)],
@@ -65,14 +65,15 @@ impl Agenda {
     /// The handle to one key's `times`.
     #[inline]
     pub(super) fn timers<'a>(&'a mut self, hash: KeyHash, times: &'a mut Times) -> Timers<'a> {
-        Timers { times, hash, agenda: self, _local: PhantomData }
+        Timers { times, hash, timer_queue: self, _local: PhantomData }
     }
 
     pub(super) fn add(&mut self, time: i64, hash: KeyHash) {
         self.due.entry(time).or_default().push(hash);
     }
 
-    /// Or a timeout that is put off by each record would take memory for each.
+    /// Drops a cancelled timer now. A job that moves its timeout with every record would otherwise
+    /// keep one entry per record.
     fn withdraw(&mut self, time: i64, hash: KeyHash) {
         let Entry::Occupied(mut hashes) = self.due.entry(time) else { return };
         let mut latest = hashes.get().iter().enumerate().rev().take(SEARCHED_MAX);
@@ -86,7 +87,7 @@ impl Agenda {
 
     /// The key of a timer that fires a few places from now.
     pub(super) fn upcoming(&self) -> Option<KeyHash> {
-        self.due.values().next()?.iter().nth_back(TIMERS_FORESEEN).copied()
+        self.due.values().next()?.iter().nth_back(TIMERS_PREFETCHED).copied()
     }
 
     pub(super) fn pop_due(&mut self) -> Option<(i64, KeyHash)> {
@@ -135,7 +136,7 @@ impl Agenda {
 pub struct Timers<'a> {
     times: &'a mut Times,
     hash: KeyHash,
-    agenda: &'a mut Agenda,
+    timer_queue: &'a mut TimerQueue,
     /// Neither `Send` nor `Sync`, so that it may come to hold what belongs to one core.
     _local: PhantomData<*const ()>,
 }
@@ -150,7 +151,7 @@ impl Timers<'_> {
     /// Sets a timer, which fires once the watermark reaches `time`. A key has one for each time.
     pub fn set(&mut self, time: i64) {
         if self.times.insert(time) {
-            self.agenda.add(time, self.hash);
+            self.timer_queue.add(time, self.hash);
         }
     }
 
@@ -158,7 +159,7 @@ impl Timers<'_> {
     pub fn cancel(&mut self, time: i64) {
         if self.times.contains(time) {
             self.times.remove(time);
-            self.agenda.withdraw(time, self.hash);
+            self.timer_queue.withdraw(time, self.hash);
         }
     }
 
@@ -166,18 +167,18 @@ impl Timers<'_> {
     /// input it is `i64::MAX` and every timer fires, so a timer that sets another should look here.
     #[inline]
     pub fn watermark(&self) -> i64 {
-        let Agenda { time, first_group, floors, ended, .. } = &*self.agenda;
+        let TimerQueue { time, first_group, floors, ended, .. } = &*self.timer_queue;
         if *ended { i64::MAX } else { floors[self.hash.group() - first_group].max(*time) }
     }
 
-    /// Clears a timer that the agenda has just given out.
+    /// Clears a timer that the queue has just given out.
     pub(super) fn clear_fired(&mut self, time: i64) {
         self.times.remove(time);
     }
 
     /// Counts a record in [`Stats::late_records`](crate::Stats::late_records), as windows do.
     pub fn count_late(&self) {
-        self.agenda.counters.late_records.add(1);
+        self.timer_queue.counters.late_records.add(1);
     }
 }
 
@@ -187,18 +188,18 @@ mod tests {
 
     #[test]
     fn a_timeout_that_is_put_off_leaves_nothing_behind_and_spares_a_key_of_the_same_hash() {
-        let mut agenda = Agenda::new(GroupRange::of_task(0, 1), &[], Arc::default());
+        let mut timer_queue = TimerQueue::new(GroupRange::of_task(0, 1), &[], Arc::default());
         let (hash, mut busy, mut quiet) = (KeyHash(7), Times::default(), Times::default());
-        agenda.timers(hash, &mut quiet).set(5);
+        timer_queue.timers(hash, &mut quiet).set(5);
         for time in 0..100 {
-            let mut timers = agenda.timers(hash, &mut busy);
+            let mut timers = timer_queue.timers(hash, &mut busy);
             timers.cancel(time - 1);
             timers.cancel(time - 1);
             timers.set(time);
         }
-        agenda.end();
+        timer_queue.end();
         assert_eq!(
-            Vec::from_iter(std::iter::from_fn(|| agenda.pop_due())),
+            Vec::from_iter(std::iter::from_fn(|| timer_queue.pop_due())),
             [(5, hash), (99, hash)]
         );
     }

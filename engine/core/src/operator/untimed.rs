@@ -6,7 +6,7 @@ use super::keyed::Logic;
 use super::out::Out;
 use super::state::State;
 use crate::error::Result;
-use crate::ids::{KeyHash, Spot};
+use crate::ids::{BucketIndex, KeyHash};
 use crate::record::{Key, Record};
 use crate::state::{BeforeChange, Table, Value};
 
@@ -14,13 +14,13 @@ pub struct Untimed<S, F, E> {
     on_record: F,
     on_end: Option<E>,
     /// How far the emission at the end of input has come.
-    cursor: Spot,
+    cursor: BucketIndex,
     state: PhantomData<S>,
 }
 
 impl<S, F, E> Untimed<S, F, E> {
     pub fn new((on_record, on_end): (F, Option<E>)) -> Self {
-        Self { on_record, on_end, cursor: Spot::default(), state: PhantomData }
+        Self { on_record, on_end, cursor: BucketIndex::default(), state: PhantomData }
     }
 }
 

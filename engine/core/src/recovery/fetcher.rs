@@ -7,7 +7,7 @@ use crate::memory::Account;
 use crate::metrics::{Rare, TaskCounters};
 use crate::record::frame;
 use crate::spill::SpillQueue;
-use crate::store::{Run, RunReader, Shelf};
+use crate::store::{Extent, ExtentReader, StoreHandle};
 
 /// How far reading runs ahead of the consumer. More would only push data out of the cache, and
 /// give the next checkpoint more to write.
@@ -26,7 +26,7 @@ pub enum RecoveryMode {
 }
 
 pub struct Fetcher {
-    reader: RunReader,
+    reader: ExtentReader,
     mode: RecoveryMode,
     /// The filter's one source segment, from a pool of its own (I9).
     source: Account,
@@ -35,17 +35,17 @@ pub struct Fetcher {
 
 impl Fetcher {
     pub fn new(
-        shelf: Shelf,
-        runs: Vec<Run>,
+        store: StoreHandle,
+        extents: Vec<Extent>,
         mode: RecoveryMode,
         source: Account,
         counters: Arc<TaskCounters>,
     ) -> Self {
-        Self { reader: RunReader::new(shelf, runs), mode, source, counters }
+        Self { reader: ExtentReader::new(store, extents), mode, source, counters }
     }
 
     /// What has not yet been pushed, from the filter's cursor on.
-    pub fn unread(&self) -> Vec<Run> {
+    pub fn unread(&self) -> Vec<Extent> {
         self.reader.rest().iter().cloned().collect()
     }
 
@@ -53,13 +53,13 @@ impl Fetcher {
     pub fn poll(&mut self, queue: &mut SpillQueue) -> Result<bool> {
         let mut moved = queue.poll()?;
         for _ in 0..BLOCKS_PER_STEP_MAX {
-            let Some(run) = self.reader.rest().front() else {
+            let Some(extent) = self.reader.rest().front() else {
                 queue.close();
                 break;
             };
             let pushed = match self.mode {
                 RecoveryMode::Stream if queue.ready().len() >= SEGMENTS_AHEAD_MAX => false,
-                RecoveryMode::Stream if !run.needs_filter() => self.push_whole(queue)?,
+                RecoveryMode::Stream if !extent.needs_filter() => self.push_whole(queue)?,
                 _ => self.filter(queue)?,
             };
             if !pushed {

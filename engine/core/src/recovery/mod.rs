@@ -1,7 +1,22 @@
-//! Restoring: which task gets what of a checkpoint, and how its records get back into a gate.
+//! The restore path, in the order in which it runs.
+//!
+//! 1. `opening` finds the checkpoint to start from, and claims the state folder.
+//! 2. `leader_start` checks it against the job, recovers the sinks, and tells each task what to
+//!    restore.
+//! 3. `share` picks one task's part out of the manifest.
+//! 4. `task` takes that task from its start to live input.
+//! 5. `fetcher` reads its restored records, just ahead of their use.
 
 mod fetcher;
+mod leader_start;
+mod opening;
+#[cfg(test)]
+mod races;
 mod share;
+mod task;
 
 pub use fetcher::{Fetcher, RecoveryMode};
-pub use share::{RestoreMessage, Share, match_sinks, match_stages};
+pub use leader_start::{LeaderStart, RestoreSettings, TaskAssignment, TaskAssignments, take_over};
+pub use opening::Origin;
+pub use share::Share;
+pub use task::TaskRecovery;

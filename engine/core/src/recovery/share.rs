@@ -5,13 +5,13 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{CheckpointId, GroupRange};
 use crate::metrics::Rare;
-use crate::store::{Manifest, Run, StageKind, StageRecord};
+use crate::store::{Extent, Manifest, StageKind, StageRecord};
 
 /// What a task with a gate restores.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Share {
-    pub state: Vec<Run>,
-    pub in_flight: Vec<Run>,
+    pub state: Vec<Extent>,
+    pub in_flight: Vec<Extent>,
     pub watermarks: Vec<(GroupRange, i64)>,
 }
 
@@ -38,13 +38,14 @@ impl RestoreMessage {
 
 impl Share {
     pub fn of(stage: &StageRecord, groups: GroupRange) -> Self {
-        let narrows = |run: &Run| run.live.overlap(groups).is_some_and(|live| live != run.live);
-        let again = stage.in_flight.iter().any(|run| run.needs_filter() && narrows(run));
-        Rare::RunNarrowedAgain.reached_if(again);
+        let narrows =
+            |extent: &Extent| extent.live.overlap(groups).is_some_and(|live| live != extent.live);
+        let again = stage.in_flight.iter().any(|extent| extent.needs_filter() && narrows(extent));
+        Rare::ExtentNarrowedAgain.reached_if(again);
         let watermark = |&(range, time): &(GroupRange, i64)| Some((range.overlap(groups)?, time));
         Self {
-            state: Run::share(&stage.state, groups),
-            in_flight: Run::share(&stage.in_flight, groups),
+            state: Extent::share(&stage.state, groups),
+            in_flight: Extent::share(&stage.in_flight, groups),
             watermarks: stage.watermarks.iter().filter_map(watermark).collect(),
         }
     }

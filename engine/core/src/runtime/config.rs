@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::messages::JobEvent;
-use crate::checkpoint::{CheckpointMode, Origin, RecoveryCheckpoints};
+use crate::checkpoint::{CheckpointMode, RecoveryCheckpoints};
 use crate::cluster::Cluster;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{CheckpointId, MAX_PARALLELISM};
-use crate::recovery::RecoveryMode;
+use crate::recovery::{Origin, RecoveryMode, RestoreSettings};
 use crate::store::object::is_url;
 
 /// How cores read and write files.
@@ -233,6 +233,16 @@ impl Config {
     pub(crate) fn settled(self) -> Self {
         let cores = self.cores.unwrap_or_else(machine_cores);
         Self { parallelism: Some(self.tasks()), cores: Some(cores), ..self }
+    }
+
+    pub(crate) fn restore_settings(&self) -> RestoreSettings {
+        RestoreSettings {
+            origin: self.origin.clone(),
+            parallelism: self.tasks(),
+            retain: self.retain,
+            pin_restored_files: self.recovery_checkpoints == RecoveryCheckpoints::Copy,
+            send_handles: self.send_handles,
+        }
     }
 
     pub(crate) fn spill_place(&self) -> PathBuf {

@@ -6,9 +6,9 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use super::contacts::Contacts;
-use super::messages::{Letter, Report, Reporter, Request};
-use super::platform::Platform;
+use super::control::links::JobLinks;
+use super::messages::{Report, Reporter, Request, TaskMessage};
+use super::start::platform::Platform;
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::Clock;
 use crate::metrics::{Metrics, Number, TaskCounters};
@@ -33,7 +33,7 @@ use crate::store::CheckpointInfo;
 pub struct Job {
     platform: Platform,
     clock: Clock,
-    contacts: Contacts,
+    links: JobLinks,
     outcome: Arc<Outcome>,
     control: Option<JoinHandle<()>>,
 }
@@ -86,21 +86,21 @@ impl Job {
     pub(super) fn running(
         platform: Platform,
         clock: Clock,
-        contacts: Contacts,
+        links: JobLinks,
         outcome: Arc<Outcome>,
         control: JoinHandle<()>,
     ) -> Self {
-        Self { platform, clock, contacts, outcome, control: Some(control) }
+        Self { platform, clock, links, outcome, control: Some(control) }
     }
 
     /// A job whose last checkpoint says that it has nothing left to do.
     pub(super) fn finished(platform: Platform, clock: Clock) -> Self {
         let (tasks, job_counters, metrics) = Default::default();
-        let contacts =
-            Contacts { reporter: Reporter(mpsc::channel().0), tasks, job_counters, metrics };
+        let links =
+            JobLinks { reporter: Reporter(mpsc::channel().0), tasks, job_counters, metrics };
         let outcome =
             Arc::new(Outcome { result: Mutex::new(Some(Ok(()))), changed: Condvar::new() });
-        Self { platform, clock, contacts, outcome, control: None }
+        Self { platform, clock, links, outcome, control: None }
     }
 
     /// Waits until the job has finished or stopped, with all its output published, or has failed.
@@ -143,7 +143,7 @@ impl Job {
 
     /// Ends the job without a checkpoint, and does not wait. To its state this is like a crash.
     pub fn cancel(&self) {
-        self.contacts.reporter.send(Report::Failed(Error::cancelled()));
+        self.links.reporter.send(Report::Failed(Error::cancelled()));
     }
 
     /// Posts a letter to every task, and gives the longest that one waited to be read.
@@ -151,12 +151,12 @@ impl Job {
         const RECHECK: Duration = Duration::from_millis(10);
         let (reply, replies) = mpsc::channel();
         let sent = self.clock.now();
-        for task in &self.contacts.tasks {
-            while task.address.post(Letter::Ping(reply.clone())).is_err() {
+        for task in &self.links.tasks {
+            while task.address.post(TaskMessage::Ping(reply.clone())).is_err() {
                 self.wait_timeout(RECHECK).map_or(Ok(()), |_| Err(self.ended()))?;
             }
         }
-        let (mut missing, mut latest) = (self.contacts.tasks.len(), sent);
+        let (mut missing, mut latest) = (self.links.tasks.len(), sent);
         while missing > 0 {
             match replies.recv_timeout(RECHECK) {
                 Ok(read) => (missing, latest) = (missing - 1, latest.max(read)),
@@ -169,12 +169,12 @@ impl Job {
 
     /// The totals so far.
     pub fn stats(&self) -> Stats {
-        self.contacts.stats()
+        self.links.stats()
     }
 
     /// Every series of the job, for an exporter. They are shown until the job is dropped.
     pub fn metrics(&self) -> Metrics {
-        Metrics::new(&self.contacts.metrics, self.clock)
+        Metrics::new(&self.links.metrics, self.clock)
     }
 
     /// What the job got from the system.
@@ -186,7 +186,7 @@ impl Job {
     fn request(&self, savepoint: Option<PathBuf>, stop: bool) -> Option<Result<CheckpointInfo>> {
         let (sender, answer) = mpsc::channel();
         let reply = Box::new(move |answer| drop(sender.send(answer)));
-        self.contacts.reporter.send(Report::Requested(Request { savepoint, stop, reply }));
+        self.links.reporter.send(Report::Requested(Request { savepoint, stop, reply }));
         answer.recv().ok()
     }
 
@@ -216,9 +216,9 @@ impl Drop for Job {
     }
 }
 
-impl Contacts {
+impl JobLinks {
     pub fn stats(&self) -> Stats {
-        let Contacts { tasks, job_counters, .. } = self;
+        let JobLinks { tasks, job_counters, .. } = self;
         let each = |pick: fn(&TaskCounters) -> &Number| {
             tasks.iter().map(move |task| pick(&task.counters).get())
         };

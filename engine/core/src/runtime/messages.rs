@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::checkpoint::{Ack, Milestone, Wish};
+use crate::checkpoint::{Ack, CheckpointRequest, Milestone};
 use crate::cluster::{sent_error, sent_result};
 use crate::error::{Error, Result};
 use crate::ids::{Barrier, CheckpointId};
@@ -62,7 +62,7 @@ pub enum Report {
     Failed(Error),
     Requested(Request),
     /// Only in a process other than rank 0.
-    Heard(Down),
+    FromLeader(LeaderMessage),
 }
 
 /// For the tasks' mailboxes. Whoever drives the controller delivers these.
@@ -76,7 +76,7 @@ pub enum Notice {
 
 /// A report on its way from another process to rank 0.
 #[derive(Serialize, Deserialize)]
-pub enum Up {
+pub enum FollowerMessage {
     Passed(Milestone),
     Acknowledged(Box<Ack>),
     Declined(CheckpointId, #[serde(with = "sent_error")] Error),
@@ -86,7 +86,7 @@ pub enum Up {
 
 /// From rank 0 to another process.
 #[derive(Serialize, Deserialize)]
-pub enum Down {
+pub enum LeaderMessage {
     Notice(Notice),
     Event(#[serde(with = "SentEvent")] JobEvent),
     Answer(u64, #[serde(with = "sent_result")] Result<CheckpointInfo>),
@@ -119,13 +119,13 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn wish(&self) -> Wish {
-        Wish { savepoint: self.savepoint.is_some(), stop: self.stop }
+    pub fn kind(&self) -> CheckpointRequest {
+        CheckpointRequest { savepoint: self.savepoint.is_some(), stop: self.stop }
     }
 }
 
 /// To a task, through its mailbox's queue.
-pub enum Letter {
+pub enum TaskMessage {
     /// Asks at what time the task got it.
     Ping(mpsc::Sender<Duration>),
 }

@@ -1,49 +1,34 @@
 //! Runs a job: places its tasks on cores, steps them, and coordinates their checkpoints.
 //!
-//! A start takes the state folder over and lays out a seed for each core. Threads then drive the
-//! cores and the controller in a real job, and the simulator drives the same ones by hand.
+//! - `start` decides what runs where, and starts the threads.
+//! - `core` is one thread that steps its tasks in turn.
+//! - `task` is one step of one task.
+//! - `control` is the control thread, which triggers and completes checkpoints.
+//!
+//! The simulator drives the same cores and controller without threads.
 
-mod budget;
 mod config;
-mod contacts;
-mod controller;
+mod control;
 mod core;
-mod follower;
-mod graph;
-mod intake;
 mod job;
-mod layout;
-mod leader;
 mod messages;
-mod platform;
-mod seed;
-mod snapshot;
 mod start;
-mod takeover;
 mod task;
-mod threads;
-mod throttle;
 
-pub use budget::Budget;
 pub use config::{Config, IoMode};
-pub use graph::{Build, Edge, Graph, HeadPlan, SinkPlan, StagePlan, Wiring};
 pub use job::{Job, Stats};
 pub use messages::JobEvent;
-pub use platform::Platform;
+#[cfg(feature = "internals")]
+pub use messages::{FollowerMessage, LeaderMessage};
+pub use start::budget::Budget;
+pub use start::platform::Platform;
 pub use start::start;
-pub use throttle::Throttle;
 #[cfg(any(test, feature = "internals"))]
 pub use {
     self::core::Core,
-    contacts::Contacts,
-    controller::Controller,
-    layout::{Site, lay_out},
+    self::core::spec::{CoreSpec, Plan},
+    control::controller::Controller,
+    control::links::JobLinks,
     messages::{Notice, Report, Reporter, Request},
-    seed::{CoreSeed, Plan},
-    takeover::take_over,
-};
-#[cfg(feature = "internals")]
-pub use {
-    messages::{Down, Up},
-    takeover::Briefing,
+    start::layout::{Topology, lay_out},
 };

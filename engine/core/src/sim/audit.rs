@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Checked;
 use super::script::{Script, Shape, Step, TOTAL_MILLISECONDS};
-use super::sink::{Fact, Ledger};
+use super::sink::{Fact, PublishedLog};
 use crate::store::{Folder, Name};
 
 /// Gives the number of facts.
-pub fn output(script: &Script, ledger: &Ledger) -> Checked<u64> {
-    let (expected, published) = (expected(script), ledger.published());
+pub fn output(script: &Script, published_log: &PublishedLog) -> Checked<u64> {
+    let (expected, published) = (expected(script), published_log.published());
     if let Some((fact, count)) =
         published.iter().find(|(fact, count)| **count > 1 || !expected.contains(fact))
     {

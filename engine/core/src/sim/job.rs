@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::script::{DISORDER, Item, Script, Shape, Step, TOTAL_MILLISECONDS};
-use super::sink::{Fact, Ledger, violation};
+use super::sink::{Fact, PublishedLog, violation};
 use crate::{
     Context, Dataflow, Out, Result, Source, SourceReader, SourceStatus, Stream, TaskInfo, Throttle,
     Watermark, Window, Windows,
@@ -15,7 +15,11 @@ type Padded = (Item, Vec<u8>);
 /// A split, and the position in it.
 type Cursor = (usize, usize);
 
-pub fn describe(script: &Arc<Script>, ledger: &Ledger, throttle: &Throttle) -> Dataflow {
+pub fn describe(
+    script: &Arc<Script>,
+    published_log: &PublishedLog,
+    throttle: &Throttle,
+) -> Dataflow {
     let flow = Dataflow::new("simulation");
     let sources = 1 + usize::from(script.two_sources);
     let read = |number: usize| {
@@ -32,7 +36,7 @@ pub fn describe(script: &Arc<Script>, ledger: &Ledger, throttle: &Throttle) -> D
     let mut stream = (0..sources).map(read).reduce(Stream::union).expect("there is a source");
     for (number, step) in script.steps.iter().enumerate() {
         if let Some((_, shape)) = script.windows.filter(|(before, _)| *before == number) {
-            stream = with_windows(stream, shape, ledger);
+            stream = with_windows(stream, shape, published_log);
         }
         let name = format!("step {number}");
         let both = match step {
@@ -47,14 +51,14 @@ pub fn describe(script: &Arc<Script>, ledger: &Ledger, throttle: &Throttle) -> D
             Ok(padded) => rest.emit(padded),
             Err(fact) => facts.emit(fact),
         });
-        facts.sink(&format!("{name}'s facts"), ledger.sink(&name));
+        facts.sink(&format!("{name}'s facts"), published_log.sink(&name));
         stream = rest;
     }
     let passed = stream.flat_map::<Fact>(|(item, padding), out| match padding == item.padding() {
         true => out.emit(Fact::Passed { split: item.split, position: item.position }),
         false => out.fail(violation(format!("{item:?} is corrupt"))),
     });
-    passed.sink("passed", ledger.sink("passed"));
+    passed.sink("passed", published_log.sink("passed"));
     flow
 }
 
@@ -99,7 +103,11 @@ fn tally(stream: Stream<Padded>, step: usize, throttle: &Throttle) -> Stream<Res
     )
 }
 
-fn with_windows(stream: Stream<Padded>, shape: Shape, ledger: &Ledger) -> Stream<Padded> {
+fn with_windows(
+    stream: Stream<Padded>,
+    shape: Shape,
+    published_log: &PublishedLog,
+) -> Stream<Padded> {
     let (rest, copies) = stream.fork::<Padded, Item>(|padded, rest, copies| {
         copies.emit(padded.0);
         rest.emit(padded);
@@ -131,12 +139,12 @@ fn with_windows(stream: Stream<Padded>, shape: Shape, ledger: &Ledger) -> Stream
         |(time, _)| *time,
         |total, (_, count)| *total += count,
     );
-    counts.sink("windows", ledger.sink("windows"));
+    counts.sink("windows", published_log.sink("windows"));
     totals
         .map(|((), window, count)| Fact::Total { start: window.start, count })
-        .sink("totals", ledger.sink("totals"));
-    late.map(|_| Fact::Late).sink("late", ledger.sink("late"));
-    late_counts.map(|_| Fact::Late).sink("late counts", ledger.sink("late counts"));
+        .sink("totals", published_log.sink("totals"));
+    late.map(|_| Fact::Late).sink("late", published_log.sink("late"));
+    late_counts.map(|_| Fact::Late).sink("late counts", published_log.sink("late counts"));
     rest
 }
 

@@ -22,7 +22,7 @@ const TURNS_MAX: u64 = 3_000_000;
 
 /// What is known of a life when it is over.
 #[derive(Default)]
-pub struct Obituary {
+pub struct AttemptOutcome {
     pub checkpoints: Vec<CheckpointInfo>,
     pub stats: Stats,
     pub memory_bytes: u64,
@@ -32,12 +32,12 @@ pub struct Obituary {
 }
 
 impl Simulation {
-    pub(super) fn live(&mut self, plan: &LifePlan) -> Checked<Obituary> {
+    pub(super) fn live(&mut self, plan: &LifePlan) -> Checked<AttemptOutcome> {
         self.summary.lives += 1;
         self.world.begin(plan.faults.clone());
-        let (disk, mut pools, mut obituary) =
-            (self.disk.mounted(), Vec::new(), Obituary::default());
-        let failure = self.run(plan, self.mount(disk.clone()), &mut pools, &mut obituary).err();
+        let (disk, mut pools, mut outcome) =
+            (self.disk.mounted(), Vec::new(), AttemptOutcome::default());
+        let failure = self.run(plan, self.mount(disk.clone()), &mut pools, &mut outcome).err();
         let excused = |error: &Error| match error.kind() {
             ErrorKind::Io | ErrorKind::Peer => self.world.has_injected(),
             ErrorKind::Locked => matches!(plan.end, End::Superseded(_)),
@@ -55,10 +55,10 @@ impl Simulation {
         if pools.iter().any(|pool| pool.outstanding() > 0) || disk.has_open_spill_files() {
             return Err(blame("a segment or a spill file outlived the job".into()));
         }
-        self.check_costs(plan, &obituary).map_err(blame)?;
-        self.summary.checkpoints += obituary.checkpoints.len() as u64;
+        self.check_costs(plan, &outcome).map_err(blame)?;
+        self.summary.checkpoints += outcome.checkpoints.len() as u64;
 
-        let tidy = obituary.tidy && !self.world.has_injected();
+        let tidy = outcome.tidy && !self.world.has_injected();
         self.world.begin(Faults::default());
         audit::store(&self.folder(&self.state_dir), tidy && plan.end == End::Never)
             .map_err(blame)?;
@@ -69,11 +69,11 @@ impl Simulation {
         if self.savepoint.as_ref().is_some_and(|(dir, hash)| self.fingerprint(dir) != *hash) {
             return Err(blame("the savepoint was changed".into()));
         }
-        if let Some(dir) = obituary.saved_to.take() {
+        if let Some(dir) = outcome.saved_to.take() {
             self.state_dir = self.place(&format!("state-{life}"));
             self.savepoint = Some((dir.clone(), self.fingerprint(&dir)));
         }
-        Ok(obituary)
+        Ok(outcome)
     }
 
     pub(super) fn folder(&self, dir: &std::path::Path) -> Folder {
@@ -81,8 +81,8 @@ impl Simulation {
     }
 
     /// I9 and I11.
-    fn check_costs(&self, plan: &LifePlan, obituary: &Obituary) -> Checked {
-        let Obituary { checkpoints, stats, memory_bytes, .. } = obituary;
+    fn check_costs(&self, plan: &LifePlan, outcome: &AttemptOutcome) -> Checked {
+        let AttemptOutcome { checkpoints, stats, memory_bytes, .. } = outcome;
         if stats.source_segments_peak > 1 {
             return Err(format!("a filter held {} source segments", stats.source_segments_peak));
         }
@@ -117,10 +117,10 @@ impl Simulation {
         plan: &LifePlan,
         disk: Arc<dyn Disk>,
         pools: &mut Vec<Pool>,
-        obituary: &mut Obituary,
+        outcome: &mut AttemptOutcome,
     ) -> Result<()> {
         let throttle = plan.rate.map_or_else(Throttle::unlimited, Throttle::per_second);
-        let graph = &|| job::describe(&self.script, &self.ledger, &throttle).into_graph();
+        let graph = &|| job::describe(&self.script, &self.published_log, &throttle).into_graph();
         let (completed, segment_bytes) = (Shared::new(Vec::new()), self.script.segment_bytes);
         let (config, folder) = (
             self.configure(plan, completed.clone()),
@@ -130,7 +130,7 @@ impl Simulation {
         let Some(mut life) = Scheduler::start(&self.world, plan, launch, pools)? else {
             return Ok(());
         };
-        obituary.memory_bytes = life.memory_bytes;
+        outcome.memory_bytes = life.memory_bytes;
 
         let (sender, answer) = mpsc::channel();
         let savepoint = self.place(&format!("savepoint-{}", self.summary.lives));
@@ -144,14 +144,14 @@ impl Simulation {
                     self.supersede()?;
                 }
                 End::Cancel(last) if turn == last => {
-                    life.contacts.reporter.send(Report::Failed(Error::cancelled()))
+                    life.links.reporter.send(Report::Failed(Error::cancelled()))
                 }
                 End::Stop { turn: last, savepoint: saves } if turn == last => {
                     let sender = sender.clone();
                     let reply = Box::new(move |answer| drop(sender.send(answer)));
                     let request =
                         Request { savepoint: saves.then(|| savepoint.clone()), stop: true, reply };
-                    life.contacts.reporter.send(Report::Requested(request));
+                    life.links.reporter.send(Report::Requested(request));
                 }
                 _ => {}
             }
@@ -163,16 +163,16 @@ impl Simulation {
         if completed.get().len() > completed_as_owner {
             return Err(super::sink::violation("a superseded run completed a checkpoint".into()));
         }
-        (obituary.checkpoints, obituary.stats) = (completed.get().clone(), life.contacts.stats());
+        (outcome.checkpoints, outcome.stats) = (completed.get().clone(), life.links.stats());
         if life.controller.has_ended() {
             drop(life.cores);
             life.controller.close()?;
-            obituary.tidy = true;
+            outcome.tidy = true;
             let saved = matches!(
                 (plan.end, answer.try_recv()),
                 (End::Stop { savepoint: true, .. }, Ok(Ok(_)))
             );
-            obituary.saved_to = saved.then_some(savepoint);
+            outcome.saved_to = saved.then_some(savepoint);
         }
         Ok(())
     }

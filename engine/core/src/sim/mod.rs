@@ -25,7 +25,7 @@ use std::sync::Arc;
 use self::disk::SimDisk;
 use self::plan::LifePlan;
 use self::script::Script;
-use self::sink::Ledger;
+use self::sink::PublishedLog;
 use self::world::World;
 use crate::error::Error;
 use crate::store::object::is_url;
@@ -66,7 +66,7 @@ struct Simulation {
     script: Arc<Script>,
     disk: SimDisk,
     objects: Option<Store>,
-    ledger: Ledger,
+    published_log: PublishedLog,
     state_dir: PathBuf,
     /// The savepoint that every start is told to begin from, with the hash of its files.
     savepoint: Option<(PathBuf, u64)>,
@@ -84,7 +84,7 @@ impl Simulation {
             script: Arc::new(script),
             disk: SimDisk::new(world.clone()),
             objects: None,
-            ledger: Ledger::new(world.clone()),
+            published_log: PublishedLog::new(world.clone()),
             world,
             state_dir: "/state".into(),
             savepoint: None,
@@ -97,7 +97,7 @@ impl Simulation {
         self.objects.iter().for_each(Store::land_delayed);
         let last = LifePlan::healthy(&self.world);
         self.live(&last)?;
-        self.summary.records = audit::output(&self.script, &self.ledger)?;
+        self.summary.records = audit::output(&self.script, &self.published_log)?;
         Ok(Summary { trace: self.world.trace(), ..self.summary })
     }
 }

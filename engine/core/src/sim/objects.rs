@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::Simulation;
 use super::disk::SimDisk;
-use super::life::Obituary;
+use super::life::AttemptOutcome;
 use super::plan::{End, LifePlan};
 use super::world::{Trace, World};
 use crate::Result;
@@ -62,7 +62,7 @@ impl Simulation {
         let mut plan = LifePlan::stalled(&self.world, self.world.pick(0..4));
         plan.rate = self.world.choose(&[Some(0), Some(1_000), None]);
         let disk = self.mount(self.disk.mounted());
-        let outcome = self.run(&plan, disk, &mut Vec::new(), &mut Obituary::default());
+        let outcome = self.run(&plan, disk, &mut Vec::new(), &mut AttemptOutcome::default());
         outcome.map_err(|error| super::sink::violation(format!("the later run failed: {error}")))
     }
 }

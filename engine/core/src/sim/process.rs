@@ -11,7 +11,7 @@ use super::world::World;
 use crate::error::Result;
 use crate::io::{Backend, Disk, Io, Outcome, Request};
 use crate::memory::Pool;
-use crate::runtime::{Core, CoreSeed};
+use crate::runtime::{Core, CoreSpec};
 use crate::sync::{Doorbell, Signal};
 
 #[derive(Default)]
@@ -71,23 +71,23 @@ pub struct SimCore {
 
 impl SimCore {
     pub fn start(
-        seed: CoreSeed,
+        spec: CoreSpec,
         pool: &Pool,
         rung: Arc<Flag>,
         world: &World,
         disk: &Arc<dyn Disk>,
         delay_micros: u64,
     ) -> Result<Self> {
-        let (doorbell, requests) = (seed.doorbell.clone(), Requests::default());
+        let (doorbell, requests) = (spec.doorbell.clone(), Requests::default());
         let backend = SlowBackend {
             world: world.clone(),
             disk: disk.clone(),
             delay_micros,
             requests: requests.clone(),
         };
-        let io = Io::new(Box::new(backend), disk.clone(), "/spill".into(), seed.plan.segment_bytes);
+        let io = Io::new(Box::new(backend), disk.clone(), "/spill".into(), spec.plan.segment_bytes);
         io.set_spare_cpu(world.choose(&[false, true]));
-        let core = seed.plant(pool, io)?;
+        let core = spec.build(pool, io)?;
         Ok(Self {
             world: world.clone(),
             core,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::life::Obituary;
+use super::life::AttemptOutcome;
 use super::plan::{End, LifePlan};
 use super::script::{Script, Shape, Step};
 use super::world::{Faults, World};
@@ -30,19 +30,19 @@ fn keyed(seed: u64, adjust: impl FnOnce(&mut Script, &World)) -> Simulation {
 }
 
 impl Simulation {
-    fn must_live(&mut self, parallelism: usize, mut plan: LifePlan) -> Obituary {
+    fn must_live(&mut self, parallelism: usize, mut plan: LifePlan) -> AttemptOutcome {
         (plan.config, plan.processes) = (plan.config.parallelism(parallelism), 1);
         self.live(&plan).unwrap()
     }
 
     /// Leaves a checkpoint with full queues.
-    fn crash_busy(&mut self, parallelism: usize) -> Obituary {
-        let obituary = self.must_live(
+    fn crash_busy(&mut self, parallelism: usize) -> AttemptOutcome {
+        let outcome = self.must_live(
             parallelism,
             LifePlan { spare_segments: 300, ..LifePlan::stalled(&self.world, 2) },
         );
-        assert!(obituary.checkpoints[1].in_flight_bytes > 0);
-        obituary
+        assert!(outcome.checkpoints[1].in_flight_bytes > 0);
+        outcome
     }
 
     /// Consumes slowly while it takes a few checkpoints.
@@ -55,8 +55,8 @@ impl Simulation {
         }
     }
 
-    fn last_manifest(&self, obituary: &Obituary) -> Manifest {
-        let id = CheckpointId(obituary.checkpoints.last().unwrap().id);
+    fn last_manifest(&self, outcome: &AttemptOutcome) -> Manifest {
+        let id = CheckpointId(outcome.checkpoints.last().unwrap().id);
         self.folder(&self.state_dir).read_manifest(id).unwrap()
     }
 
@@ -124,16 +124,16 @@ fn data_in_flight_on_one_edge_or_on_one_side_of_it_survives_a_rescale() {
             end: End::AfterCheckpoints(1),
             ..plan
         };
-        let obituary = simulation.live(&plan).unwrap();
-        let stages = simulation.last_manifest(&obituary).stages;
+        let outcome = simulation.live(&plan).unwrap();
+        let stages = simulation.last_manifest(&outcome).stages;
         if stages.iter().filter(|stage| !stage.in_flight.is_empty()).count() == 1 {
             reached.insert((from, "one edge"));
         }
         for (number, stage) in stages.iter().enumerate() {
-            for runs in stage.in_flight.chunk_by(|left, right| left.live == right.live) {
-                let own = runs.iter().filter(|run| run.file.task.stage == number).count();
+            for extents in stage.in_flight.chunk_by(|left, right| left.live == right.live) {
+                let own = extents.iter().filter(|extent| extent.file.task.stage == number).count();
                 reached.extend((own == 0).then_some((from, "senders only")));
-                reached.extend((own == runs.len()).then_some((from, "receiver only")));
+                reached.extend((own == extents.len()).then_some((from, "receiver only")));
             }
         }
         simulation.must_finish(to);
@@ -150,8 +150,8 @@ fn tasks_whose_watermarks_differ_merge_with_no_window_twice_and_no_record_late()
             script.windows = Some((0, Shape::Sliding { size: 8, slide: 4 }));
         });
         let plan = LifePlan { spare_segments: 0, rate: Some(5_000), ..simulation.crawl() };
-        let obituary = simulation.must_live(3, plan);
-        let manifest = simulation.last_manifest(&obituary);
+        let outcome = simulation.must_live(3, plan);
+        let manifest = simulation.last_manifest(&outcome);
         let windows = manifest.stages.iter().find(|stage| stage.name == "window").unwrap();
         let times: BTreeSet<_> = windows.watermarks.iter().map(|&(_, time)| time).collect();
         merges += usize::from(times.len() > 1 && times.last() > Some(&8));
@@ -222,8 +222,8 @@ fn a_checkpoint_completes_in_recovery_while_the_consumer_is_parked() {
     for seed in 0..20 {
         let mut simulation = keyed(seed, |_, _| ());
         simulation.crash_busy(2);
-        let obituary = simulation.must_live(3, LifePlan::stalled(&simulation.world, 3));
-        assert!(obituary.checkpoints[2].during_recovery && obituary.stats.processed_records == 0);
+        let outcome = simulation.must_live(3, LifePlan::stalled(&simulation.world, 3));
+        assert!(outcome.checkpoints[2].during_recovery && outcome.stats.processed_records == 0);
         simulation.finish().unwrap();
     }
 }
@@ -253,19 +253,25 @@ fn all_segments_go_home_whichever_operation_fails_and_wherever_a_cancel_lands() 
 
 #[test]
 fn a_checkpoint_of_a_half_read_record_in_recovery_restores_at_a_third_parallelism() {
-    reaches(&[Rare::HalfGatheredRecordSaved, Rare::RunNarrowedAgain, Rare::BacklogCopied], || {
-        for seed in 0..30 {
-            let mut simulation = keyed(seed, |script, world| {
-                script.splits = Script::splits(world, 3, 60, 20, 2, 256)
-            });
-            simulation.crash_busy(2);
-            let plan = simulation.crawl();
-            let mode = [RecoveryCheckpoints::Refer, RecoveryCheckpoints::Copy][seed as usize % 2];
-            simulation
-                .must_live(3, LifePlan { config: plan.config.recovery_checkpoints(mode), ..plan });
-            simulation.must_finish(5);
-        }
-    });
+    reaches(
+        &[Rare::HalfGatheredRecordSaved, Rare::ExtentNarrowedAgain, Rare::BacklogCopied],
+        || {
+            for seed in 0..30 {
+                let mut simulation = keyed(seed, |script, world| {
+                    script.splits = Script::splits(world, 3, 60, 20, 2, 256)
+                });
+                simulation.crash_busy(2);
+                let plan = simulation.crawl();
+                let mode =
+                    [RecoveryCheckpoints::Refer, RecoveryCheckpoints::Copy][seed as usize % 2];
+                simulation.must_live(
+                    3,
+                    LifePlan { config: plan.config.recovery_checkpoints(mode), ..plan },
+                );
+                simulation.must_finish(5);
+            }
+        },
+    );
 }
 
 #[test]
@@ -275,11 +281,11 @@ fn repeated_crashes_before_any_checkpoint_leave_the_store_flat() {
     for _ in 0..30 {
         // Few enough operations to start files, and too few to complete a checkpoint.
         let faults = Faults { fatal_operation: Some(40), ..Faults::default() };
-        let obituary = simulation.must_live(
+        let outcome = simulation.must_live(
             2,
             LifePlan { faults, spare_segments: 300, ..LifePlan::stalled(&simulation.world, 1) },
         );
-        assert!(obituary.checkpoints.is_empty());
+        assert!(outcome.checkpoints.is_empty());
         counts.push(simulation.folder(&simulation.state_dir).list().unwrap().len());
     }
     assert!(
@@ -354,8 +360,8 @@ fn all_output_is_published_when_one_source_task_has_ended_before_a_crash() {
             script.splits[0].clear();
         });
         let plan = LifePlan { spare_segments: 0, ..LifePlan::stalled(&simulation.world, 2) };
-        let obituary = simulation.must_live(2, plan);
-        let manifest = simulation.last_manifest(&obituary);
+        let outcome = simulation.must_live(2, plan);
+        let manifest = simulation.last_manifest(&outcome);
         assert_eq!(manifest.stages[0].splits.len(), 1, "one has ended, and one has not");
         simulation.finish().unwrap();
     }

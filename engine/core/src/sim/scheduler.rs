@@ -9,10 +9,12 @@ use super::plan::LifePlan;
 use super::process::{Flag, SimCore};
 use super::world::World;
 use crate::cluster::Peer;
+use crate::graph::Graph;
 use crate::io::{Disk, Socket};
 use crate::memory::Pool;
+use crate::recovery::take_over;
 use crate::runtime::{
-    Budget, Contacts, Controller, Graph, Notice, Plan, Report, Reporter, Site, lay_out, take_over,
+    Budget, Controller, JobLinks, Notice, Plan, Report, Reporter, Topology, lay_out,
 };
 use crate::store::Folder;
 use crate::sync::Doorbell;
@@ -23,7 +25,7 @@ pub struct Scheduler<'a> {
     plan: &'a LifePlan,
     pub controller: Controller,
     /// Of all processes' tasks. Control messages between processes are only delayed, like any notice.
-    pub contacts: Contacts,
+    pub links: JobLinks,
     /// `None` once a core has failed.
     pub cores: Vec<Option<SimCore>>,
     pub memory_bytes: u64,
@@ -51,7 +53,10 @@ impl<'a> Scheduler<'a> {
         pools: &mut Vec<Pool>,
     ) -> Result<Option<Self>> {
         let Launch { graph, config, disk, folder, segment_bytes } = launch;
-        let Some(takeover) = take_over(&graph()?, &config, Some(&folder))? else { return Ok(None) };
+        let Some(leader_start) = take_over(&graph()?, &config.restore_settings(), Some(&folder))?
+        else {
+            return Ok(None);
+        };
         let processes = plan.processes.min(config.tasks());
         let configs: Vec<_> = (0..processes)
             .map(|rank| config.clone().cluster(Cluster::new(rank, processes)))
@@ -71,7 +76,7 @@ impl<'a> Scheduler<'a> {
             memory_bytes += bytes;
             let flags: Vec<Arc<Flag>> = (0..config.threads()).map(|_| Arc::default()).collect();
             let own = || sockets.iter().filter(|((from, _), _)| from.rank == rank);
-            let site = Site {
+            let topology = Topology {
                 doorbells: flags.iter().map(|flag| Doorbell::new(flag.clone())).collect(),
                 processes: names.clone(),
                 sockets: own()
@@ -80,20 +85,20 @@ impl<'a> Scheduler<'a> {
                     })
                     .collect(),
             };
-            let briefing = takeover.briefing.of_rank(rank, processes);
+            let assignments = leader_start.assignments.of_rank(rank, processes);
             let shared = Plan::new(
                 graph,
                 config.memory(bytes),
-                briefing.run,
+                assignments.attempt,
                 segment_bytes,
                 Reporter(sender.clone()),
             );
-            let (seeds, contacts) =
-                lay_out(&shared, briefing.tasks, takeover.restored.as_ref(), site)?;
-            for (index, (seed, flag)) in seeds.into_iter().zip(flags).enumerate() {
-                pools.push(seed.map_slab()?);
+            let (specs, links) =
+                lay_out(&shared, assignments.tasks, leader_start.restored.as_ref(), topology)?;
+            for (index, (spec, flag)) in specs.into_iter().zip(flags).enumerate() {
+                pools.push(spec.map_slab()?);
                 let mut core = SimCore::start(
-                    seed,
+                    spec,
                     &pools[cores.len()],
                     flag,
                     world,
@@ -107,17 +112,17 @@ impl<'a> Scheduler<'a> {
                 );
                 cores.push(Some(core));
             }
-            laid_out.push((shared, contacts));
+            laid_out.push((shared, links));
         }
-        let (leader, mut contacts) = laid_out.remove(0);
-        contacts.tasks.extend(laid_out.into_iter().flat_map(|(_, contacts)| contacts.tasks));
-        let (world, controller) = (world.clone(), Controller::new(leader, takeover, &contacts));
+        let (leader, mut links) = laid_out.remove(0);
+        links.tasks.extend(laid_out.into_iter().flat_map(|(_, links)| links.tasks));
+        let (world, controller) = (world.clone(), Controller::new(leader, leader_start, &links));
         let (unread, control_at, notices) = (None, Some(Duration::ZERO), Vec::new());
         Ok(Some(Self {
             world,
             plan,
             controller,
-            contacts,
+            links,
             cores,
             memory_bytes,
             reports,
@@ -145,13 +150,13 @@ impl<'a> Scheduler<'a> {
             0 => self.control(now),
             1 => {
                 for (_, task, notice) in self.notices.extract_if(.., |notice| notice.0 <= now) {
-                    self.contacts.tasks[task].deliver(notice);
+                    self.links.tasks[task].deliver(notice);
                 }
             }
             thread => {
                 if let Some(Err(error)) = self.cores[thread - 2].as_mut().map(SimCore::round) {
                     self.cores[thread - 2] = None;
-                    self.contacts.reporter.send(Report::Failed(error));
+                    self.links.reporter.send(Report::Failed(error));
                 }
             }
         }
@@ -173,7 +178,7 @@ impl<'a> Scheduler<'a> {
         for notice in self.controller.take_notices() {
             // A lost trigger costs a timeout, and three of those end the life.
             let losses = if matches!(notice, Notice::Trigger(_)) { odds * 3 } else { odds };
-            for task in 0..self.contacts.tasks.len() {
+            for task in 0..self.links.tasks.len() {
                 if !self.world.one_in(losses) {
                     self.notices.push((self.world.soon(self.plan.delay_micros), task, notice));
                 }

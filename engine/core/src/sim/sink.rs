@@ -42,7 +42,7 @@ pub enum Fact {
 }
 
 #[derive(Clone)]
-pub struct Ledger {
+pub struct PublishedLog {
     world: World,
     /// A batch is named by its place here.
     batches: Shared<Vec<Batch>>,
@@ -62,13 +62,13 @@ enum Status {
     Discarded,
 }
 
-impl Ledger {
+impl PublishedLog {
     pub fn new(world: World) -> Self {
         Self { world, batches: Shared::new(Vec::new()) }
     }
 
     pub fn sink(&self, name: &str) -> SimSink {
-        SimSink { ledger: self.clone(), name: name.to_owned() }
+        SimSink { published_log: self.clone(), name: name.to_owned() }
     }
 
     /// How often each fact has been published.
@@ -89,7 +89,7 @@ impl Ledger {
 
 #[derive(Clone)]
 pub struct SimSink {
-    ledger: Ledger,
+    published_log: PublishedLog,
     name: String,
 }
 
@@ -100,8 +100,8 @@ impl Sink for SimSink {
 
     fn recover(&self, pending: Option<Vec<usize>>) -> Result<()> {
         self.commit(pending.unwrap_or_default())?;
-        self.ledger.operate("sweep")?;
-        for batch in self.ledger.batches.get().iter_mut() {
+        self.published_log.operate("sweep")?;
+        for batch in self.published_log.batches.get().iter_mut() {
             if batch.sink == self.name && batch.status != Status::Published {
                 batch.status = Status::Discarded;
             }
@@ -111,8 +111,8 @@ impl Sink for SimSink {
 
     fn commit(&self, pending: Vec<usize>) -> Result<()> {
         for number in pending {
-            self.ledger.operate("publish")?;
-            let status = &mut self.ledger.batches.get()[number].status;
+            self.published_log.operate("publish")?;
+            let status = &mut self.published_log.batches.get()[number].status;
             if !matches!(status, Status::Durable | Status::Published) {
                 return Err(violation(format!("a checkpoint commits output that is {status:?}")));
             }
@@ -145,8 +145,8 @@ impl SinkWriter for Writer {
     type Pending = usize;
 
     fn write(&mut self, fact: Fact) -> Result<()> {
-        if self.sink.ledger.world.one_in(50) {
-            self.ready_at = self.sink.ledger.world.soon(5_000);
+        if self.sink.published_log.world.one_in(50) {
+            self.ready_at = self.sink.published_log.world.soon(5_000);
         }
         self.facts.push(fact);
         Ok(())
@@ -161,10 +161,10 @@ impl SinkWriter for Writer {
             return Ok(None);
         }
         let (mut batches, facts) =
-            (self.sink.ledger.batches.get(), std::mem::take(&mut self.facts));
+            (self.sink.published_log.batches.get(), std::mem::take(&mut self.facts));
         self.unsynced.push(batches.len());
         batches.push(Batch { sink: self.sink.name.clone(), facts, status: Status::Unsynced });
-        self.synced_at = self.sink.ledger.world.soon(3_000);
+        self.synced_at = self.sink.published_log.world.soon(3_000);
         Ok(self.unsynced.last().copied())
     }
 
@@ -173,8 +173,8 @@ impl SinkWriter for Writer {
             return Ok(false);
         }
         for number in self.unsynced.drain(..) {
-            self.sink.ledger.operate("sync")?;
-            self.sink.ledger.batches.get()[number].status = Status::Durable;
+            self.sink.published_log.operate("sync")?;
+            self.sink.published_log.batches.get()[number].status = Status::Durable;
         }
         Ok(true)
     }

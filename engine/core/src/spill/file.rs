@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use crate::error::Result;
-use crate::io::{BlockFile, BlockReader, Io, Ticket};
+use crate::io::{BlockFile, BlockReader, Completion, Io};
 use crate::memory::{Account, Segment};
 use crate::metrics::Rare;
 
@@ -17,7 +17,7 @@ pub(super) struct SpillFile {
     file: BlockFile,
     /// How many blocks can be read back. Checkpoints that are reading the file share it.
     written: Rc<Cell<u64>>,
-    writes: VecDeque<Ticket>,
+    writes: VecDeque<Completion>,
     reader: BlockReader,
     discarded: u64,
 }
@@ -39,7 +39,9 @@ impl SpillFile {
 
     /// The segment of the oldest write, if that has finished.
     pub fn take_written(&mut self) -> Result<Option<Segment>> {
-        let Some(result) = self.writes.front().and_then(Ticket::redeem) else { return Ok(None) };
+        let Some(result) = self.writes.front().and_then(Completion::take_result) else {
+            return Ok(None);
+        };
         let segment = result?;
         self.writes.pop_front();
         self.written.set(self.written.get() + 1);

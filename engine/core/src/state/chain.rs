@@ -5,13 +5,13 @@
 
 use crate::ids::GroupRange;
 use crate::metrics::Rare;
-use crate::store::Run;
+use crate::store::Extent;
 
 /// However little changes, a group is saved whole once in this many deltas.
 const DELTAS_MAX: usize = 128;
 
 /// The groups to save whole on top of `base`, given how many of the `entries` have `changed`.
-pub fn window(base: &[Run], groups: GroupRange, changed: usize, entries: usize) -> GroupRange {
+pub fn window(base: &[Extent], groups: GroupRange, changed: usize, entries: usize) -> GroupRange {
     let Some(oldest) = base.first().filter(|_| changed * 3 < entries) else { return groups };
     let count = (groups.count() * 2 * changed / entries).max(groups.count().div_ceil(DELTAS_MAX));
     Rare::StateCompacted.reached();
@@ -19,8 +19,9 @@ pub fn window(base: &[Run], groups: GroupRange, changed: usize, entries: usize) 
 }
 
 /// The chain after a snapshot that saved `window` whole and wrote `added`.
-pub fn extend(base: &[Run], window: GroupRange, added: Vec<Run>) -> Vec<Run> {
-    let outside =
-        |run: &Run| run.live.without(window).map(|live| run.narrowed(live)).collect::<Vec<_>>();
+pub fn extend(base: &[Extent], window: GroupRange, added: Vec<Extent>) -> Vec<Extent> {
+    let outside = |extent: &Extent| {
+        extent.live.without(window).map(|live| extent.narrowed(live)).collect::<Vec<_>>()
+    };
     base.iter().flat_map(outside).chain(added).collect()
 }

@@ -127,6 +127,7 @@ impl Journal {
 
     /// Starts to preserve values for a snapshot of the epochs that have ended.
     pub fn begin_snapshot(&mut self, window: GroupRange) {
+        debug_assert!(self.snapshot.is_none(), "one snapshot is saved at a time");
         let preserved = vec![Vec::new(); self.groups.count()];
         self.snapshot = Some(Snapshot { window, next_group: self.groups.start, preserved });
     }
@@ -134,6 +135,7 @@ impl Journal {
     /// Groups are taken in ascending order. From then on the group's entries may change freely.
     pub fn take_due(&mut self, group: usize) -> Due<'_> {
         let snapshot = self.snapshot.as_mut().expect("a snapshot has begun");
+        debug_assert_eq!(group, snapshot.next_group, "groups are saved in order");
         snapshot.next_group = group + 1;
         let (index, whole) = (group - self.groups.start, snapshot.window.contains(group));
         Due {
@@ -149,6 +151,7 @@ impl Journal {
 
     /// The latest snapshot is part of a completed checkpoint.
     pub fn confirm(&mut self) {
+        debug_assert!(self.snapshot.is_none(), "a snapshot was confirmed before it was saved");
         self.confirmed = self.epoch - 1;
         for changes in &mut self.unconfirmed {
             // The list's room is bounded by the group's size, and a later epoch will want it again.

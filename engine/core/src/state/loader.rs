@@ -6,19 +6,19 @@ use crate::error::Result;
 use crate::memory::Account;
 use crate::metrics::TaskCounters;
 use crate::record::frame::{self, Frame};
-use crate::store::{Run, RunReader, Shelf};
+use crate::store::{Extent, ExtentReader, StoreHandle};
 
 const BLOCKS_PER_STEP_MAX: usize = 16;
 
 pub struct Loader {
-    reader: RunReader,
+    reader: ExtentReader,
     gatherer: Gatherer,
 }
 
 impl Loader {
-    pub fn new(shelf: Shelf, runs: Vec<Run>) -> Self {
-        let gatherer = Gatherer::new(shelf.io.clone(), usize::MAX);
-        Self { reader: RunReader::new(shelf, runs), gatherer }
+    pub fn new(store: StoreHandle, extents: Vec<Extent>) -> Self {
+        let gatherer = Gatherer::new(store.io.clone(), usize::MAX);
+        Self { reader: ExtentReader::new(store, extents), gatherer }
     }
 
     pub fn is_done(&self) -> bool {
@@ -33,7 +33,7 @@ impl Loader {
         counters: &TaskCounters,
     ) -> Result<bool> {
         for blocks in 0..BLOCKS_PER_STEP_MAX {
-            let Some(live) = self.reader.rest().front().map(|run| run.live) else {
+            let Some(live) = self.reader.rest().front().map(|extent| extent.live) else {
                 return self.gatherer.end().map(|()| true);
             };
             let Some(block) = self.reader.take(staging)? else { return Ok(blocks > 0) };

@@ -1,8 +1,8 @@
 //! Keyed state: hash tables in memory, saved by key group as chains of deltas.
 
 mod chain;
+mod checkpointer;
 mod journal;
-mod keeper;
 mod loader;
 mod saver;
 mod shards;
@@ -10,5 +10,5 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-pub use keeper::{Keeper, Saved};
+pub use checkpointer::{Saved, StateCheckpointer};
 pub use table::{BeforeChange, Stored, Table, Value};

@@ -8,26 +8,26 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{GroupRange, KeyHash};
 use crate::record::MAX_RECORD_BYTES;
 use crate::record::frame::Place;
-use crate::store::{Run, RunWriter};
+use crate::store::{Extent, ExtentWriter};
 
 /// A step encodes a byte for every so many nanoseconds since the last, which takes up to half as
 /// long. So a core that keeps up with its input is hardly delayed, and a busy one still gets done.
 const NANOS_PER_BYTE: u128 = 32;
 const STEP_BYTES: RangeInclusive<u128> = 2 << 10..=32 << 10;
 /// A run ends at each multiple of this many groups, so that a rescaled task reads little beyond
-/// its share. Runs shorter than `RUN_BLOCKS_MIN` would only add padding.
-const RUN_GROUPS: usize = 32;
-const RUN_BLOCKS_MIN: u64 = 4;
+/// its share. Runs shorter than `EXTENT_BLOCKS_MIN` would only add padding.
+const EXTENT_GROUPS: usize = 32;
+const EXTENT_BLOCKS_MIN: u64 = 4;
 /// A snapshot within an eighth of a block, which is 4 KiB, travels in the acknowledgement.
 const INLINE_BLOCK_SHARE: usize = 8;
 
 pub struct Saver {
-    writer: RunWriter,
+    writer: ExtentWriter,
     inline_bytes_max: usize,
     window: GroupRange,
     /// The groups not yet encoded.
     groups: GroupRange,
-    run_start: usize,
+    extent_start: usize,
     /// The latest group's record, and how much of it has been copied out.
     record: Vec<u8>,
     copied: usize,
@@ -38,14 +38,14 @@ pub struct Saver {
 
 #[derive(Default)]
 pub struct Written {
-    pub runs: Vec<Run>,
+    pub extents: Vec<Extent>,
     pub inline: Option<Vec<u8>>,
     pub bytes: u64,
 }
 
 impl Saver {
     pub fn new(
-        writer: RunWriter,
+        writer: ExtentWriter,
         groups: GroupRange,
         window: GroupRange,
         block_bytes: usize,
@@ -55,7 +55,7 @@ impl Saver {
             inline_bytes_max: block_bytes / INLINE_BLOCK_SHARE,
             window,
             groups,
-            run_start: groups.start,
+            extent_start: groups.start,
             record: Vec::new(),
             copied: 0,
             output: Written::default(),
@@ -105,9 +105,9 @@ impl Saver {
 
     fn encode_next(&mut self, table: &mut dyn Stored) -> Result<()> {
         let group = self.groups.start;
-        let at_edge = group.is_multiple_of(RUN_GROUPS)
+        let at_edge = group.is_multiple_of(EXTENT_GROUPS)
             || [self.window.start, self.window.end].contains(&group);
-        if at_edge && self.writer.uncut_blocks() >= RUN_BLOCKS_MIN {
+        if at_edge && self.writer.uncut_blocks() >= EXTENT_BLOCKS_MIN {
             self.cut();
         }
         self.record.clear();
@@ -122,9 +122,9 @@ impl Saver {
     }
 
     fn cut(&mut self) {
-        let groups = GroupRange { start: self.run_start, end: self.groups.start };
-        self.output.runs.extend(self.writer.cut(groups));
-        self.run_start = groups.end;
+        let groups = GroupRange { start: self.extent_start, end: self.groups.start };
+        self.output.extents.extend(self.writer.cut(groups));
+        self.extent_start = groups.end;
     }
 }
 

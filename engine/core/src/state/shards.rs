@@ -7,7 +7,7 @@
 use hashbrown::HashTable;
 
 use super::journal::Stamp;
-use crate::ids::{GroupRange, KeyHash, Spot};
+use crate::ids::{BucketIndex, GroupRange, KeyHash};
 use crate::memory::{Arena, prefetch};
 
 /// Shards are split while those not yet split grow from the one size to the other. Tests have
@@ -57,7 +57,7 @@ impl<K, V> Shards<K, V> {
 
     /// Starts to load the entry that a key of this hash most likely has, and says where it is.
     #[inline(always)]
-    pub fn guess(&self, hash: KeyHash) -> Spot {
+    pub fn guess(&self, hash: KeyHash) -> BucketIndex {
         let first = |entry: &Entry<K, V>| {
             prefetch(entry);
             if !(64usize).is_multiple_of(size_of_val(entry)) {
@@ -70,22 +70,26 @@ impl<K, V> Shards<K, V> {
 
     /// The first entry with this hash that is `wanted`.
     #[inline]
-    pub fn find(&self, hash: KeyHash, wanted: impl Fn(&Entry<K, V>) -> bool) -> Option<Spot> {
+    pub fn find(
+        &self,
+        hash: KeyHash,
+        wanted: impl Fn(&Entry<K, V>) -> bool,
+    ) -> Option<BucketIndex> {
         self.search(hash, |entry| entry.hash == hash && wanted(entry))
     }
 
     #[inline(always)]
-    pub fn get_mut(&mut self, spot: Spot) -> Option<&mut Entry<K, V>> {
-        self.shards.get_mut(spot.shard as usize)?.get_bucket_mut(spot.bucket as usize)
+    pub fn get_mut(&mut self, at: BucketIndex) -> Option<&mut Entry<K, V>> {
+        self.shards.get_mut(at.shard as usize)?.get_bucket_mut(at.bucket as usize)
     }
 
     /// The first spot from `from` on that holds an entry.
-    pub fn next_held(&self, from: Spot) -> Option<Spot> {
+    pub fn next_held(&self, from: BucketIndex) -> Option<BucketIndex> {
         let mut first_bucket = from.bucket as usize;
         self.shards.iter().enumerate().skip(from.shard as usize).find_map(|(index, shard)| {
             let mut buckets = std::mem::take(&mut first_bucket)..shard.num_buckets();
             let bucket = buckets.find(|&bucket| shard.get_bucket(bucket).is_some())?;
-            Some(Spot { shard: index as u32, bucket: bucket as u32 })
+            Some(BucketIndex { shard: index as u32, bucket: bucket as u32 })
         })
     }
 
@@ -105,15 +109,19 @@ impl<K, V> Shards<K, V> {
     /// The key must not be there yet.
     #[inline]
     pub fn insert(&mut self, entry: Entry<K, V>) {
+        debug_assert!(
+            entry.hash.group().wrapping_sub(self.first_group) < self.groups,
+            "the key is another task's"
+        );
         self.entries += 1;
         self.split_for(self.entries);
         let index = self.index(entry.hash);
         self.shards[index].insert_unique(spread(entry.hash), entry, rehash);
     }
 
-    pub fn remove(&mut self, spot: Spot) -> Entry<K, V> {
+    pub fn remove(&mut self, at: BucketIndex) -> Entry<K, V> {
         self.entries -= 1;
-        let held = self.shards[spot.shard as usize].get_bucket_entry(spot.bucket as usize);
+        let held = self.shards[at.shard as usize].get_bucket_entry(at.bucket as usize);
         held.ok().expect("it was found").remove().0
     }
 
@@ -142,10 +150,14 @@ impl<K, V> Shards<K, V> {
     }
 
     #[inline(always)]
-    fn search(&self, hash: KeyHash, is_it: impl FnMut(&Entry<K, V>) -> bool) -> Option<Spot> {
+    fn search(
+        &self,
+        hash: KeyHash,
+        is_it: impl FnMut(&Entry<K, V>) -> bool,
+    ) -> Option<BucketIndex> {
         let index = self.index(hash);
         let bucket = self.shards[index].find_bucket_index(spread(hash), is_it)?;
-        Some(Spot { shard: index as u32, bucket: bucket as u32 })
+        Some(BucketIndex { shard: index as u32, bucket: bucket as u32 })
     }
 
     #[inline]

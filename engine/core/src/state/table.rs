@@ -11,12 +11,12 @@ use serde::de::DeserializeOwned;
 use super::journal::{Journal, Stamp};
 use super::shards::{Entry, Shards};
 use crate::error::Result;
-use crate::ids::{GroupRange, KeyHash, Spot};
+use crate::ids::{BucketIndex, GroupRange, KeyHash};
 use crate::metrics::Rare;
 use crate::record::{self, Key, frame, hash_key};
 
 /// Entries are loaded and saved this many at a time, so that their cache misses overlap.
-const FORESEEN: usize = 32;
+const PREFETCHED: usize = 32;
 
 /// What a key maps to. An empty value is not kept.
 pub trait Value: Default + Serialize + DeserializeOwned + 'static {
@@ -40,7 +40,7 @@ pub struct Table<K: Key + ?Sized, V> {
 
 /// Where a key is, or would be. Valid until the table next changes.
 pub enum Place<K> {
-    Held(Spot),
+    Held(BucketIndex),
     Absent(K),
 }
 
@@ -51,14 +51,14 @@ impl<K: Key + ?Sized, V: Value> Table<K, V> {
 
     /// Starts to load the entry that a key of this hash most likely has, and says where it is.
     #[inline(always)]
-    pub fn guess(&self, hash: KeyHash) -> Spot {
+    pub fn guess(&self, hash: KeyHash) -> BucketIndex {
         self.shards.guess(hash)
     }
 
     /// The quick way to a key's value: if it is at `guess`, and has changed in this epoch already.
     /// A value that is left empty must then be [deleted](Self::delete).
     #[inline(always)]
-    pub fn changed_at(&mut self, guess: Spot, key: &K) -> Option<&mut V> {
+    pub fn changed_at(&mut self, guess: BucketIndex, key: &K) -> Option<&mut V> {
         let entry = self.shards.get_mut(guess)?;
         (entry.key.borrow() == key && self.journal.is_current(entry.stamp))
             .then_some(&mut entry.value)
@@ -67,7 +67,7 @@ impl<K: Key + ?Sized, V: Value> Table<K, V> {
     /// Apart from [`Self::update`], because a key borrows from the record that the update consumes.
     #[inline]
     pub fn find(&self, hash: KeyHash, key: &K) -> Place<K::Owned> {
-        self.spot_of(hash, key).map_or_else(|| Place::Absent(key.to_owned()), Place::Held)
+        self.bucket_of(hash, key).map_or_else(|| Place::Absent(key.to_owned()), Place::Held)
     }
 
     /// The first entry with this hash whose value is `wanted`.
@@ -87,8 +87,8 @@ impl<K: Key + ?Sized, V: Value> Table<K, V> {
         place: Place<K::Owned>,
         change: impl FnOnce(&K, &mut V, BeforeChange<'_, V>),
     ) -> Result<()> {
-        let spot = match place {
-            Place::Held(spot) => spot,
+        let bucket = match place {
+            Place::Held(bucket) => bucket,
             Place::Absent(key) => {
                 let mut value = V::default();
                 change(key.borrow(), &mut value, None);
@@ -97,7 +97,7 @@ impl<K: Key + ?Sized, V: Value> Table<K, V> {
             }
         };
         let entries = self.shards.len();
-        let Entry { stamp, key, value, .. } = self.shards.get_mut(spot).expect("it was found");
+        let Entry { stamp, key, value, .. } = self.shards.get_mut(bucket).expect("it was found");
         let key: &K = (*key).borrow();
         if self.journal.is_current(*stamp) {
             change(key, value, None);
@@ -109,25 +109,26 @@ impl<K: Key + ?Sized, V: Value> Table<K, V> {
             change(key, value, Some(note));
             noted?;
         }
-        if value.is_empty() { self.delete(spot).map(drop) } else { Ok(()) }
+        if value.is_empty() { self.delete(bucket).map(drop) } else { Ok(()) }
     }
 
     /// Removes the first entry from `cursor` onwards.
-    pub fn pop(&mut self, cursor: &mut Spot) -> Result<Option<(K::Owned, V)>> {
-        let Some(spot) = self.shards.next_held(*cursor) else { return Ok(None) };
-        *cursor = spot;
+    pub fn pop(&mut self, cursor: &mut BucketIndex) -> Result<Option<(K::Owned, V)>> {
+        let Some(bucket) = self.shards.next_held(*cursor) else { return Ok(None) };
+        *cursor = bucket;
         let entries = self.shards.len();
-        let Entry { hash, stamp, key, value } = self.shards.get_mut(spot).expect("it is held");
+        let Entry { hash, stamp, key, value } = self.shards.get_mut(bucket).expect("it is held");
         if !self.journal.is_current(*stamp) {
             note_change(&mut self.journal, *hash, stamp, (key, value), entries)?;
         }
-        self.delete(spot).map(Some)
+        self.delete(bucket).map(Some)
     }
 
     /// Removes an entry whose change the journal has been told of.
     #[inline(never)]
-    pub fn delete(&mut self, spot: Spot) -> Result<(K::Owned, V)> {
-        let entry = self.shards.remove(spot);
+    pub fn delete(&mut self, bucket: BucketIndex) -> Result<(K::Owned, V)> {
+        let entry = self.shards.remove(bucket);
+        debug_assert!(self.journal.is_current(entry.stamp), "the journal was not told");
         if let Some(deleted) = self.journal.deleting(entry.hash.group(), entry.stamp) {
             record::append(&entry.key, deleted)?;
         }
@@ -139,7 +140,7 @@ impl<K: Key + ?Sized, V: Value> Table<K, V> {
     }
 
     #[inline]
-    fn spot_of(&self, hash: KeyHash, key: &K) -> Option<Spot> {
+    fn bucket_of(&self, hash: KeyHash, key: &K) -> Option<BucketIndex> {
         self.shards.find(hash, |entry| entry.key.borrow() == key)
     }
 
@@ -205,7 +206,7 @@ impl<K: Key + ?Sized, V: Value> Stored for Table<K, V> {
             false => Ok(()),
         };
         match changes.filter(|changes| !changes.many) {
-            Some(changes) => changes.hashes.chunks(FORESEEN).try_for_each(|hashes| {
+            Some(changes) => changes.hashes.chunks(PREFETCHED).try_for_each(|hashes| {
                 hashes.iter().for_each(|&hash| _ = shards.guess(hash));
                 hashes.iter().flat_map(|&hash| shards.with_hash(hash)).try_for_each(&mut put)
             })?,
@@ -231,13 +232,13 @@ impl<K: Key + ?Sized, V: Value> Stored for Table<K, V> {
         };
         while !deleted.is_empty() {
             let key: K::Owned = record::take(&mut deleted)?;
-            if let Some(spot) = self.spot_of(hash_of(key.borrow())?, key.borrow()) {
-                self.shards.remove(spot);
+            if let Some(bucket) = self.bucket_of(hash_of(key.borrow())?, key.borrow()) {
+                self.shards.remove(bucket);
             }
         }
-        let mut batch = Vec::with_capacity(FORESEEN);
+        let mut batch = Vec::with_capacity(PREFETCHED);
         while !bytes.is_empty() {
-            while !bytes.is_empty() && batch.len() < FORESEEN {
+            while !bytes.is_empty() && batch.len() < PREFETCHED {
                 let (key, value): (K::Owned, V) = record::take(&mut bytes)?;
                 batch.push(Entry {
                     hash: hash_of(key.borrow())?,
@@ -248,8 +249,8 @@ impl<K: Key + ?Sized, V: Value> Stored for Table<K, V> {
             }
             batch.iter().for_each(|entry| _ = self.shards.guess(entry.hash));
             for entry in batch.drain(..) {
-                match self.spot_of(entry.hash, entry.key.borrow()) {
-                    Some(spot) => *self.shards.get_mut(spot).expect("it was found") = entry,
+                match self.bucket_of(entry.hash, entry.key.borrow()) {
+                    Some(bucket) => *self.shards.get_mut(bucket).expect("it was found") = entry,
                     None => self.shards.insert(entry),
                 }
             }

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::sync::Arc;
 
-use super::{Keeper, Saved, Stored, Table};
-use crate::ids::{CheckpointId, GroupRange, Spot, TaskId};
+use super::{Saved, StateCheckpointer, Stored, Table};
+use crate::ids::{BucketIndex, CheckpointId, GroupRange, TaskId};
 use crate::io::{Backend, Io, LocalDisk, Op, Outcome, Request, block};
 use crate::metrics::Rare;
 use crate::record::hash_key;
-use crate::store::{Contents, FileId, Name, Run, Shelf};
+use crate::store::{Contents, Extent, FileId, Name, StoreHandle};
 use crate::testing::{SEGMENT_BYTES, pool};
 
 const KEYS: u64 = 3000;
@@ -38,19 +38,20 @@ impl Backend for InStep {
 
 struct Task {
     table: Table<u64, Option<Value>>,
-    keeper: Keeper,
+    checkpointer: StateCheckpointer,
 }
 
 impl Task {
-    fn new(shelf: &Shelf, stored: &[Run], groups: GroupRange) -> Self {
-        let (staging, share) = (pool(8).account(8), Run::share(stored, groups));
-        let keeper = Keeper::new(shelf.clone(), staging, groups, share, Arc::default());
-        Self { table: Table::new(groups), keeper }
+    fn new(store: &StoreHandle, stored: &[Extent], groups: GroupRange) -> Self {
+        let (staging, share) = (pool(8).account(8), Extent::share(stored, groups));
+        let checkpointer =
+            StateCheckpointer::new(store.clone(), staging, groups, share, Arc::default());
+        Self { table: Table::new(groups), checkpointer }
     }
 
     fn load(&mut self, io: &Io) {
-        while !self.keeper.is_loaded() {
-            self.keeper.load(&mut self.table).unwrap();
+        while !self.checkpointer.is_loaded() {
+            self.checkpointer.load(&mut self.table).unwrap();
             io.poll();
         }
     }
@@ -70,12 +71,12 @@ fn contents(tasks: &[Task]) -> Model {
 struct Job {
     seed: u64,
     rng: fastrand::Rng,
-    shelf: Shelf,
+    store: StoreHandle,
     tasks: Vec<Task>,
     model: Model,
     latest: CheckpointId,
     /// The last completed checkpoint, its chain, and the model at its barrier.
-    completed: (CheckpointId, Vec<Run>, Model),
+    completed: (CheckpointId, Vec<Extent>, Model),
     inline_payloads: usize,
     given_up_while_saving: usize,
 }
@@ -88,13 +89,13 @@ impl Job {
     fn restore(&mut self) {
         let parallelism = 1 + self.below(4) as usize;
         let task = |index| GroupRange::of_task(index, parallelism);
-        let tasks = (0..parallelism).map(|i| Task::new(&self.shelf, &self.completed.1, task(i)));
+        let tasks = (0..parallelism).map(|i| Task::new(&self.store, &self.completed.1, task(i)));
         self.tasks = tasks.collect();
         self.model = self.completed.2.clone();
         if self.below(2) == 0 {
             self.checkpoint(0);
         }
-        self.tasks.iter_mut().for_each(|task| task.load(&self.shelf.io));
+        self.tasks.iter_mut().for_each(|task| task.load(&self.store.io));
         assert!(contents(&self.tasks) == self.model, "seed {}: restored wrongly", self.seed);
     }
 
@@ -129,7 +130,7 @@ impl Job {
 
     /// Removes an entry as the emission at the end of input does.
     fn pop(&mut self) {
-        let mut cursor = Spot { shard: self.below(256) as u32, bucket: 0 };
+        let mut cursor = BucketIndex { shard: self.below(256) as u32, bucket: 0 };
         if let Some((key, value)) = self.tasks[0].table.pop(&mut cursor).unwrap() {
             assert_eq!(self.model.remove(&key), value.map(|value| value.1));
         }
@@ -145,15 +146,15 @@ impl Job {
     fn notify(&mut self) {
         for index in 0..self.tasks.len() {
             if self.below(3) > 0 {
-                let Task { table, keeper } = &mut self.tasks[index];
-                keeper.complete(self.completed.0, table);
+                let Task { table, checkpointer } = &mut self.tasks[index];
+                checkpointer.complete(self.completed.0, table);
             }
         }
     }
 
     fn file(&self, index: usize) -> FileId {
         let task = TaskId { stage: 0, index };
-        FileId { run: 1, checkpoint: self.latest, task, contents: Contents::State }
+        FileId { extent: 1, checkpoint: self.latest, task, contents: Contents::State }
     }
 
     /// Takes a checkpoint, with so many records between the steps of saving it.
@@ -162,19 +163,20 @@ impl Job {
         self.latest.0 += 1;
         let at_barrier = self.model.clone();
         let files: Vec<_> = (0..self.tasks.len()).map(|index| self.file(index)).collect();
-        let snapshot = |(task, &file): (&mut Task, _)| task.keeper.snapshot(file, &mut task.table);
+        let snapshot =
+            |(task, &file): (&mut Task, _)| task.checkpointer.snapshot(file, &mut task.table);
         let mut saved: Vec<_> =
             self.tasks.iter_mut().zip(&files).map(snapshot).map(Result::unwrap).collect();
         let steps = if self.below(5) == 0 { self.below(4) } else { u64::MAX };
         for _ in 0..steps {
             self.work(records_per_step);
             self.notify();
-            for (Task { table, keeper }, saved) in self.tasks.iter_mut().zip(&mut saved) {
+            for (Task { table, checkpointer }, saved) in self.tasks.iter_mut().zip(&mut saved) {
                 *saved = saved
                     .take()
-                    .or_else(|| keeper.save(table, Default::default(), &mut false).unwrap());
+                    .or_else(|| checkpointer.save(table, Default::default(), &mut false).unwrap());
             }
-            self.shelf.io.poll();
+            self.store.io.poll();
             if saved.iter().all(Option::is_some) {
                 break;
             }
@@ -191,25 +193,25 @@ impl Job {
 
     /// Deletes the files, so that a later delta which builds on them cannot be restored.
     fn abort(&mut self, files: &[FileId]) {
-        self.tasks.iter_mut().for_each(|Task { table, keeper }| keeper.abandon(table));
-        self.shelf.io.poll();
-        let paths = files.iter().map(|&file| self.shelf.dir.join(Name::Data(file).to_string()));
+        self.tasks.iter_mut().for_each(|Task { table, checkpointer }| checkpointer.abandon(table));
+        self.store.io.poll();
+        let paths = files.iter().map(|&file| self.store.dir.join(Name::Data(file).to_string()));
         paths.filter(|path| path.exists()).for_each(|path| fs::remove_file(path).unwrap());
     }
 
     fn complete(&mut self, saved: Vec<Saved>, at_barrier: Model) {
         let mut chain = Vec::new();
-        for Saved { runs, inline, .. } in saved {
-            chain.extend(runs);
+        for Saved { extents, inline, .. } in saved {
+            chain.extend(extents);
             if let Some((file, payload)) = inline {
                 let name = Name::Data(file).to_string();
                 let header = block::header(block::address(&name, 0), &payload);
-                fs::write(self.shelf.dir.join(name), [&header[..], &payload].concat()).unwrap();
+                fs::write(self.store.dir.join(name), [&header[..], &payload].concat()).unwrap();
                 self.inline_payloads += 1;
             }
         }
-        let mut reader = Task::new(&self.shelf, &chain, GroupRange::of_task(0, 1));
-        reader.load(&self.shelf.io);
+        let mut reader = Task::new(&self.store, &chain, GroupRange::of_task(0, 1));
+        reader.load(&self.store.io);
         let (seed, id) = (self.seed, self.latest);
         assert!(
             contents(&[reader]) == at_barrier,
@@ -229,7 +231,7 @@ fn every_completed_checkpoint_restores_the_state_at_its_barrier() {
         let mut job = Job {
             seed,
             rng: fastrand::Rng::with_seed(seed),
-            shelf: Shelf { io, dir: dir.path().into() },
+            store: StoreHandle { io, dir: dir.path().into() },
             tasks: Vec::new(),
             model: Model::new(),
             latest: CheckpointId(0),

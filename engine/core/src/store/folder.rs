@@ -112,12 +112,12 @@ impl Folder {
     }
 
     /// Takes a run number, durably.
-    pub fn claim(&self, run: u64) -> Result<()> {
-        self.write_file(Name::Claim(run), &[]).and_then(|()| self.sync())
+    pub fn claim(&self, attempt: u64) -> Result<()> {
+        self.write_file(Name::Claim(attempt), &[]).and_then(|()| self.sync())
     }
 
     /// The steps of I8 up to the rename. If this fails, the checkpoint has simply not happened.
-    pub fn draft(&self, run: u64, manifest: &Manifest) -> Result<()> {
+    pub fn draft(&self, attempt: u64, manifest: &Manifest) -> Result<()> {
         self.sync()?;
         let bytes = block::whole(&Name::Manifest(manifest.id).to_string(), 0, &manifest.encode());
         if bytes.len() as u64 > MANIFEST_BYTES_MAX {
@@ -126,12 +126,13 @@ impl Folder {
                 Error::new(ErrorKind::Config, message).with_hint("keep less in each of them")
             );
         }
-        self.write_file(Name::Draft { run, id: manifest.id }, &bytes)
+        self.write_file(Name::Draft { attempt, id: manifest.id }, &bytes)
     }
 
     /// The rest of I8. If this fails, nobody can tell whether a restart will find the checkpoint.
-    pub fn publish(&self, run: u64, id: CheckpointId) -> Result<()> {
-        let (draft, manifest) = (self.path(Name::Draft { run, id }), self.path(Name::Manifest(id)));
+    pub fn publish(&self, attempt: u64, id: CheckpointId) -> Result<()> {
+        let (draft, manifest) =
+            (self.path(Name::Draft { attempt, id }), self.path(Name::Manifest(id)));
         self.disk.rename(&draft, &manifest).map_err(|cause| Error::io("rename", &draft, cause))?;
         self.sync()
     }
@@ -152,9 +153,9 @@ impl Folder {
     /// Finds missing and truncated files, at a cost that does not depend on their size.
     pub fn check_ends(&self, manifest: &Manifest) -> Result<()> {
         let mut ends = BTreeMap::<FileId, u64>::new();
-        for run in manifest.runs() {
-            let end = ends.entry(run.file).or_default();
-            *end = run.slots.end.max(*end);
+        for extent in manifest.extents() {
+            let end = ends.entry(extent.file).or_default();
+            *end = extent.slots.end.max(*end);
         }
         for batch in Vec::from_iter(ends).chunks(ENDS_CHECKED_AT_ONCE) {
             let mut files = Vec::new();
@@ -172,7 +173,9 @@ impl Folder {
 
     /// Reads every checksum that a restore could need.
     pub fn check_all(&self, manifest: &Manifest) -> Result<()> {
-        manifest.runs().try_for_each(|run| self.scan(run.file, run.slots.clone(), |_| Ok(())))
+        manifest
+            .extents()
+            .try_for_each(|extent| self.scan(extent.file, extent.slots.clone(), |_| Ok(())))
     }
 
     /// Writes and syncs a data file of the blocks that `fill` passes to its argument.

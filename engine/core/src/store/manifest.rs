@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::extent::Extent;
 use super::names::FileId;
-use super::run::Run;
 use crate::ids::{CheckpointId, GroupRange};
 use crate::record;
 
@@ -34,9 +34,9 @@ pub struct StageRecord {
     pub kind: StageKind,
     pub splits: Vec<Vec<u8>>,
     /// Oldest first. Each task's runs follow one another; no two tasks' share a live group.
-    pub state: Vec<Run>,
+    pub state: Vec<Extent>,
     /// What was on its way into this stage, in the order in which it is due.
-    pub in_flight: Vec<Run>,
+    pub in_flight: Vec<Extent>,
     /// How far event time had come for these key groups, so that no fired window reopens.
     pub watermarks: Vec<(GroupRange, i64)>,
 }
@@ -84,21 +84,25 @@ pub struct CheckpointInfo {
 }
 
 impl Manifest {
-    pub fn runs(&self) -> impl Iterator<Item = &Run> {
+    pub fn extents(&self) -> impl Iterator<Item = &Extent> {
         self.stages.iter().flat_map(|stage| stage.state.iter().chain(&stage.in_flight))
     }
 
-    pub fn runs_mut(&mut self) -> impl Iterator<Item = &mut Run> {
+    pub fn extents_mut(&mut self) -> impl Iterator<Item = &mut Extent> {
         self.stages.iter_mut().flat_map(|stage| stage.state.iter_mut().chain(&mut stage.in_flight))
     }
 
     pub fn files(&self) -> BTreeSet<FileId> {
-        self.runs().map(|run| run.file).collect()
+        self.extents().map(|extent| extent.file).collect()
     }
 
     pub fn info(&self) -> CheckpointInfo {
-        let total = |runs: fn(&StageRecord) -> &Vec<Run>| {
-            self.stages.iter().flat_map(runs).map(Run::live_bytes).fold(0, u64::saturating_add)
+        let total = |extents: fn(&StageRecord) -> &Vec<Extent>| {
+            self.stages
+                .iter()
+                .flat_map(extents)
+                .map(Extent::live_bytes)
+                .fold(0, u64::saturating_add)
         };
         CheckpointInfo {
             id: self.id.0,
@@ -124,7 +128,7 @@ impl Manifest {
 
     fn is_well_formed(&self) -> bool {
         let mut watermarks = self.stages.iter().flat_map(|stage| &stage.watermarks);
-        self.runs().all(Run::is_well_formed)
+        self.extents().all(Extent::is_well_formed)
             && watermarks.all(|(groups, _)| groups.start < groups.end)
     }
 }

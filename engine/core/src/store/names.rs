@@ -9,7 +9,7 @@ use crate::ids::{CheckpointId, TaskId};
 /// A data file's key. It begins with the number of the run that wrote it, so none is ever reused (I13).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct FileId {
-    pub run: u64,
+    pub attempt: u64,
     pub checkpoint: CheckpointId,
     pub task: TaskId,
     pub contents: Contents,
@@ -40,7 +40,7 @@ pub enum Name {
     Manifest(CheckpointId),
     /// A manifest that is still being written.
     Draft {
-        run: u64,
+        attempt: u64,
         id: CheckpointId,
     },
     /// An empty file that shows a run's number to be taken.
@@ -54,12 +54,12 @@ impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Manifest(id) => write!(f, "checkpoint-{}", id.0),
-            Self::Draft { run, id } => write!(f, "{run}-{}.draft", id.0),
-            Self::Claim(run) => write!(f, "run-{run}"),
-            Self::Invitation(run) => write!(f, "invitation-{run}"),
-            Self::Data(FileId { run, checkpoint, task, contents }) => {
+            Self::Draft { attempt, id } => write!(f, "{attempt}-{}.draft", id.0),
+            Self::Claim(attempt) => write!(f, "run-{attempt}"),
+            Self::Invitation(attempt) => write!(f, "invitation-{attempt}"),
+            Self::Data(FileId { attempt, checkpoint, task, contents }) => {
                 let extension = contents.extension();
-                write!(f, "{run}-{}-{}-{}.{extension}", checkpoint.0, task.stage, task.index)
+                write!(f, "{attempt}-{}-{}-{}.{extension}", checkpoint.0, task.stage, task.index)
             }
         }
     }
@@ -67,13 +67,13 @@ impl fmt::Display for Name {
 
 impl Name {
     /// The run that wrote the file, or 0 if its name does not say.
-    pub fn run(self) -> u64 {
+    pub fn attempt(self) -> u64 {
         match self {
             Self::Manifest(_) => 0,
-            Self::Claim(run)
-            | Self::Invitation(run)
-            | Self::Draft { run, .. }
-            | Self::Data(FileId { run, .. }) => run,
+            Self::Claim(attempt)
+            | Self::Invitation(attempt)
+            | Self::Draft { attempt, .. }
+            | Self::Data(FileId { attempt, .. }) => attempt,
         }
     }
 
@@ -92,10 +92,11 @@ impl Name {
                 Self::Claim(number),
                 Self::Invitation(number),
             ],
-            [run, id] => vec![Self::Draft { run, id: CheckpointId(id) }],
-            [run, id, stage, index] => {
+            [attempt, id] => vec![Self::Draft { attempt, id: CheckpointId(id) }],
+            [attempt, id, stage, index] => {
                 let task = TaskId { stage: stage as usize, index: index as usize };
-                let file = |contents| FileId { run, checkpoint: CheckpointId(id), task, contents };
+                let file =
+                    |contents| FileId { attempt, checkpoint: CheckpointId(id), task, contents };
                 Contents::ALL.map(file).map(Self::Data).to_vec()
             }
             _ => return None,

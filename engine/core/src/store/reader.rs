@@ -2,18 +2,18 @@
 
 use std::collections::VecDeque;
 
-use super::Shelf;
+use super::StoreHandle;
+use super::extent::Extent;
 use super::names::{FileId, Name};
-use super::run::Run;
 use crate::error::Result;
 use crate::io::{BlockFile, BlockReader, Mode};
 use crate::memory::{Account, Segment};
 use crate::record::frame;
 
-pub struct RunReader {
-    shelf: Shelf,
+pub struct ExtentReader {
+    store: StoreHandle,
     /// The first run is kept trimmed to its first unconsumed byte.
-    runs: VecDeque<Run>,
+    extents: VecDeque<Extent>,
     /// Kept between runs, since neighbours are often in one file.
     file: Option<(FileId, BlockFile)>,
     blocks: Option<BlockReader>,
@@ -21,32 +21,32 @@ pub struct RunReader {
     block: Option<Segment>,
 }
 
-impl RunReader {
-    pub fn new(shelf: Shelf, runs: Vec<Run>) -> Self {
-        Self { shelf, runs: runs.into(), file: None, blocks: None, block: None }
+impl ExtentReader {
+    pub fn new(store: StoreHandle, extents: Vec<Extent>) -> Self {
+        Self { store, extents: extents.into(), file: None, blocks: None, block: None }
     }
 
     /// What has not been consumed. It may have been read.
-    pub fn rest(&self) -> &VecDeque<Run> {
-        &self.runs
+    pub fn rest(&self) -> &VecDeque<Extent> {
+        &self.extents
     }
 
     /// The next unconsumed frames if they have arrived. Reads into segments from `account`.
     pub fn peek(&mut self, account: &Account) -> Result<Option<&Segment>> {
-        if let (None, Some(run)) = (&self.block, self.runs.front()) {
+        if let (None, Some(extent)) = (&self.block, self.extents.front()) {
             let blocks = self.blocks.get_or_insert_with(|| {
-                self.file.take_if(|(id, _)| *id != run.file);
+                self.file.take_if(|(id, _)| *id != extent.file);
                 let (_, file) = self.file.get_or_insert_with(|| {
-                    let name = Name::Data(run.file).to_string();
-                    (run.file, self.shelf.io.open(&self.shelf.dir, &name, Mode::Read))
+                    let name = Name::Data(extent.file).to_string();
+                    (extent.file, self.store.io.open(&self.store.dir, &name, Mode::Read))
                 });
-                BlockReader::new(file.clone(), run.slots.clone())
+                BlockReader::new(file.clone(), extent.slots.clone())
             });
             if let Some(mut block) = blocks.poll(account)? {
-                if run.skip > block.bytes().len() {
+                if extent.skip > block.bytes().len() {
                     return Err(frame::malformed());
                 }
-                block.skip(run.skip);
+                block.skip(extent.skip);
                 self.block = Some(block);
             }
         }
@@ -55,15 +55,17 @@ impl RunReader {
 
     /// Moves past `bytes` of what [`Self::peek`] gave.
     pub fn consume(&mut self, bytes: usize) {
-        let (Some(block), Some(run)) = (&mut self.block, self.runs.front_mut()) else { return };
+        let (Some(block), Some(extent)) = (&mut self.block, self.extents.front_mut()) else {
+            return;
+        };
         block.skip(bytes);
-        run.skip += bytes;
-        run.bytes = run.bytes.saturating_sub(bytes as u64);
+        extent.skip += bytes;
+        extent.bytes = extent.bytes.saturating_sub(bytes as u64);
         if block.is_empty() {
-            (self.block, run.skip) = (None, 0);
-            run.slots.start += 1;
-            if run.slots.is_empty() {
-                self.runs.pop_front();
+            (self.block, extent.skip) = (None, 0);
+            extent.slots.start += 1;
+            if extent.slots.is_empty() {
+                self.extents.pop_front();
                 self.blocks = None;
             }
         }

@@ -2,25 +2,25 @@
 
 use std::collections::VecDeque;
 
-use super::Shelf;
+use super::StoreHandle;
+use super::extent::Extent;
 use super::names::{FileId, Name};
-use super::run::Run;
 use crate::error::Result;
 use crate::ids::GroupRange;
-use crate::io::{BlockFile, Mode, Ticket};
+use crate::io::{BlockFile, Completion, Mode};
 use crate::memory::{Account, HEADROOM_BYTES, Segment, SegmentMut};
 use crate::record::frame::{self, FRAGMENT_HEADER_BYTES, Place};
 
 const WRITES_IN_FLIGHT_MAX: usize = 32;
 
-pub struct RunWriter {
-    shelf: Shelf,
+pub struct ExtentWriter {
+    store: StoreHandle,
     id: FileId,
     /// Created with the first block, so a checkpoint with nothing to save touches no file.
     file: Option<BlockFile>,
     staging: Account,
     open: Option<SegmentMut>,
-    in_flight: VecDeque<Ticket>,
+    in_flight: VecDeque<Completion>,
     sync_asked: bool,
     /// The blocks since the last cut, and the size of their frames.
     uncut: std::ops::Range<u64>,
@@ -28,12 +28,12 @@ pub struct RunWriter {
     written_bytes: u64,
 }
 
-impl RunWriter {
-    pub fn new(shelf: Shelf, id: FileId, staging: Account) -> Self {
+impl ExtentWriter {
+    pub fn new(store: StoreHandle, id: FileId, staging: Account) -> Self {
         let (file, open, in_flight, sync_asked, uncut, uncut_bytes, written_bytes) =
             Default::default();
         Self {
-            shelf,
+            store,
             id,
             file,
             staging,
@@ -56,7 +56,7 @@ impl RunWriter {
 
     /// Collects finished writes, and says whether there is room for more.
     pub fn poll_ready(&mut self) -> Result<bool> {
-        while let Some(result) = self.in_flight.front().and_then(Ticket::redeem) {
+        while let Some(result) = self.in_flight.front().and_then(Completion::take_result) {
             result?;
             self.in_flight.pop_front();
         }
@@ -67,7 +67,7 @@ impl RunWriter {
     pub fn write(&mut self, segment: Segment) {
         self.flush();
         let file = self.file.get_or_insert_with(|| {
-            self.shelf.io.open(&self.shelf.dir, &Name::Data(self.id).to_string(), Mode::Create)
+            self.store.io.open(&self.store.dir, &Name::Data(self.id).to_string(), Mode::Create)
         });
         self.in_flight.push_back(file.write(self.uncut.end, segment.clone()));
         self.count_block(&segment);
@@ -114,13 +114,13 @@ impl RunWriter {
     }
 
     /// Ends the current run, all of whose frames are of `groups`.
-    pub fn cut(&mut self, groups: GroupRange) -> Option<Run> {
+    pub fn cut(&mut self, groups: GroupRange) -> Option<Extent> {
         self.flush();
         let end = self.uncut.end;
         let slots = std::mem::replace(&mut self.uncut, end..end);
         let bytes = std::mem::take(&mut self.uncut_bytes);
-        let run = Run { file: self.id, slots, skip: 0, bytes, stored: groups, live: groups };
-        (bytes > 0).then_some(run)
+        let extent = Extent { file: self.id, slots, skip: 0, bytes, stored: groups, live: groups };
+        (bytes > 0).then_some(extent)
     }
 
     /// After the last cut: syncs the file once its writes have finished, and says when that is done.

@@ -21,14 +21,14 @@ impl Incoming {
         Self { gate, account, reserve, promised: Vec::new(), backlog: 0 }
     }
 
-    pub(super) fn is_hidden(&self) -> bool {
-        self.gate.is_hidden()
+    pub(super) fn is_receiver_recovering(&self) -> bool {
+        self.gate.is_receiver_recovering()
     }
 
     /// The new credit. There is none until the gate has consumed its restored data.
     pub(super) fn grant(&mut self) -> u64 {
         let before = self.promised.len();
-        while !self.is_hidden()
+        while !self.is_receiver_recovering()
             && self.promised.len() < self.reserve + self.backlog
             && self.account.held() < SEGMENTS_MAX
             && let Some(segment) = self.account.take()
@@ -39,7 +39,7 @@ impl Incoming {
     }
 
     /// The segment for a credit, unless the sender had none.
-    pub(super) fn redeem(&mut self, backlog: u64) -> Option<SegmentMut> {
+    pub(super) fn take_result(&mut self, backlog: u64) -> Option<SegmentMut> {
         self.backlog = backlog.min(SEGMENTS_MAX as u64) as usize;
         self.promised.pop()
     }

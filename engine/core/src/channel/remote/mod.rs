@@ -71,7 +71,11 @@ impl Connection {
     ) -> Self {
         let mut unsent = Unsent::default();
         for (channel, incoming) in incoming.iter().enumerate() {
-            unsent.push(channel, Kind::Request { needs_recovery: incoming.is_hidden() }, None);
+            unsent.push(
+                channel,
+                Kind::Request { needs_recovery: incoming.is_receiver_recovering() },
+                None,
+            );
         }
         let (header, header_filled, arriving) = Default::default();
         Self { socket, peer, outgoing, incoming, unsent, header, header_filled, arriving }
@@ -170,7 +174,7 @@ impl Connection {
             }
             Kind::Credit(segments) => self.outgoing.get(channel)?.add_credit(segments),
             Kind::Segment { bytes, backlog } => {
-                let mut segment = self.incoming.get_mut(channel)?.redeem(backlog)?;
+                let mut segment = self.incoming.get_mut(channel)?.take_result(backlog)?;
                 let missing = usize::try_from(bytes)
                     .ok()
                     .filter(|bytes| (1..=segment.room().len()).contains(bytes))?;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::wire::Kind;
-use crate::channel::link::{Credit, Curtain, Message, Receiver, Sender, link};
+use crate::channel::link::{Credit, Message, Receiver, RecoveryFlag, Sender, link};
 use crate::memory::Segment;
 use crate::sync::Doorbell;
 
@@ -15,20 +15,20 @@ pub struct Outgoing {
 /// A link from an output to a connection on the same core.
 pub fn remote_link(core: Arc<Doorbell>) -> (Sender, Outgoing) {
     let ((sender, output), credit) =
-        (link(core.clone(), core, Curtain::new(true)), Arc::<Credit>::default());
+        (link(core.clone(), core, RecoveryFlag::new(true)), Arc::<Credit>::default());
     (sender.with_credit(credit.clone()), Outgoing { output, credit })
 }
 
 impl Outgoing {
     pub(super) fn requested(&self, needs_recovery: bool) {
         if !needs_recovery {
-            self.output.open_curtain();
+            self.output.end_recovery();
         }
     }
 
     pub(super) fn add_credit(&self, segments: u64) {
         self.credit.segments.set(self.credit.segments.get().saturating_add(segments));
-        self.output.open_curtain();
+        self.output.end_recovery();
     }
 
     pub(super) fn next_frame(&mut self) -> Option<(Kind, Option<Segment>)> {

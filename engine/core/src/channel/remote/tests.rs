@@ -5,8 +5,8 @@ use std::net::{TcpListener, TcpStream};
 
 use super::wire::{HEADER_BYTES, Header, Kind};
 use super::{Connection, Incoming, remote_link};
-use crate::channel::link::{Curtain, Message, Receiver, link};
-use crate::channel::{Held, Lane, Output, Part};
+use crate::channel::link::{Message, Receiver, RecoveryFlag, link};
+use crate::channel::{BacklogPosition, InFlight, Output, Part};
 use crate::ids::TaskId;
 use crate::spill::SpillQueue;
 use crate::testing::{Rig, barrier, doorbell, on_both_back_ends};
@@ -36,12 +36,12 @@ impl Wire {
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for &hidden in recovering {
             let ((sender, remote), (to_gate, gate)) =
-                (remote_link(doorbell()), link(doorbell(), doorbell(), Curtain::new(hidden)));
+                (remote_link(doorbell()), link(doorbell(), doorbell(), RecoveryFlag::new(hidden)));
             let queue = SpillQueue::new(rig.pool.account(2), rig.io.clone(), rig.counters.clone());
             outputs.push(Output::new(
                 queue,
                 sender,
-                Lane { receiver: TaskId::default(), part: Part::Recovered },
+                BacklogPosition { receiver: TaskId::default(), part: Part::Recovered },
             ));
             outgoing.push(remote);
             incoming.push(Incoming::new(to_gate, rig.pool.account(2), 2));
@@ -96,7 +96,7 @@ fn no_data_crosses_before_credit_opens_but_a_barrier_does() {
         (0..10).for_each(|_| wire.offer(0));
         let mut saved = 0;
         wire.outputs[0].mark(barrier(1), &mut |_, held| {
-            saved += usize::from(matches!(held, Held::Segment(_)))
+            saved += usize::from(matches!(held, InFlight::Segment(_)))
         });
         assert_eq!(
             saved, 2,
@@ -106,7 +106,7 @@ fn no_data_crosses_before_credit_opens_but_a_barrier_does() {
         assert_eq!(wire.frames(), [Kind::Barrier(barrier(1))]);
         assert!(matches!(wire.gates[0].receive(), Some(Message::Barrier(_))));
 
-        wire.gates[0].open_curtain();
+        wire.gates[0].end_recovery();
         wire.offer(0);
         assert!(matches!(
             wire.frames()[1..],

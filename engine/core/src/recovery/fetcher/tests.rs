@@ -6,7 +6,7 @@ use crate::error::ErrorKind;
 use crate::ids::{CheckpointId, GroupRange, KeyHash, TaskId};
 use crate::memory::Pool;
 use crate::record::frame::{Frame, Place};
-use crate::store::{Contents, FileId, Name, RunWriter};
+use crate::store::{Contents, ExtentWriter, FileId, Name};
 use crate::testing::{Rig, SEGMENT_BYTES, on_both_back_ends, pool};
 
 const STORED: GroupRange = GroupRange { start: 0, end: 2 };
@@ -31,14 +31,14 @@ impl<'a> Restore<'a> {
     fn new(rig: &'a Rig, lengths: &[usize], mode: RecoveryMode, source_segments: usize) -> Self {
         let bytes = |(n, &length)| (0..length).map(|at: usize| ((at + n) % 251) as u8).collect();
         let records: Vec<Vec<u8>> = lengths.iter().enumerate().map(bytes).collect();
-        let run = store(rig, &records).narrowed(KEPT);
+        let extent = store(rig, &records).narrowed(KEPT);
         let (source, counters) = (pool(source_segments), Arc::<TaskCounters>::default());
         let account = source.account(source_segments);
         Self {
             rig,
-            file: rig.dir.path().join(Name::Data(run.file).to_string()),
+            file: rig.dir.path().join(Name::Data(extent.file).to_string()),
             kept: records.into_iter().skip(1).step_by(2).collect(),
-            fetcher: Fetcher::new(rig.shelf(), vec![run], mode, account, counters.clone()),
+            fetcher: Fetcher::new(rig.store(), vec![extent], mode, account, counters.clone()),
             queue: SpillQueue::new(rig.pool.account(2), rig.io.clone(), counters.clone()),
             source,
             counters,
@@ -86,10 +86,10 @@ impl<'a> Restore<'a> {
 }
 
 /// Writes the records to key groups 0 and 1 in turn.
-fn store(rig: &Rig, records: &[Vec<u8>]) -> Run {
+fn store(rig: &Rig, records: &[Vec<u8>]) -> Extent {
     let (checkpoint, task) = (CheckpointId(1), TaskId::default());
-    let file = FileId { run: 1, checkpoint, task, contents: Contents::InFlight };
-    let mut writer = RunWriter::new(rig.shelf(), file, pool(4).account(4));
+    let file = FileId { extent: 1, checkpoint, task, contents: Contents::InFlight };
+    let mut writer = ExtentWriter::new(rig.store(), file, pool(4).account(4));
     for (number, record) in records.iter().enumerate() {
         let mut place =
             Place { hash: KeyHash::first_in(number % 2), offset: 0, total: record.len() };
@@ -100,11 +100,11 @@ fn store(rig: &Rig, records: &[Vec<u8>]) -> Run {
             rig.wait_unless(copied > 0);
         }
     }
-    let run = writer.cut(STORED).unwrap();
+    let extent = writer.cut(STORED).unwrap();
     while !writer.poll_durable().unwrap() {
         rig.wait_unless(false);
     }
-    run
+    extent
 }
 
 #[test]

@@ -10,7 +10,7 @@ use super::address::{is_url, join, split};
 use super::allowance::{Allowance, Sizes};
 use super::bucket::{Bucket, Reply};
 use super::download::Download;
-use super::ledger::{Ledger, manifest_object};
+use super::fencing::{FencingLog, manifest_object};
 use super::upload::Upload;
 use super::{lock, refusal};
 use crate::error::ErrorKind;
@@ -32,7 +32,7 @@ pub struct ObjectDisk {
     writing: Allowance,
     buckets: Mutex<BTreeMap<String, Arc<dyn Bucket>>>,
     /// Held while requests are under way, so data files must do without it.
-    ledgers: Mutex<BTreeMap<(String, String), Ledger>>,
+    logs: Mutex<BTreeMap<(String, String), FencingLog>>,
     deletes: Mutex<VecDeque<Reply<()>>>,
 }
 
@@ -44,10 +44,10 @@ impl ObjectDisk {
         sizes: Sizes,
         connect: impl Fn(&str) -> io::Result<Arc<dyn Bucket>> + Send + Sync + 'static,
     ) -> Self {
-        let (buckets, ledgers, deletes) = Default::default();
+        let (buckets, logs, deletes) = Default::default();
         let [reading, writing] = [sizes.ahead_bytes; 2].map(Allowance::new);
         let connect = Box::new(connect);
-        Self { local, connect, token, sizes, reading, writing, buckets, ledgers, deletes }
+        Self { local, connect, token, sizes, reading, writing, buckets, logs, deletes }
     }
 
     /// The size of the objects directly under `dir`.
@@ -79,21 +79,21 @@ impl ObjectDisk {
         Ok((buckets[name].clone(), key))
     }
 
-    fn with_ledger<T>(
+    fn with_log<T>(
         &self,
         dir: &Path,
-        work: impl FnOnce(&mut Ledger) -> io::Result<T>,
+        work: impl FnOnce(&mut FencingLog) -> io::Result<T>,
     ) -> io::Result<T> {
         let ((bucket, key), (name, _)) = (self.bucket(dir)?, split(dir)?);
-        let new = || Ledger::new(bucket, key, self.token);
-        work(lock(&self.ledgers).entry((name.to_owned(), key.to_owned())).or_insert_with(new))
+        let new = || FencingLog::new(bucket, key, self.token);
+        work(lock(&self.logs).entry((name.to_owned(), key.to_owned())).or_insert_with(new))
     }
 
     /// The bucket and key of the object that holds a file.
     fn locate(&self, path: &Path) -> io::Result<(Arc<dyn Bucket>, String)> {
         let object = match name_of(path) {
-            Some(Name::Draft { run, id }) => manifest_object(run, id),
-            Some(Name::Manifest(id)) => self.with_ledger(dir_of(path), |it| it.locate(id))?,
+            Some(Name::Draft { attempt, id }) => manifest_object(attempt, id),
+            Some(Name::Manifest(id)) => self.with_log(dir_of(path), |it| it.locate(id))?,
             _ => return self.bucket(path).map(|(bucket, key)| (bucket, key.to_owned())),
         };
         self.bucket(dir_of(path)).map(|(bucket, dir)| (bucket, join(dir, &object)))
@@ -145,7 +145,7 @@ impl Disk for ObjectDisk {
             return self.local.list(dir);
         }
         self.finish_deletes(0);
-        self.with_ledger(dir, Ledger::names)
+        self.with_log(dir, FencingLog::names)
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -153,10 +153,10 @@ impl Disk for ObjectDisk {
             return self.local.rename(from, to);
         }
         // An object store cannot rename, and the ledger does so only for manifests.
-        let Some(Name::Draft { run, id }) = name_of(from) else {
+        let Some(Name::Draft { attempt, id }) = name_of(from) else {
             return Err(io::ErrorKind::Unsupported.into());
         };
-        self.with_ledger(dir_of(from), |ledger| ledger.publish(run, id))
+        self.with_log(dir_of(from), |log| log.publish(attempt, id))
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
@@ -165,13 +165,12 @@ impl Disk for ObjectDisk {
         }
         let (dir, name) = (dir_of(path), name_of(path));
         if let Some(Name::Manifest(id)) = name {
-            return self.with_ledger(dir, |ledger| ledger.drop_manifest(id));
+            return self.with_log(dir, |log| log.drop_manifest(id));
         }
         // An owner deletes only what the ledger has ceased to name, and such a name is never used
         // again. So it does not matter when the delete lands, or who owns the folder by then.
-        let is_garbage = self.with_ledger(dir, |ledger| {
-            ledger.refuse_if_superseded().map(|()| !ledger.is_reader())
-        })?;
+        let is_garbage =
+            self.with_log(dir, |log| log.refuse_if_superseded().map(|()| !log.is_reader()))?;
         let (bucket, key) = self.locate(path)?;
         if !is_garbage {
             return bucket.delete(&key)();
@@ -182,7 +181,7 @@ impl Disk for ObjectDisk {
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        if is_url(dir) { self.with_ledger(dir, Ledger::sync) } else { self.local.sync_dir(dir) }
+        if is_url(dir) { self.with_log(dir, FencingLog::sync) } else { self.local.sync_dir(dir) }
     }
 
     fn lock(&self, dir: &Path) -> io::Result<Option<Box<dyn Any + Send>>> {
@@ -194,7 +193,7 @@ impl Disk for ObjectDisk {
     }
 
     fn take_over(&self, dir: &Path) -> io::Result<u64> {
-        self.with_ledger(dir, Ledger::take_over)
+        self.with_log(dir, FencingLog::take_over)
     }
 
     fn scratch(&self, dir: &Path, bytes: usize) -> io::Result<Scratch> {

@@ -8,7 +8,7 @@ mod allowance;
 pub mod bucket;
 mod disk;
 mod download;
-mod ledger;
+mod fencing;
 #[cfg(any(test, feature = "internals"))]
 pub mod memory;
 #[cfg(feature = "s3")]

@@ -7,15 +7,15 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::{Arc, Condvar, Mutex};
 
-use super::Opening;
+use super::opening::Opening;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{CheckpointId, GroupRange, TaskId};
 use crate::io::{LocalDisk, Spawner};
 use crate::store::object::Sizes;
 use crate::store::object::memory::{Fate, Store, Verb};
-use crate::store::{Contents, FileId, Folder, Manifest, Run, StageKind, StageRecord};
+use crate::store::{Contents, Extent, FileId, Folder, Manifest, StageKind, StageRecord};
 
-const RUNS: usize = 3;
+const ATTEMPTS: usize = 3;
 const CHECKPOINTS: usize = 4;
 
 struct Race {
@@ -33,7 +33,7 @@ struct State {
     ended: BTreeSet<usize>,
     /// The histories of the checkpoints whose output was published.
     published: Vec<String>,
-    runs: Vec<u64>,
+    attempts: Vec<u64>,
     created: BTreeSet<String>,
     entries_created_again: usize,
     faults: Vec<String>,
@@ -46,9 +46,9 @@ impl State {
     }
 
     fn pass_turn(&mut self) {
-        let alive: Vec<_> = (0..RUNS).filter(|racer| !self.ended.contains(racer)).collect();
+        let alive: Vec<_> = (0..ATTEMPTS).filter(|racer| !self.ended.contains(racer)).collect();
         let chosen = self.roll(alive.len().max(1) as u64) as usize;
-        self.turn = alive.get(chosen).copied().unwrap_or(RUNS);
+        self.turn = alive.get(chosen).copied().unwrap_or(ATTEMPTS);
     }
 }
 
@@ -100,21 +100,22 @@ impl Race {
     /// Each checkpoint has a new file, shares the last one's, and names all that came before it.
     fn run(&self, folder: Folder, retain: usize, number: &mut u64) -> Result<()> {
         let opening = Opening::new(folder.clone(), None, |_| Ok(()))?;
-        let (mut archive, restored, CheckpointId(mut id)) = opening.claim(retain, false)?;
-        *number = archive.run();
+        let (mut checkpoint_store, restored, CheckpointId(mut id)) =
+            opening.claim(retain, false)?;
+        *number = checkpoint_store.attempt();
         let mut last = restored.unwrap_or_default();
-        self.state().runs.push(*number);
+        self.state().attempts.push(*number);
         self.state().published.push(last.identity.clone());
         for _ in 0..CHECKPOINTS {
-            archive.sweep(CheckpointId(id));
-            while archive.delete_next() {}
+            checkpoint_store.sweep(CheckpointId(id));
+            while checkpoint_store.delete_next() {}
             // A gap stands for checkpoints that timed out.
             id += 1 + self.state().roll(3);
             let (checkpoint, task) = (CheckpointId(id), TaskId::default());
-            let file = FileId { run: *number, checkpoint, task, contents: Contents::State };
+            let file = FileId { attempt: *number, checkpoint, task, contents: Contents::State };
             let all = GroupRange::of_task(0, 1);
-            let new = Run { file, slots: 0..1, skip: 0, bytes: 1, stored: all, live: all };
-            let state = last.runs().last().cloned().into_iter().chain([new]).collect();
+            let new = Extent { file, slots: 0..1, skip: 0, bytes: 1, stored: all, live: all };
+            let state = last.extents().last().cloned().into_iter().chain([new]).collect();
             let mut manifest = Manifest {
                 id: checkpoint,
                 identity: format!("{}{number}/{id} ", last.identity),
@@ -122,8 +123,10 @@ impl Race {
                 ..Manifest::default()
             };
             let written = folder.write_blocks(file, |put| put(&[1]));
-            if let Ok(draft) = written.and_then(|()| archive.draft(&mut manifest, Vec::new())) {
-                archive.publish(&manifest, draft)?;
+            if let Ok(draft) =
+                written.and_then(|()| checkpoint_store.draft(&mut manifest, Vec::new()))
+            {
+                checkpoint_store.publish(&manifest, draft)?;
                 self.state().published.push(manifest.identity.clone());
                 last = manifest;
             }
@@ -144,8 +147,8 @@ fn race(seed: u64) -> (usize, usize) {
         Spawner::like_this_thread().spawn("racer", move || {
             let (shared, mut number) = (race.clone(), 0);
             let fate = move |verb, key: &str| shared.before_request(racer, verb, key);
-            let run = || race.run(folder(&race.store, fate), 1 + racer % 2, &mut number);
-            let outcome = Error::catch("a run", run);
+            let attempt = || race.run(folder(&race.store, fate), 1 + racer % 2, &mut number);
+            let outcome = Error::catch("a run", attempt);
             let mut state = race.state();
             state.ended.insert(racer);
             state.pass_turn();
@@ -153,14 +156,14 @@ fn race(seed: u64) -> (usize, usize) {
             (number, outcome)
         })
     };
-    let racers: Vec<_> = (0..RUNS).map(|racer| start(racer).unwrap()).collect();
+    let racers: Vec<_> = (0..ATTEMPTS).map(|racer| start(racer).unwrap()).collect();
     let outcomes: Vec<_> = racers.into_iter().map(|racer| racer.join().unwrap()).collect();
 
     race.store.land_delayed();
     let (state, latest) = (race.state(), audit(&race.store).unwrap());
     assert!(state.faults.is_empty(), "seed {seed}: {}", state.faults[0]);
     assert!(state.published.iter().all(|past| latest.starts_with(past)), "seed {seed}");
-    assert_eq!(BTreeSet::from_iter(&state.runs).len(), state.runs.len(), "seed {seed}");
+    assert_eq!(BTreeSet::from_iter(&state.attempts).len(), state.attempts.len(), "seed {seed}");
     let failed =
         |kind| outcomes.iter().filter(|it| it.1.as_ref().is_err_and(|e| e.kind() == kind)).count();
     assert_eq!(failed(ErrorKind::Panic), 0, "seed {seed}: {outcomes:?}");

@@ -11,7 +11,7 @@ use crate::ids::{GroupRange, KEY_GROUPS};
 ///
 /// Runs come in lists, to be read in order. A large record may continue from one into the next.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Run {
+pub struct Extent {
     pub file: FileId,
     pub slots: Range<u64>,
     /// How much of the first block has been consumed already.
@@ -24,10 +24,13 @@ pub struct Run {
     pub live: GroupRange,
 }
 
-impl Run {
-    /// The share of `runs` that belongs to the owner of `groups`.
-    pub fn share(runs: &[Self], groups: GroupRange) -> Vec<Self> {
-        runs.iter().filter_map(|run| Some(run.narrowed(run.live.overlap(groups)?))).collect()
+impl Extent {
+    /// The share of `extents` that belongs to the owner of `groups`.
+    pub fn share(extents: &[Self], groups: GroupRange) -> Vec<Self> {
+        extents
+            .iter()
+            .filter_map(|extent| Some(extent.narrowed(extent.live.overlap(groups)?)))
+            .collect()
     }
 
     pub fn narrowed(&self, live: GroupRange) -> Self {

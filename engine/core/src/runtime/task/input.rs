@@ -2,43 +2,40 @@
 
 use std::sync::Arc;
 
-use super::throttle::Pacer;
 use crate::channel::Gate;
 use crate::checkpoint::Milestone;
 use crate::error::Result;
 use crate::ids::Watermark;
 use crate::metrics::TaskCounters;
-use crate::operator::{Context, Process, Pull, SourceStatus, Visit};
-use crate::recovery::Fetcher;
-use crate::state::Keeper;
+use crate::operator::{Context, GateOperator, Pacer, SourceOperator, SourceStatus, Visit};
+use crate::recovery::TaskRecovery;
+use crate::state::StateCheckpointer;
 
 /// A source's batch is this share of a gate's, so that queues stay short and in cache.
 const SOURCE_BATCH_SHARE: usize = 4;
 /// Gathering this many bytes counts as much towards a batch as one record.
 const RECORD_WORTH_BYTES: usize = 256;
 
-pub enum Intake {
-    Source(Box<dyn Pull>, Arc<TaskCounters>),
-    Gate(Box<Gated>),
+pub enum TaskInput {
+    Source(Box<dyn SourceOperator>, Arc<TaskCounters>),
+    Gate(Box<GateInput>),
 }
 
-pub struct Gated {
+pub struct GateInput {
     pub gate: Gate,
-    pub operator: Box<dyn Process>,
+    pub operator: Box<dyn GateOperator>,
     /// Only with keyed state and a state folder.
-    pub keeper: Option<Keeper>,
-    /// Only during recovery.
-    pub fetcher: Option<Fetcher>,
+    pub checkpointer: Option<StateCheckpointer>,
+    pub recovery: TaskRecovery,
     pub pacer: Option<Pacer>,
     pub counters: Arc<TaskCounters>,
-    pub reached: Milestone,
     /// All timers up to this time have fired.
     pub time: i64,
 }
 
 /// What came of a batch.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Took {
+pub enum BatchOutcome {
     Nothing,
     /// Something, but there is no more for now.
     Last,
@@ -47,7 +44,7 @@ pub enum Took {
     End,
 }
 
-impl Intake {
+impl TaskInput {
     pub fn tails(&mut self, visit: &mut Visit<'_>) -> Result<()> {
         match self {
             Self::Source(source, _) => source.tails(visit),
@@ -55,7 +52,7 @@ impl Intake {
         }
     }
 
-    pub fn gated(&mut self) -> Option<&mut Gated> {
+    pub fn gated(&mut self) -> Option<&mut GateInput> {
         match self {
             Self::Source(..) => None,
             Self::Gate(gated) => Some(gated),
@@ -70,7 +67,7 @@ impl Intake {
     }
 
     /// Runs the operators on about `limit` records.
-    pub fn take(&mut self, limit: usize, cx: &mut Context<'_>) -> Result<Took> {
+    pub fn take(&mut self, limit: usize, cx: &mut Context<'_>) -> Result<BatchOutcome> {
         let (source, counters) = match self {
             Self::Source(source, counters) => (source, counters),
             Self::Gate(gated) => return gated.take(limit, cx),
@@ -78,10 +75,10 @@ impl Intake {
         let (status, records) = source.poll(limit.div_ceil(SOURCE_BATCH_SHARE), cx)?;
         counters.source_records.add(records as u64);
         Ok(match status {
-            SourceStatus::Active => Took::More,
-            SourceStatus::Idle if records > 0 => Took::Last,
-            SourceStatus::Idle => Took::Nothing,
-            SourceStatus::Finished => Took::End,
+            SourceStatus::Active => BatchOutcome::More,
+            SourceStatus::Idle if records > 0 => BatchOutcome::Last,
+            SourceStatus::Idle => BatchOutcome::Nothing,
+            SourceStatus::Finished => BatchOutcome::End,
         })
     }
 
@@ -100,38 +97,24 @@ impl Intake {
     }
 }
 
-impl Gated {
-    /// Loads state and fetches restored records, whether or not the task can process any.
+impl GateInput {
     pub fn restore(&mut self) -> Result<bool> {
-        let mut moved = false;
-        if let (Some(fetcher), Some(queue)) = (&mut self.fetcher, self.gate.recovery_queue()) {
-            moved |= fetcher.poll(queue)?;
-        }
-        if self.reached == Milestone::Running {
-            if let (Some(keeper), Some(table)) = (&mut self.keeper, self.operator.table()) {
-                moved |= keeper.load(table)?;
-            }
-            if self.keeper.as_ref().is_none_or(Keeper::is_loaded) {
-                self.operator.restored();
-                (self.reached, moved) = (Milestone::StateRestored, true);
-            }
-        }
-        if self.reached == Milestone::StateRestored && self.gate.consume_sentinel()? {
-            self.counters.backlog_bytes.set(0);
-            (self.reached, self.fetcher, moved) = (Milestone::Recovered, None, true);
-        }
-        Ok(moved)
+        self.recovery.poll(&mut self.gate, &mut *self.operator, self.checkpointer.as_mut())
     }
 
-    fn take(&mut self, limit: usize, cx: &mut Context<'_>) -> Result<Took> {
-        if self.reached == Milestone::Running {
-            return Ok(Took::Nothing);
+    fn take(&mut self, limit: usize, cx: &mut Context<'_>) -> Result<BatchOutcome> {
+        if self.recovery.reached() == Milestone::Running {
+            return Ok(BatchOutcome::Nothing);
         }
         if self.gate.has_ended() {
-            return Ok(if self.operator.finish(limit)? { Took::End } else { Took::More });
+            return Ok(if self.operator.finish(limit)? {
+                BatchOutcome::End
+            } else {
+                BatchOutcome::More
+            });
         }
         let (mut left, time_before) = (limit, self.time);
-        while left > 0 && self.fire_timers(limit)? && !self.operator.is_braked() {
+        while left > 0 && self.fire_timers(limit)? && !self.operator.is_interrupted() {
             let allowed = match &mut self.pacer {
                 Some(pacer) if self.gate.has_data() => pacer.allowance(cx).min(left),
                 _ => left,
@@ -140,21 +123,20 @@ impl Gated {
                 if allowed > 0 { self.gate.feed(&mut *self.operator, allowed)? } else { None };
             let Some(fed) = fed else {
                 return Ok(if left < limit || self.time > time_before {
-                    Took::Last
+                    BatchOutcome::Last
                 } else {
-                    Took::Nothing
+                    BatchOutcome::Nothing
                 });
             };
-            self.pacer.iter_mut().for_each(|pacer| pacer.spend(fed.records));
+            if let Some(pacer) = &mut self.pacer {
+                pacer.spend(fed.records);
+            }
             self.counters.processed_records.add(fed.records as u64);
             self.counters.processed_bytes.add(fed.bytes as u64);
-            if self.reached < Milestone::Recovered {
-                let backlog = &self.counters.backlog_bytes;
-                backlog.set(backlog.get().saturating_sub(fed.bytes as u64));
-            }
+            self.recovery.count_processed(fed.bytes);
             left = left.saturating_sub(fed.records.max(fed.bytes.div_ceil(RECORD_WORTH_BYTES)));
         }
-        Ok(Took::More)
+        Ok(BatchOutcome::More)
     }
 
     /// Says whether all that are due have fired. No record is taken before that.

@@ -4,14 +4,14 @@ use std::net::TcpStream;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
-use super::config::IoMode;
-use super::contacts::Contacts;
-use super::messages::Report;
-use super::platform::{Finding, Platform};
-use super::seed::CoreSeed;
+use super::spec::CoreSpec;
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::{Backend, Blocking, Clock, Disk, Io, Parker, Uring};
 use crate::memory::{Pool, SEGMENT_BYTES};
+use crate::runtime::config::IoMode;
+use crate::runtime::control::links::JobLinks;
+use crate::runtime::messages::Report;
+use crate::runtime::start::platform::{CoreGrants, Platform};
 
 pub struct Machine {
     pub disk: Arc<dyn Disk>,
@@ -27,24 +27,25 @@ pub struct Machine {
 /// Dropping this cancels the tasks and waits for their threads.
 pub struct Cores {
     threads: Vec<JoinHandle<()>>,
-    contacts: Contacts,
-    /// They stay open after a core has failed, or its peers would blame it for closing them.
+    links: JobLinks,
+    /// Keeps the data connections open after a core has failed, so that the other processes report
+    /// that failure and not a closed connection.
     _streams: Vec<TcpStream>,
 }
 
 impl Cores {
     /// Returns once every core has its memory and its back end.
     pub fn start(
-        seeds: Vec<CoreSeed>,
-        contacts: Contacts,
+        specs: Vec<CoreSpec>,
+        links: JobLinks,
         machine: Machine,
         platform: &mut Platform,
     ) -> Result<Self> {
         let Machine { disk, clock, parkers, first_cpu, has_spare_cpus, streams } = machine;
-        let mut cores = Self { threads: Vec::new(), contacts, _streams: streams };
+        let mut cores = Self { threads: Vec::new(), links, _streams: streams };
         let cpus = platform.pinned.then(core_affinity::get_core_ids).flatten().unwrap_or_default();
-        let (found, findings) = mpsc::channel();
-        for (index, (seed, parker)) in seeds.into_iter().zip(parkers).enumerate() {
+        let (found, all_grants) = mpsc::channel();
+        for (index, (spec, parker)) in specs.into_iter().zip(parkers).enumerate() {
             let cpu = cpus.iter().cycle().nth(first_cpu + index).copied();
             let thread = CoreThread {
                 disk: disk.clone(),
@@ -55,22 +56,22 @@ impl Cores {
                 clock,
                 found: found.clone(),
             };
-            let spawned = seed
+            let spawned = spec
                 .plan
                 .spawner
                 .clone()
-                .spawn(&format!("resurge-core-{index}"), move || thread.run(seed));
+                .spawn(&format!("resurge-core-{index}"), move || thread.run(spec));
             cores.threads.push(spawned.map_err(cannot_start)?);
         }
         drop(found);
-        for finding in findings {
-            finding?.add_to(platform);
+        for grants in all_grants {
+            grants?.add_to(platform);
         }
         Ok(cores)
     }
 
     pub fn stop(&mut self) {
-        self.contacts.tasks.iter().for_each(|task| task.address.cancel());
+        self.links.tasks.iter().for_each(|task| task.address.cancel());
         self.threads.drain(..).for_each(|thread| drop(thread.join()));
     }
 }
@@ -93,33 +94,34 @@ struct CoreThread {
     io: IoMode,
     disk: Arc<dyn Disk>,
     clock: Clock,
-    found: mpsc::Sender<Result<Finding>>,
+    found: mpsc::Sender<Result<CoreGrants>>,
 }
 
 impl CoreThread {
-    fn run(self, seed: CoreSeed) {
-        let (reporter, doorbell) = (seed.plan.reporter.clone(), seed.doorbell.clone());
-        let (pool, io, finding) = match self.set_up(&seed) {
+    fn run(self, spec: CoreSpec) {
+        let (reporter, doorbell) = (spec.plan.reporter.clone(), spec.doorbell.clone());
+        let (pool, io, grants) = match self.set_up(&spec) {
             Ok(parts) => parts,
             Err(error) => return drop(self.found.send(Err(error))),
         };
-        drop(self.found.send(Ok(finding)));
+        drop(self.found.send(Ok(grants)));
         drop(self.found);
         let Err(error) = Error::catch("a core", || {
-            seed.plant(&pool, io)?.run(self.clock, &doorbell, &self.parker)
+            spec.build(&pool, io)?.run(self.clock, &doorbell, &self.parker)
         });
         reporter.send(Report::Failed(error));
     }
 
-    fn set_up(&self, seed: &CoreSeed) -> Result<(Pool, Io, Finding)> {
+    fn set_up(&self, spec: &CoreSpec) -> Result<(Pool, Io, CoreGrants)> {
         // Pinned first, so that the slab's pages are near the core that will use them.
         let pinned = self.cpu.is_some_and(core_affinity::set_for_current);
-        let pool = seed.map_slab()?;
+        let pool = spec.map_slab()?;
         let locked = pool.slab().lock().is_ok();
-        let (config, spawner) = (&seed.plan.config, &seed.plan.spawner);
+        let (config, spawner) = (&spec.plan.config, &spec.plan.spawner);
         let disk = self.disk.clone();
-        let helpers =
-            |lanes| Blocking::start(lanes, &disk, &seed.doorbell, spawner).map_err(cannot_start);
+        let helpers = |threads| {
+            Blocking::start(threads, &disk, &spec.doorbell, spawner).map_err(cannot_start)
+        };
         let ring = match (self.io == IoMode::Uring).then(Uring::ring) {
             Some(Err(cause)) if config.io == IoMode::Uring => return Err(cannot_start(cause)),
             ring => ring.and_then(Result::ok),
@@ -134,6 +136,6 @@ impl CoreThread {
         };
         let io = Io::new(backend, disk, config.spill_place(), SEGMENT_BYTES);
         io.set_spare_cpu(self.has_spare_cpu);
-        Ok((pool, io, Finding { pinned, locked, registered }))
+        Ok((pool, io, CoreGrants { pinned, locked, registered }))
     }
 }

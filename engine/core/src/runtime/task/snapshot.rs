@@ -3,23 +3,23 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::intake::{Gated, Intake};
-use crate::channel::{Held, Lane, Part};
-use crate::checkpoint::{Ack, FlightSaver, FlightStaging};
+use super::input::{GateInput, TaskInput};
+use crate::channel::{BacklogPosition, InFlight, Part};
+use crate::checkpoint::{Ack, InFlightSaver, InFlightStaging};
 use crate::error::Result;
 use crate::ids::{Barrier, CheckpointId, TaskId};
 use crate::metrics::Rare;
 use crate::operator::{Context, Tail};
 use crate::state::Saved;
-use crate::store::{Contents, FileId, Shelf};
+use crate::store::{Contents, FileId, StoreHandle};
 
 pub struct Snapshots {
     pub task: TaskId,
     pub parallelism: usize,
-    pub run: u64,
+    pub attempt: u64,
     /// Missing if the job has no state folder. Then only sinks take part.
-    pub shelf: Option<Shelf>,
-    pub staging: FlightStaging,
+    pub store: Option<StoreHandle>,
+    pub staging: InFlightStaging,
     pub copy_backlog: bool,
     /// With `send_handles`, the inline payloads that must go with each acknowledgement again.
     pub resent: Option<BTreeMap<FileId, Vec<u8>>>,
@@ -29,7 +29,7 @@ pub struct Snapshots {
 pub struct Running {
     ack: Ack,
     /// Each of these is gone once it is durable.
-    flight: Option<FlightSaver>,
+    flight: Option<InFlightSaver>,
     state_is_saving: bool,
 }
 
@@ -39,13 +39,17 @@ impl Snapshots {
     }
 
     /// Takes the snapshot and passes the barrier on. It does no I/O, and waits for nothing.
-    pub fn begin(&mut self, barrier: Barrier, intake: &mut Intake) -> Result<()> {
-        self.abandon(intake);
-        let file =
-            |contents| FileId { run: self.run, checkpoint: barrier.id, task: self.task, contents };
-        let saver = |shelf| {
-            FlightSaver::new(
-                shelf,
+    pub fn begin(&mut self, barrier: Barrier, input: &mut TaskInput) -> Result<()> {
+        self.abandon(input);
+        let file = |contents| FileId {
+            attempt: self.attempt,
+            checkpoint: barrier.id,
+            task: self.task,
+            contents,
+        };
+        let saver = |store| {
+            InFlightSaver::new(
+                store,
                 file(Contents::InFlight),
                 self.staging.clone(),
                 self.parallelism,
@@ -53,19 +57,19 @@ impl Snapshots {
         };
         let mut running = Running {
             ack: Ack { id: barrier.id, task: self.task, ..Ack::default() },
-            flight: self.shelf.clone().map(saver),
+            flight: self.store.clone().map(saver),
             state_is_saving: false,
         };
-        intake.tails(&mut |tail| match tail {
+        input.tails(&mut |tail| match tail {
             Tail::Exchange(exchange) => {
-                exchange.mark(barrier, &mut |lane, held| running.save(lane, held));
+                exchange.mark(barrier, &mut |position, held| running.save(position, held));
                 Ok(())
             }
             Tail::Sink(sink) => sink.prepare(barrier.id, &mut running.ack.pending),
         })?;
-        match intake {
-            Intake::Source(source, _) => running.ack.splits = source.positions()?,
-            Intake::Gate(gated) => {
+        match input {
+            TaskInput::Source(source, _) => running.ack.splits = source.positions()?,
+            TaskInput::Gate(gated) => {
                 running.snapshot_state(gated, file(Contents::State))?;
                 if !barrier.aligned {
                     // A stop must be quick at any backlog, so it never copies.
@@ -78,29 +82,29 @@ impl Snapshots {
     }
 
     /// Adds a segment that has arrived ahead of its input's barrier.
-    pub fn save_late(&mut self, id: CheckpointId, lane: Lane, held: Held) {
+    pub fn save_late(&mut self, id: CheckpointId, position: BacklogPosition, held: InFlight) {
         if let Some(running) = self.running.as_mut().filter(|running| running.ack.id == id) {
-            running.save(lane, held);
+            running.save(position, held);
         }
     }
 
     /// Goes on saving, and says whether anything moved. A failure here fails only the checkpoint.
-    pub fn poll_saving(&mut self, intake: &mut Intake, now: Duration) -> Result<bool> {
+    pub fn poll_saving(&mut self, input: &mut TaskInput, now: Duration) -> Result<bool> {
         let Some(running) = &mut self.running else { return Ok(false) };
         let mut moved = false;
         let mut all_barriers_in = true;
-        if let Some(Gated { gate, keeper, operator, .. }) = intake.gated() {
+        if let Some(GateInput { gate, checkpointer, operator, .. }) = input.gated() {
             all_barriers_in = gate.has_all_barriers(running.ack.id);
-            if let (Some(keeper), Some(table)) = (keeper, operator.table())
-                && let Some(saved) = keeper.save(table, now, &mut moved)?
+            if let (Some(checkpointer), Some(table)) = (checkpointer, operator.table())
+                && let Some(saved) = checkpointer.save(table, now, &mut moved)?
             {
                 running.state_saved(saved);
             }
         }
         if let Some(flight) = &mut running.flight {
             moved |= flight.poll()?;
-            if all_barriers_in && let Some((runs, bytes)) = flight.poll_durable()? {
-                running.ack.in_flight = runs;
+            if all_barriers_in && let Some((extents, bytes)) = flight.poll_durable()? {
+                running.ack.in_flight = extents;
                 running.ack.written_bytes += bytes;
                 running.flight = None;
             }
@@ -109,10 +113,10 @@ impl Snapshots {
     }
 
     /// The acknowledgement, once everything is durable. A sink's failure fails the job (I8).
-    pub fn poll_ack(&mut self, intake: &mut Intake, cx: &mut Context<'_>) -> Result<Option<Ack>> {
+    pub fn poll_ack(&mut self, input: &mut TaskInput, cx: &mut Context<'_>) -> Result<Option<Ack>> {
         let Some(running) = &self.running else { return Ok(None) };
         let mut durable = running.flight.is_none() && !running.state_is_saving;
-        intake.tails(&mut |tail| {
+        input.tails(&mut |tail| {
             if let Tail::Sink(sink) = tail {
                 durable &= sink.poll_durable(cx)?;
             }
@@ -123,57 +127,60 @@ impl Snapshots {
         };
         if let Some(resent) = &mut self.resent {
             resent.extend(ack.inline.drain(..));
-            resent.retain(|key, _| ack.state.iter().any(|run| run.file == *key));
+            resent.retain(|key, _| ack.state.iter().any(|extent| extent.file == *key));
             ack.inline.extend(resent.clone());
         }
         Ok(Some(ack))
     }
 
-    pub fn abandon(&mut self, intake: &mut Intake) {
-        if let (Some(_), Some(Gated { keeper: Some(keeper), operator, .. })) =
-            (self.running.take(), intake.gated())
+    pub fn abandon(&mut self, input: &mut TaskInput) {
+        if let (Some(_), Some(GateInput { checkpointer: Some(checkpointer), operator, .. })) =
+            (self.running.take(), input.gated())
         {
-            operator.table().into_iter().for_each(|table| keeper.abandon(table));
+            operator.table().into_iter().for_each(|table| checkpointer.abandon(table));
         }
     }
 }
 
 impl Running {
-    fn save(&mut self, lane: Lane, held: Held) {
+    fn save(&mut self, position: BacklogPosition, held: InFlight) {
         if let Some(flight) = &mut self.flight {
-            flight.save(lane, held);
+            flight.save(position, held);
         }
     }
 
-    fn snapshot_state(&mut self, gated: &mut Gated, file: FileId) -> Result<()> {
+    fn snapshot_state(&mut self, gated: &mut GateInput, file: FileId) -> Result<()> {
         self.ack.watermarks = gated.operator.watermarks();
-        if let (Some(keeper), Some(table)) = (&mut gated.keeper, gated.operator.table()) {
+        if let (Some(checkpointer), Some(table)) = (&mut gated.checkpointer, gated.operator.table())
+        {
             self.state_is_saving = true;
-            keeper.snapshot(file, table)?.into_iter().for_each(|saved| self.state_saved(saved));
+            checkpointer
+                .snapshot(file, table)?
+                .into_iter()
+                .for_each(|saved| self.state_saved(saved));
         }
         Ok(())
     }
 
     fn state_saved(&mut self, saved: Saved) {
-        self.ack.state = saved.runs;
+        self.ack.state = saved.extents;
         self.ack.inline.extend(saved.inline);
         self.ack.written_bytes += saved.written_bytes;
         self.state_is_saving = false;
     }
 
     /// The queue and the fetcher's cursor are cut in one step, which is the recovery barrier.
-    fn cut_input(&mut self, gated: &mut Gated, copy: bool) {
+    fn cut_input(&mut self, gated: &mut GateInput, copy: bool) {
         let mut any_recovered = false;
-        gated.gate.cut(&mut |lane, held| {
-            any_recovered |= lane.part == Part::Recovered;
-            self.save(lane, held);
+        gated.gate.cut(&mut |position, held| {
+            any_recovered |= position.part == Part::Recovered;
+            self.save(position, held);
         });
-        if let (Some(fetcher), Some(flight)) = (&gated.fetcher, &mut self.flight) {
-            let (lane, unread) =
-                (Lane { receiver: self.ack.task, part: Part::Recovered }, fetcher.unread());
+        if let (Some(unread), Some(flight)) = (gated.recovery.unread(), &mut self.flight) {
+            let position = BacklogPosition { receiver: self.ack.task, part: Part::Recovered };
             self.ack.during_recovery = any_recovered || !unread.is_empty();
             Rare::CheckpointDuringRecovery.reached_if(self.ack.during_recovery);
-            if copy { flight.copy(lane, unread) } else { flight.refer(lane, unread) }
+            if copy { flight.copy(position, unread) } else { flight.refer(position, unread) }
         }
     }
 }

@@ -2,9 +2,9 @@
 
 use bytesize::ByteSize;
 
-use super::config::Config;
-use super::graph::Graph;
 use crate::error::{Error, ErrorKind, Result};
+use crate::graph::Graph;
+use crate::runtime::config::Config;
 use crate::store::StageKind;
 
 /// One being filled, which is also the staging for a spill, and one on its way.

@@ -3,11 +3,11 @@
 use bytesize::ByteSize;
 
 use super::budget::Budget;
-use super::config::{Config, IoMode};
-use super::graph::Graph;
 use crate::error::{Error, ErrorKind, Result};
+use crate::graph::Graph;
 use crate::io::{Disk, Uring};
 use crate::memory::SEGMENT_BYTES;
+use crate::runtime::config::{Config, IoMode};
 
 /// What a job got from the system it runs on.
 #[derive(Clone, Debug)]
@@ -79,13 +79,13 @@ pub fn survey(graph: &Graph, config: &Config, disk: &dyn Disk) -> Result<Platfor
 }
 
 /// What the system granted one core.
-pub struct Finding {
+pub struct CoreGrants {
     pub pinned: bool,
     pub locked: bool,
     pub registered: bool,
 }
 
-impl Finding {
+impl CoreGrants {
     pub fn add_to(self, platform: &mut Platform) {
         let mut lose = |feature: &mut bool, granted: bool, notice: &str| {
             if *feature && !granted {

@@ -2,32 +2,32 @@
 
 use std::sync::Arc;
 
-use super::messages::{Letter, Notice, Reporter};
 use crate::mailbox::Address;
 use crate::metrics::{JobCounters, JobTree, TaskCounters};
+use crate::runtime::messages::{Notice, Reporter, TaskMessage};
 
 #[derive(Clone)]
-pub struct Contacts {
+pub struct JobLinks {
     pub reporter: Reporter,
-    pub tasks: Vec<Contact>,
+    pub tasks: Vec<TaskLink>,
     pub job_counters: Arc<JobCounters>,
     pub metrics: Arc<JobTree>,
 }
 
 #[derive(Clone)]
-pub struct Contact {
-    pub address: Address<Letter>,
+pub struct TaskLink {
+    pub address: Address<TaskMessage>,
     pub is_source: bool,
     pub counters: Arc<TaskCounters>,
 }
 
-impl Contacts {
+impl JobLinks {
     pub fn deliver(&self, notice: Notice) {
         self.tasks.iter().for_each(|task| task.deliver(notice));
     }
 }
 
-impl Contact {
+impl TaskLink {
     pub fn deliver(&self, notice: Notice) {
         match notice {
             Notice::Trigger(barrier) if self.is_source => self.address.trigger(barrier),

@@ -2,37 +2,37 @@
 
 use std::sync::mpsc;
 
-use super::contacts::Contacts;
 use super::controller::Controller;
-use super::messages::{Down, Report, Request, Up};
-use super::threads::{Cores, cannot_start};
+use super::links::JobLinks;
 use crate::cluster::{Line, Meeting, Post};
 use crate::error::{Error, Result};
 use crate::io::Clock;
+use crate::runtime::core::threads::{Cores, cannot_start};
+use crate::runtime::messages::{FollowerMessage, LeaderMessage, Report, Request};
 
 pub struct Leader {
     controller: Controller,
-    contacts: Contacts,
+    links: JobLinks,
     followers: Vec<Line>,
 }
 
 impl Leader {
     pub fn new(
         mut controller: Controller,
-        contacts: Contacts,
+        links: JobLinks,
         meeting: Option<Meeting>,
     ) -> Result<Self> {
         let mut followers = Vec::new();
         for control in meeting.into_iter().flat_map(Meeting::into_controls) {
-            let (reporter, name) = (contacts.reporter.clone(), control.peer.clone());
-            let listener = move |heard: Result<Up>, post: &Post| {
+            let (reporter, name) = (links.reporter.clone(), control.peer.clone());
+            let listener = move |heard: Result<FollowerMessage>, post: &Post| {
                 reporter
                     .send(heard.map_or_else(Report::Failed, |heard| report(heard, &name, post)));
             };
             followers.push(Line::open(control, listener).map_err(cannot_start)?);
         }
         controller.followers = followers.iter().map(|line| line.post.clone()).collect();
-        Ok(Self { controller, contacts, followers })
+        Ok(Self { controller, links, followers })
     }
 
     pub fn run(
@@ -41,14 +41,14 @@ impl Leader {
         mut cores: Cores,
         clock: Clock,
     ) -> Result<()> {
-        let Self { mut controller, contacts, followers } = self;
+        let Self { mut controller, links, followers } = self;
         let tell = |message| followers.iter().for_each(|line| line.post.send(&message));
         let served = Error::catch("a sink or an event listener", || {
             while !controller.has_ended() {
                 let deadline = controller.poll(clock.now());
                 for notice in controller.take_notices() {
-                    tell(Down::Notice(notice));
-                    contacts.deliver(notice);
+                    tell(LeaderMessage::Notice(notice));
+                    links.deliver(notice);
                 }
                 let report = match deadline {
                     _ if controller.has_ended() => None,
@@ -68,21 +68,21 @@ impl Leader {
             .filter(|report| matches!(report, Report::Requested(_)))
             .for_each(|report| controller.handle(report, clock.now()));
         let outcome = served.and(controller.close());
-        tell(Down::End(outcome.clone()));
+        tell(LeaderMessage::End(outcome.clone()));
         drop(followers);
         outcome
     }
 }
 
-fn report(heard: Up, follower: &str, post: &Post) -> Report {
+fn report(heard: FollowerMessage, follower: &str, post: &Post) -> Report {
     match heard {
-        Up::Passed(milestone) => Report::Passed(milestone),
-        Up::Acknowledged(ack) => Report::Acknowledged(ack),
-        Up::Declined(id, error) => Report::Declined(id, error.within(follower)),
-        Up::Failed(error) => Report::Failed(error.within(follower)),
-        Up::Requested { number, savepoint, stop } => {
+        FollowerMessage::Passed(milestone) => Report::Passed(milestone),
+        FollowerMessage::Acknowledged(ack) => Report::Acknowledged(ack),
+        FollowerMessage::Declined(id, error) => Report::Declined(id, error.within(follower)),
+        FollowerMessage::Failed(error) => Report::Failed(error.within(follower)),
+        FollowerMessage::Requested { number, savepoint, stop } => {
             let post = post.clone();
-            let reply = Box::new(move |answer| post.send(&Down::Answer(number, answer)));
+            let reply = Box::new(move |answer| post.send(&LeaderMessage::Answer(number, answer)));
             Report::Requested(Request { savepoint: savepoint.map(Into::into), stop, reply })
         }
     }

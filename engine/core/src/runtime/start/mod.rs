@@ -1,32 +1,36 @@
 //! Starts a job for real: finds its place among the processes, then starts its threads.
 
+pub(super) mod budget;
+pub(super) mod layout;
+pub(super) mod platform;
+
 use std::collections::BTreeMap;
 use std::net::TcpStream;
 use std::sync::{Arc, mpsc};
 
-use super::config::Config;
-use super::controller::Controller;
-use super::follower::Follower;
-use super::graph::Graph;
-use super::job::{Job, Outcome};
-use super::layout::{Site, lay_out};
-use super::leader::Leader;
-use super::messages::Reporter;
-use super::platform::survey;
-use super::seed::Plan;
-use super::takeover::{Briefing, Takeover, take_over};
-use super::threads::{Cores, Machine, cannot_start};
+use self::layout::{Topology, lay_out};
+use self::platform::survey;
 use crate::cluster::Meeting;
 use crate::error::{Error, ErrorKind, Result};
+use crate::graph::Graph;
 use crate::io::{Clock, Disk, Parker, Socket};
 use crate::memory::SEGMENT_BYTES;
+use crate::recovery::{LeaderStart, TaskAssignments, take_over};
+use crate::runtime::config::Config;
+use crate::runtime::control::controller::Controller;
+use crate::runtime::control::follower::Follower;
+use crate::runtime::control::leader::Leader;
+use crate::runtime::core::spec::Plan;
+use crate::runtime::core::threads::{Cores, Machine, cannot_start};
+use crate::runtime::job::{Job, Outcome};
+use crate::runtime::messages::Reporter;
 use crate::store::{Folder, job_disk};
 use crate::sync::Doorbell;
 
 /// This process's part in a job that has not finished.
 enum Role {
-    Leader(Box<Takeover>),
-    Follower(Briefing),
+    Leader(Box<LeaderStart>),
+    Follower(TaskAssignments),
 }
 
 pub fn start(graph: Graph, config: Config) -> Result<Job> {
@@ -41,39 +45,41 @@ pub fn start(graph: Graph, config: Config) -> Result<Job> {
         return Ok(Job::finished(platform, clock));
     };
     let (rank, processes) = config.rank_and_processes();
-    let (briefing, restored) = match &role {
-        Role::Leader(takeover) => {
-            (takeover.briefing.of_rank(rank, processes), takeover.restored.clone())
+    let (assignments, restored) = match &role {
+        Role::Leader(leader_start) => {
+            (leader_start.assignments.of_rank(rank, processes), leader_start.restored.clone())
         }
-        Role::Follower(briefing) => {
-            let read =
-                briefing.restored.zip(folder.as_ref()).map(|(id, folder)| folder.read_manifest(id));
-            (briefing.clone(), read.transpose()?)
+        Role::Follower(assignments) => {
+            let read = assignments
+                .restored
+                .zip(folder.as_ref())
+                .map(|(id, folder)| folder.read_manifest(id));
+            (assignments.clone(), read.transpose()?)
         }
     };
 
     let parker = |_| Parker::new().map(Arc::new).map_err(cannot_start);
     let parkers = (0..config.threads()).map(parker).collect::<Result<Vec<_>>>()?;
-    let (site, streams) = site(&parkers, meeting.as_mut())?;
+    let (topology, streams) = topology(&parkers, meeting.as_mut())?;
     let (sender, reports) = mpsc::channel();
-    let plan = Plan::new(graph, config, briefing.run, SEGMENT_BYTES, Reporter(sender));
-    let (seeds, contacts) = lay_out(&plan, briefing.tasks, restored.as_ref(), site)?;
+    let plan = Plan::new(graph, config, assignments.attempt, SEGMENT_BYTES, Reporter(sender));
+    let (specs, links) = lay_out(&plan, assignments.tasks, restored.as_ref(), topology)?;
     let first_cpu = meeting.as_ref().map_or(0, Meeting::cores_before_on_this_host);
     let control: Box<dyn FnOnce(Cores) -> Result<()> + Send> = match role {
-        Role::Leader(takeover) => {
-            let controller = Controller::new(plan.clone(), *takeover, &contacts);
-            let leader = Leader::new(controller, contacts.clone(), meeting)?;
+        Role::Leader(leader_start) => {
+            let controller = Controller::new(plan.clone(), *leader_start, &links);
+            let leader = Leader::new(controller, links.clone(), meeting)?;
             Box::new(move |cores| leader.run(reports, cores, clock))
         }
         Role::Follower(_) => {
             let follower =
-                Follower::new(plan.clone(), contacts.clone(), meeting.expect("it has joined"))?;
+                Follower::new(plan.clone(), links.clone(), meeting.expect("it has joined"))?;
             Box::new(move |cores| follower.run(reports, cores))
         }
     };
     let has_spare_cpus = plan.config.has_spare_cpus();
     let machine = Machine { disk, clock, parkers, first_cpu, has_spare_cpus, streams };
-    let cores = Cores::start(seeds, contacts.clone(), machine, &mut platform)?;
+    let cores = Cores::start(specs, links.clone(), machine, &mut platform)?;
     tracing::info!(platform.parallelism, platform.cores, platform.memory_bytes, "the job starts");
     platform.notices.iter().for_each(|notice| tracing::warn!("{notice}"));
 
@@ -81,7 +87,7 @@ pub fn start(graph: Graph, config: Config) -> Result<Job> {
     let announced = outcome.clone();
     let thread =
         plan.spawner.spawn("resurge-control", move || announced.set(logged(control(cores))));
-    Ok(Job::running(platform, clock, contacts, outcome, thread.map_err(cannot_start)?))
+    Ok(Job::running(platform, clock, links, outcome, thread.map_err(cannot_start)?))
 }
 
 fn logged(outcome: Result<()>) -> Result<()> {
@@ -104,19 +110,23 @@ fn find_role(
     if let Some((cluster, folder)) = cluster.filter(|(cluster, _)| cluster.rank > 0) {
         let joined =
             Meeting::join(cluster, folder, introduction, || has_finished(graph, config, folder))?;
-        return Ok(joined.map(|(meeting, briefing)| (Role::Follower(briefing), Some(meeting))));
+        return Ok(
+            joined.map(|(meeting, assignments)| (Role::Follower(assignments), Some(meeting)))
+        );
     }
-    let Some(takeover) = Error::catch("a connector", || take_over(graph, config, folder))? else {
+    let Some(leader_start) =
+        Error::catch("a connector", || take_over(graph, &config.restore_settings(), folder))?
+    else {
         return Ok(None);
     };
-    let briefing = &takeover.briefing;
+    let assignments = &leader_start.assignments;
     let meeting = cluster.map(|(cluster, folder)| {
-        Meeting::host(cluster, (folder, briefing.run), introduction, |rank| {
-            briefing.of_rank(rank, cluster.size)
+        Meeting::host(cluster, (folder, assignments.attempt), introduction, |rank| {
+            assignments.of_rank(rank, cluster.size)
         })
     });
     let meeting = meeting.transpose()?;
-    Ok(Some((Role::Leader(Box::new(takeover)), meeting)))
+    Ok(Some((Role::Leader(Box::new(leader_start)), meeting)))
 }
 
 /// All that a job's processes must agree on.
@@ -144,21 +154,24 @@ fn has_finished(graph: &Graph, config: &Config, folder: &Folder) -> bool {
 }
 
 /// Also gives a second handle to each data connection.
-fn site(parkers: &[Arc<Parker>], meeting: Option<&mut Meeting>) -> Result<(Site, Vec<TcpStream>)> {
+fn topology(
+    parkers: &[Arc<Parker>],
+    meeting: Option<&mut Meeting>,
+) -> Result<(Topology, Vec<TcpStream>)> {
     let doorbells = parkers.iter().map(|parker| Doorbell::new(parker.clone())).collect();
-    let mut site = Site {
+    let mut topology = Topology {
         doorbells,
         processes: vec![(String::new(), parkers.len())],
         sockets: BTreeMap::new(),
     };
     let mut streams = Vec::new();
     if let Some(meeting) = meeting {
-        site.processes =
+        topology.processes =
             meeting.members.iter().map(|member| (member.to_string(), member.cores)).collect();
         for (ends, stream) in meeting.connect_cores()? {
             streams.push(stream.try_clone().map_err(cannot_start)?);
-            site.sockets.insert(ends, Box::new(stream) as Box<dyn Socket>);
+            topology.sockets.insert(ends, Box::new(stream) as Box<dyn Socket>);
         }
     }
-    Ok((site, streams))
+    Ok((topology, streams))
 }

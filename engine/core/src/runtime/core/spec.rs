@@ -1,44 +1,43 @@
-//! What a core is given to start with, and how it grows its tasks from that.
+//! What a core is to run, in a form that can be sent to its thread and built there.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::budget::{
-    CHANNEL_SEGMENTS, CHECKPOINT_READ_SEGMENTS, CHECKPOINT_WRITE_SEGMENTS, RECOVERY_QUEUE_SEGMENTS,
-    REMOTE_CHANNEL_SEGMENTS, STATE_SEGMENTS,
-};
-use super::config::Config;
-use super::core::{Core, Planted};
-use super::graph::{Graph, HeadPlan, Wiring};
-use super::intake::{Gated, Intake};
-use super::messages::{JobEvent, Letter, Reporter};
-use super::snapshot::Snapshots;
-use super::task::Task;
-use super::throttle::Pacer;
+use super::{Core, NamedTask};
 use crate::channel::{
-    Connection, Exchange, Gate, Incoming, Lane, Outgoing, Output, Receiver, Sender,
+    BacklogPosition, Connection, Exchange, Gate, Incoming, Outgoing, Output, Receiver, Sender,
 };
-use crate::checkpoint::{FlightStaging, Milestone, RecoveryCheckpoints};
+use crate::checkpoint::{InFlightStaging, RecoveryCheckpoints};
 use crate::error::{Error, ErrorKind, Result};
+use crate::graph::{Graph, HeadPlan, Wiring};
 use crate::ids::{GroupRange, TaskId};
 use crate::io::{Io, Socket, Spawner};
 use crate::mailbox::Mailbox;
 use crate::memory::Pool;
 use crate::metrics::{CoreCounters, MetricGroup, TaskCounters};
-use crate::operator::{Brake, TaskInfo};
-use crate::recovery::{Fetcher, Share};
+use crate::operator::{BatchInterrupt, Pacer, TaskInfo};
+use crate::recovery::{Fetcher, Share, TaskRecovery};
+use crate::runtime::config::Config;
+use crate::runtime::messages::{JobEvent, Reporter, TaskMessage};
+use crate::runtime::start::budget::{
+    CHANNEL_SEGMENTS, CHECKPOINT_READ_SEGMENTS, CHECKPOINT_WRITE_SEGMENTS, RECOVERY_QUEUE_SEGMENTS,
+    REMOTE_CHANNEL_SEGMENTS, STATE_SEGMENTS,
+};
+use crate::runtime::task::Task;
+use crate::runtime::task::input::{GateInput, TaskInput};
+use crate::runtime::task::snapshot::Snapshots;
 use crate::spill::SpillQueue;
-use crate::state::Keeper;
-use crate::store::{Run, Shelf, StageKind};
+use crate::state::StateCheckpointer;
+use crate::store::{StageKind, StoreHandle};
 use crate::sync::Doorbell;
 
 /// What all of a job's cores share.
 pub struct Plan {
     pub graph: Graph,
     pub config: Config,
-    pub run: u64,
+    pub attempt: u64,
     pub state_dir: Option<Arc<Path>>,
     pub segment_bytes: usize,
     pub spawner: Spawner,
@@ -49,13 +48,13 @@ impl Plan {
     pub fn new(
         graph: Graph,
         config: Config,
-        run: u64,
+        attempt: u64,
         segment_bytes: usize,
         reporter: Reporter,
     ) -> Arc<Self> {
         let (state_dir, spawner) =
             (config.state_dir.as_deref().map(Arc::from), Spawner::like_this_thread());
-        Arc::new(Self { graph, config, run, state_dir, segment_bytes, spawner, reporter })
+        Arc::new(Self { graph, config, attempt, state_dir, segment_bytes, spawner, reporter })
     }
 
     pub fn tell(&self, event: &JobEvent) {
@@ -64,16 +63,16 @@ impl Plan {
     }
 }
 
-pub struct CoreSeed {
+pub struct CoreSpec {
     pub plan: Arc<Plan>,
     pub doorbell: Arc<Doorbell>,
     pub segments: usize,
     pub counters: Arc<CoreCounters>,
-    pub tasks: Vec<TaskSeed>,
-    pub connections: Vec<ConnectionSeed>,
+    pub tasks: Vec<TaskSpec>,
+    pub connections: Vec<ConnectionSpec>,
 }
 
-pub struct ConnectionSeed {
+pub struct ConnectionSpec {
     pub socket: Box<dyn Socket>,
     pub peer: String,
     pub outgoing: Vec<Outgoing>,
@@ -81,22 +80,22 @@ pub struct ConnectionSeed {
     pub incoming: Vec<Sender>,
 }
 
-pub struct TaskSeed {
+pub struct TaskSpec {
     pub id: TaskId,
-    pub output_run: u64,
-    pub mailbox: Mailbox<Letter>,
+    pub output_attempt: u64,
+    pub mailbox: Mailbox<TaskMessage>,
     pub group: Arc<MetricGroup>,
     pub counters: Arc<TaskCounters>,
     /// By edge, and then in the order of their receivers.
-    pub outputs: BTreeMap<usize, Vec<(Lane, Sender)>>,
+    pub outputs: BTreeMap<usize, Vec<(BacklogPosition, Sender)>>,
     pub inputs: Vec<Receiver>,
     pub splits: Vec<Vec<u8>>,
     pub share: Share,
     pub pacer: Option<Pacer>,
 }
 
-impl ConnectionSeed {
-    fn plant(self, pool: &Pool) -> Connection {
+impl ConnectionSpec {
+    fn build(self, pool: &Pool) -> Connection {
         let reserve = REMOTE_CHANNEL_SEGMENTS;
         let incoming = self
             .incoming
@@ -106,22 +105,22 @@ impl ConnectionSeed {
     }
 }
 
-impl CoreSeed {
+impl CoreSpec {
     pub fn map_slab(&self) -> Result<Pool> {
         self.counters.segments.set(self.segments as u64);
         self.map(self.segments)
     }
 
     /// Builds the core's tasks, on the thread that will run them.
-    pub fn plant(mut self, pool: &Pool, io: Io) -> Result<Core> {
-        // Nothing floats until the first step, so every account finds its reserve.
-        let seeds = std::mem::take(&mut self.tasks);
-        let plant = |seed: TaskSeed| {
-            let name = format!("the stage of {:?}", self.plan.graph.stages[seed.id.stage].name);
-            Error::catch(&name, || self.task(seed, pool, &io)).map(|task| Planted { name, task })
+    pub fn build(mut self, pool: &Pool, io: Io) -> Result<Core> {
+        // No segment is borrowed beyond a reserve until the first step, so every account gets its own.
+        let specs = std::mem::take(&mut self.tasks);
+        let build = |spec: TaskSpec| {
+            let name = format!("the stage of {:?}", self.plan.graph.stages[spec.id.stage].name);
+            Error::catch(&name, || self.task(spec, pool, &io)).map(|task| NamedTask { name, task })
         };
-        let tasks = seeds.into_iter().map(plant).collect::<Result<_>>()?;
-        let connections = self.connections.into_iter().map(|seed| seed.plant(pool)).collect();
+        let tasks = specs.into_iter().map(build).collect::<Result<_>>()?;
+        let connections = self.connections.into_iter().map(|spec| spec.build(pool)).collect();
         Ok(Core::new(tasks, connections, pool.clone(), io, self.doorbell, self.counters))
     }
 
@@ -132,11 +131,11 @@ impl CoreSeed {
         })
     }
 
-    fn task(&self, seed: TaskSeed, pool: &Pool, io: &Io) -> Result<Task> {
-        let Plan { graph, config, run, state_dir, spawner, reporter, .. } = &*self.plan;
-        let TaskSeed {
+    fn task(&self, spec: TaskSpec, pool: &Pool, io: &Io) -> Result<Task> {
+        let Plan { graph, config, attempt, state_dir, spawner, reporter, .. } = &*self.plan;
+        let TaskSpec {
             id,
-            output_run,
+            output_attempt,
             mailbox,
             group,
             counters,
@@ -145,55 +144,54 @@ impl CoreSeed {
             splits,
             share,
             pacer,
-        } = seed;
+        } = spec;
         let (parallelism, stage) = (config.tasks(), &graph.stages[id.stage]);
         let groups = GroupRange::of_task(id.index, parallelism);
-        let shelf = state_dir.clone().map(|dir| Shelf { io: io.clone(), dir });
+        let store = state_dir.clone().map(|dir| StoreHandle { io: io.clone(), dir });
         let queue = |reserve| SpillQueue::new(pool.account(reserve), io.clone(), counters.clone());
-        let output = |(lane, link)| Output::new(queue(CHANNEL_SEGMENTS), link, lane);
+        let output = |(position, link)| Output::new(queue(CHANNEL_SEGMENTS), link, position);
         let exchange =
             |(edge, links): (_, Vec<_>)| (edge, Exchange::new(links.into_iter().map(output)));
-        let brake = Rc::<Brake>::default();
+        let interrupt = Rc::<BatchInterrupt>::default();
         let needs_recovery = share.needs_recovery();
         let mut wiring = Wiring {
             task: TaskInfo {
                 index: id.index,
                 parallelism,
-                run: output_run,
+                run: output_attempt,
                 spawner: spawner.clone(),
                 metrics: group,
             },
             groups,
-            brake: brake.clone(),
+            interrupt: interrupt.clone(),
             counters: counters.clone(),
             splits,
             watermarks: share.watermarks,
             exchanges: outputs.into_iter().map(exchange).collect(),
         };
-        let intake = match &stage.head {
-            HeadPlan::Source { build, .. } => Intake::Source(build(&mut wiring)?, counters),
+        let input = match &stage.head {
+            HeadPlan::Source { build, .. } => TaskInput::Source(build(&mut wiring)?, counters),
             HeadPlan::Gate { build, .. } => {
-                counters.backlog_bytes.set(share.in_flight.iter().map(Run::live_bytes).sum());
-                let keeper = |shelf| {
-                    Keeper::new(
-                        shelf,
+                let checkpointer = |store| {
+                    StateCheckpointer::new(
+                        store,
                         pool.account(STATE_SEGMENTS),
                         groups,
                         share.state,
                         counters.clone(),
                     )
                 };
-                let fetcher = |shelf| {
+                let fetcher = |store| {
                     let source = self.map(1)?.account(1);
                     Ok(Fetcher::new(
-                        shelf,
+                        store,
                         share.in_flight,
                         config.recovery_mode,
                         source,
                         counters.clone(),
                     ))
                 };
-                Intake::Gate(Box::new(Gated {
+                TaskInput::Gate(Box::new(GateInput {
                     gate: Gate::new(
                         id,
                         inputs,
@@ -201,11 +199,17 @@ impl CoreSeed {
                         io,
                     ),
                     operator: build(&mut wiring)?,
-                    keeper: shelf.clone().filter(|_| stage.kind == StageKind::Keyed).map(keeper),
-                    fetcher: shelf.clone().filter(|_| needs_recovery).map(fetcher).transpose()?,
+                    checkpointer: store
+                        .clone()
+                        .filter(|_| stage.kind == StageKind::Keyed)
+                        .map(checkpointer),
+                    recovery: TaskRecovery::new(
+                        id,
+                        store.clone().filter(|_| needs_recovery).map(fetcher).transpose()?,
+                        counters.clone(),
+                    ),
                     pacer,
                     counters,
-                    reached: Milestone::Running,
                     time: i64::MIN,
                 }))
             }
@@ -213,9 +217,9 @@ impl CoreSeed {
         let snapshots = Snapshots {
             task: id,
             parallelism,
-            run: *run,
-            shelf,
-            staging: FlightStaging {
+            attempt: *attempt,
+            store,
+            staging: InFlightStaging {
                 read: pool.account(CHECKPOINT_READ_SEGMENTS),
                 write: pool.account(CHECKPOINT_WRITE_SEGMENTS),
             },
@@ -223,6 +227,6 @@ impl CoreSeed {
             resent: config.send_handles.then(BTreeMap::new),
             running: None,
         };
-        Ok(Task::new(mailbox, reporter.clone(), intake, snapshots, brake))
+        Ok(Task::new(mailbox, reporter.clone(), input, snapshots, interrupt))
     }
 }

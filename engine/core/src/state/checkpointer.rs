@@ -11,44 +11,44 @@ use crate::error::Result;
 use crate::ids::{CheckpointId, GroupRange};
 use crate::memory::Account;
 use crate::metrics::{Rare, TaskCounters};
-use crate::store::{FileId, Run, RunWriter, Shelf};
+use crate::store::{Extent, ExtentWriter, FileId, StoreHandle};
 
-pub struct Keeper {
-    shelf: Shelf,
+pub struct StateCheckpointer {
+    store: StoreHandle,
     staging: Account,
     groups: GroupRange,
     counters: Arc<TaskCounters>,
     loader: Option<Loader>,
     /// The chain of the latest checkpoint known to be complete. Every delta builds on it.
-    base: Vec<Run>,
+    base: Vec<Extent>,
     latest: Option<Snapshot>,
 }
 
 enum Snapshot {
     Saving(FileId, Box<Saver>),
     /// It becomes the base if that checkpoint completes.
-    Saved(CheckpointId, Vec<Run>),
+    Saved(CheckpointId, Vec<Extent>),
 }
 
 /// A durable snapshot.
 #[derive(Default)]
 pub struct Saved {
-    pub runs: Vec<Run>,
-    /// A payload too small to be worth a file, with the key by which `runs` refer to it.
+    pub extents: Vec<Extent>,
+    /// A payload too small to be worth a file, with the key by which `extents` refer to it.
     pub inline: Option<(FileId, Vec<u8>)>,
     pub written_bytes: u64,
 }
 
-impl Keeper {
+impl StateCheckpointer {
     pub fn new(
-        shelf: Shelf,
+        store: StoreHandle,
         staging: Account,
         groups: GroupRange,
-        restored: Vec<Run>,
+        restored: Vec<Extent>,
         counters: Arc<TaskCounters>,
     ) -> Self {
-        let loader = (!restored.is_empty()).then(|| Loader::new(shelf.clone(), restored.clone()));
-        Self { shelf, staging, groups, counters, loader, base: restored, latest: None }
+        let loader = (!restored.is_empty()).then(|| Loader::new(store.clone(), restored.clone()));
+        Self { store, staging, groups, counters, loader, base: restored, latest: None }
     }
 
     pub fn is_loaded(&self) -> bool {
@@ -69,12 +69,12 @@ impl Keeper {
         self.latest = None;
         let changed = table.journal().end_epoch()?;
         if changed == 0 {
-            return Ok(Some(Saved { runs: self.base.clone(), ..Saved::default() }));
+            return Ok(Some(Saved { extents: self.base.clone(), ..Saved::default() }));
         }
         let window = chain::window(&self.base, self.groups, changed, table.entries());
         table.journal().begin_snapshot(window);
-        let writer = RunWriter::new(self.shelf.clone(), file, self.staging.clone());
-        let saver = Saver::new(writer, self.groups, window, self.shelf.io.block_bytes());
+        let writer = ExtentWriter::new(self.store.clone(), file, self.staging.clone());
+        let saver = Saver::new(writer, self.groups, window, self.store.io.block_bytes());
         self.latest = Some(Snapshot::Saving(file, Box::new(saver)));
         Ok(None)
     }
@@ -88,10 +88,10 @@ impl Keeper {
     ) -> Result<Option<Saved>> {
         let Some(Snapshot::Saving(file, saver)) = &mut self.latest else { return Ok(None) };
         let Some(written) = saver.poll(table, now, moved)? else { return Ok(None) };
-        let runs = chain::extend(&self.base, saver.window(), written.runs);
+        let extents = chain::extend(&self.base, saver.window(), written.extents);
         let inline = written.inline.map(|payload| (*file, payload));
-        self.latest = Some(Snapshot::Saved(file.checkpoint, runs.clone()));
-        Ok(Some(Saved { runs, inline, written_bytes: written.bytes }))
+        self.latest = Some(Snapshot::Saved(file.checkpoint, extents.clone()));
+        Ok(Some(Saved { extents, inline, written_bytes: written.bytes }))
     }
 
     /// Gives up on a snapshot that is still being saved. Its changes go into the next one.
@@ -103,8 +103,8 @@ impl Keeper {
     pub fn complete(&mut self, completed: CheckpointId, table: &mut dyn Stored) {
         let is_covered =
             |latest: &mut _| matches!(latest, Snapshot::Saved(id, _) if *id <= completed);
-        if let Some(Snapshot::Saved(_, runs)) = self.latest.take_if(is_covered) {
-            self.base = runs;
+        if let Some(Snapshot::Saved(_, extents)) = self.latest.take_if(is_covered) {
+            self.base = extents;
             table.journal().confirm();
         }
     }

@@ -1,11 +1,9 @@
 //! Takes over a state folder (I13). Nothing in it changes until the job has accepted what it holds.
 
 use std::any::Any;
-use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::archive::Archive;
-use super::registry::Registry;
+use crate::checkpoint::CheckpointStore;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::CheckpointId;
 use crate::store::object::is_url;
@@ -33,7 +31,7 @@ pub struct Opening {
     folder: Folder,
     lock: Box<dyn Any + Send>,
     names: Vec<Name>,
-    run: u64,
+    attempt: u64,
     /// What the job will start from.
     pub manifest: Option<Manifest>,
     /// Set if that is not yet this folder's latest checkpoint.
@@ -41,7 +39,7 @@ pub struct Opening {
 }
 
 impl Opening {
-    /// `accept` is asked first where taking over would end another run, so that a job that is
+    /// `accept` is asked first where taking over would end another attempt, so that a job that is
     /// refused, or has nothing to do, disturbs nobody.
     pub fn new(
         folder: Folder,
@@ -54,13 +52,13 @@ impl Opening {
         }
         let explain = |error| folder.explain(error);
         let opening = if folder.is_fenced() {
-            let glimpse = Self::glimpse(&folder, origin)?;
-            if glimpse.is_finished() {
-                return Ok(glimpse);
+            let preview = Self::preview(&folder, origin)?;
+            if preview.is_finished() {
+                return Ok(preview);
             }
-            accept(glimpse.manifest.as_ref())?;
-            let run = folder.take_over()?;
-            Self { run, ..Self::read(&folder, origin).map_err(explain)? }
+            accept(preview.manifest.as_ref())?;
+            let attempt = folder.take_over()?;
+            Self { attempt, ..Self::read(&folder, origin).map_err(explain)? }
         } else {
             Self::read(&folder, origin)?
         };
@@ -73,7 +71,7 @@ impl Opening {
     }
 
     /// Reads a folder whose owner may be deleting manifests meanwhile.
-    fn glimpse(folder: &Folder, origin: Option<&Origin>) -> Result<Self> {
+    fn preview(folder: &Folder, origin: Option<&Origin>) -> Result<Self> {
         let mut seen = None;
         loop {
             match Self::read(folder, origin) {
@@ -99,7 +97,8 @@ impl Opening {
         let import = origin.filter(|origin| match &latest {
             Ok(Some(latest)) => latest.origin != Some(origin.label()),
             Ok(None) => true,
-            // An older manifest must show that this is a new order, and not a launcher's repeat.
+            // The latest manifest is damaged, so an older one must show that the origin is new. A
+            // launcher that repeats its command must not rewind the job.
             Err(error) => {
                 let older = checkpoints.iter().rev().find_map(|&id| folder.read_manifest(id).ok());
                 error.kind() == ErrorKind::Damaged
@@ -111,8 +110,8 @@ impl Opening {
             Some(Origin::Savepoint(dir)) => Some(read_savepoint(&folder.sibling(dir))?),
             Some(&Origin::Checkpoint(id)) => Some(read_retained(folder, id, &checkpoints)?),
         };
-        let run = 1 + names.iter().map(|name| name.run()).max().unwrap_or(0);
-        Ok(Self { folder: folder.clone(), lock, names, run, manifest, import: import.cloned() })
+        let attempt = 1 + names.iter().map(|name| name.attempt()).max().unwrap_or(0);
+        Ok(Self { folder: folder.clone(), lock, names, attempt, manifest, import: import.cloned() })
     }
 
     pub fn folder(&self) -> &Folder {
@@ -124,14 +123,14 @@ impl Opening {
         self.import.is_none() && self.manifest.as_ref().is_some_and(|manifest| manifest.finished)
     }
 
-    /// Takes the next run number. Gives the archive, what to restore, and the highest checkpoint
+    /// Takes the next attempt number. Gives the store, what to restore, and the highest checkpoint
     /// number that has been used. With `pin`, restored files are kept until recovery is over.
     pub fn claim(
         mut self,
         retain: usize,
         pin: bool,
-    ) -> Result<(Archive, Option<Manifest>, CheckpointId)> {
-        let run = self.run;
+    ) -> Result<(CheckpointStore, Option<Manifest>, CheckpointId)> {
+        let attempt = self.attempt;
         let ids = self.names.iter().filter_map(|name| match *name {
             Name::Manifest(id) | Name::Draft { id, .. } => Some(id),
             Name::Claim(_) | Name::Invitation(_) => None,
@@ -139,39 +138,22 @@ impl Opening {
         });
         let mut latest =
             ids.chain(self.manifest.as_ref().map(|manifest| manifest.id)).max().unwrap_or_default();
-        // The sync also makes a manifest durable that the last run renamed just before it died.
-        self.folder.claim(run)?;
+        // The sync also makes a manifest durable that the last attempt renamed just before it died.
+        self.folder.claim(attempt)?;
         if let (Some(manifest), Some(origin)) = (&mut self.manifest, &self.import) {
             latest.0 += 1;
             (manifest.id, manifest.origin) = (latest, Some(origin.label()));
             (manifest.finished, manifest.is_savepoint) = (false, false);
             if let Origin::Savepoint(dir) = origin {
-                copy_files(manifest, &self.folder.sibling(dir), &self.folder, run)?;
+                copy_files(manifest, &self.folder.sibling(dir), &self.folder, attempt)?;
             }
-            self.folder.draft(run, manifest)?;
-            self.folder.publish(run, latest)?;
+            self.folder.draft(attempt, manifest)?;
+            self.folder.publish(attempt, latest)?;
         }
-        let mut retained = BTreeMap::new();
-        for id in self.folder.checkpoints()? {
-            let files = match self.folder.read_manifest(id) {
-                Err(error) if error.kind() == ErrorKind::Damaged => BTreeSet::new(),
-                read => read?.files(),
-            };
-            retained.insert(id, files);
-        }
-        let files = self.manifest.as_ref().map(Manifest::files).unwrap_or_default();
-        let archive = Archive {
-            folder: self.folder,
-            run,
-            retain,
-            fallback: retained.keys().next().copied().filter(|_| retain > 1),
-            retained,
-            registry: Registry::default().with_files(files.iter().copied()),
-            pinned: if pin { files } else { BTreeSet::new() },
-            doomed: Vec::new(),
-            _lock: self.lock,
-        };
-        Ok((archive, self.manifest, latest))
+        let restored = self.manifest.as_ref().map(Manifest::files).unwrap_or_default();
+        let checkpoint_store =
+            CheckpointStore::open(self.folder, self.lock, attempt, retain, restored, pin)?;
+        Ok((checkpoint_store, self.manifest, latest))
     }
 }
 

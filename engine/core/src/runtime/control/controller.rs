@@ -5,24 +5,25 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::contacts::Contacts;
-use super::messages::{Down, JobEvent, Notice, Report, Request};
-use super::seed::Plan;
-use super::takeover::Takeover;
-use crate::checkpoint::{Archive, Coordinator, Milestone, Policy, Round, assemble};
+use super::links::JobLinks;
+use crate::checkpoint::{CheckpointStore, Coordinator, Milestone, Policy, Round, assemble};
 use crate::cluster::Post;
 use crate::error::{Error, ErrorKind, Result};
 use crate::metrics::{JobCounters, Rare};
 use crate::record;
+use crate::recovery::LeaderStart;
+use crate::runtime::core::spec::Plan;
+use crate::runtime::messages::{JobEvent, LeaderMessage, Notice, Report, Request};
 use crate::store::{CheckpointInfo, Manifest, SinkRecord, StageRecord};
 
 pub struct Controller {
     plan: Arc<Plan>,
     coordinator: Coordinator,
-    archive: Option<Archive>,
-    /// It outlives a start that did not repeat it, or the next that did would rewind again.
+    checkpoint_store: Option<CheckpointStore>,
+    /// Where the job was once told to start from. It is kept even if this start was not told so,
+    /// or a later start that is told so again would rewind the job (I13).
     origin: Option<String>,
-    /// Oldest first. A round that was wished for answers the first.
+    /// Oldest first. A requested round answers the first.
     requests: VecDeque<Request>,
     notices: Vec<Notice>,
     counters: Arc<JobCounters>,
@@ -34,11 +35,11 @@ pub struct Controller {
 }
 
 impl Controller {
-    pub fn new(plan: Arc<Plan>, takeover: Takeover, contacts: &Contacts) -> Self {
-        let Takeover { archive, latest, restored, .. } = takeover;
+    pub fn new(plan: Arc<Plan>, leader_start: LeaderStart, links: &JobLinks) -> Self {
+        let LeaderStart { checkpoint_store, latest, restored, .. } = leader_start;
         let config = &plan.config;
         let policy = Policy {
-            every: config.checkpoint_every.filter(|_| archive.is_some()),
+            every: config.checkpoint_every.filter(|_| checkpoint_store.is_some()),
             timeout: config.checkpoint_timeout,
             mode: config.checkpoint_mode,
             recovery: config.recovery_checkpoints,
@@ -54,11 +55,11 @@ impl Controller {
         Self {
             plan,
             coordinator,
-            archive,
+            checkpoint_store,
             origin,
             requests,
             notices,
-            counters: contacts.job_counters.clone(),
+            counters: links.job_counters.clone(),
             outcome,
             last,
             followers,
@@ -83,7 +84,8 @@ impl Controller {
             }
             Report::Failed(error) => self.end(Err(error)),
             Report::Requested(request)
-                if self.archive.is_none() && !(request.stop && request.savepoint.is_none()) =>
+                if self.checkpoint_store.is_none()
+                    && !(request.stop && request.savepoint.is_none()) =>
             {
                 let error =
                     Error::new(ErrorKind::Config, "the job has no state folder to checkpoint to");
@@ -91,7 +93,7 @@ impl Controller {
             }
             Report::Requested(request) if request.stop => self.admit_stop(request),
             Report::Requested(request) => self.requests.push_back(request),
-            Report::Heard(_) => unreachable!("rank 0 hears from no other leader"),
+            Report::FromLeader(_) => unreachable!("rank 0 hears from no other leader"),
         }
     }
 
@@ -105,13 +107,14 @@ impl Controller {
         self.notices.extend(self.coordinator.poll_abort(now).map(Notice::Abort));
         if self.outcome.is_none()
             && let Some(barrier) =
-                self.coordinator.poll_trigger(now, self.requests.front().map(Request::wish))
+                self.coordinator.poll_trigger(now, self.requests.front().map(Request::kind))
         {
+            tracing::debug!(?barrier, "a checkpoint is triggered");
             self.notices.push(Notice::Trigger(barrier));
         }
         // A delete can be slow, so notices go out first.
-        let busy =
-            !self.notices.is_empty() || self.archive.as_mut().is_some_and(Archive::delete_next);
+        let busy = !self.notices.is_empty()
+            || self.checkpoint_store.as_mut().is_some_and(CheckpointStore::delete_next);
         if busy { Some(now) } else { self.coordinator.deadline() }
     }
 
@@ -126,9 +129,9 @@ impl Controller {
     /// Once the tasks are gone: tidies up, answers whoever still waits, and gives up the folder.
     pub fn close(mut self) -> Result<()> {
         let outcome = self.outcome.take().unwrap_or_else(|| Err(Error::cancelled()));
-        // A full disk should not stay full of the checkpoint that failed for it.
+        // After an I/O error too, so that the files of a failed checkpoint do not keep a disk full.
         let tidies = outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Io);
-        while tidies && self.archive.as_mut().is_some_and(Archive::delete_next) {}
+        while tidies && self.checkpoint_store.as_mut().is_some_and(CheckpointStore::delete_next) {}
         while let (Ok(()), Some(request)) = (&outcome, self.requests.pop_front()) {
             // A launcher passes a signal to every process, so each may ask for the same stop.
             let covers =
@@ -137,10 +140,12 @@ impl Controller {
                 (request.reply)(Ok(info));
             }
         }
-        outcome.map_err(|error| self.archive.iter().fold(error, |error, it| it.explain(error)))
+        outcome.map_err(|error| {
+            self.checkpoint_store.iter().fold(error, |error, it| it.explain(error))
+        })
     }
 
-    /// A stop must be quick at any backlog.
+    /// Queues a stop ahead of whatever would wait for the backlog, since a stop must be quick.
     fn admit_stop(&mut self, request: Request) {
         let copying = self.coordinator.give_way();
         if let Some(round) = &copying {
@@ -157,11 +162,11 @@ impl Controller {
     fn pass(&mut self, milestone: Milestone) {
         if self.coordinator.pass(milestone) {
             match milestone {
-                Milestone::Running => self.tell(JobEvent::Running),
-                Milestone::StateRestored => self.tell(JobEvent::StateRestored),
+                Milestone::Running => self.publish_event(JobEvent::Running),
+                Milestone::StateRestored => self.publish_event(JobEvent::StateRestored),
                 Milestone::Recovered => {
-                    self.archive.iter_mut().for_each(Archive::recovered);
-                    self.tell(JobEvent::Recovered);
+                    self.checkpoint_store.iter_mut().for_each(CheckpointStore::recovered);
+                    self.publish_event(JobEvent::Recovered);
                 }
                 Milestone::Drained => {}
             }
@@ -172,9 +177,9 @@ impl Controller {
     fn complete(&mut self, mut round: Round, now: Duration) -> Result<()> {
         let mut manifest = self.blank_manifest(&round);
         let inline = assemble(&mut manifest, std::mem::take(&mut round.acks));
-        if let Some(archive) = &mut self.archive {
-            match archive.draft(&mut manifest, inline) {
-                Ok(draft) => archive.publish(&manifest, draft)?,
+        if let Some(checkpoint_store) = &mut self.checkpoint_store {
+            match checkpoint_store.draft(&mut manifest, inline) {
+                Ok(draft) => checkpoint_store.publish(&manifest, draft)?,
                 Err(error) => {
                     self.fail(&round, error);
                     return Ok(());
@@ -184,21 +189,24 @@ impl Controller {
         for (plan, record) in self.plan.graph.sinks.iter().zip(&manifest.sinks) {
             plan.sink.commit(&record.pending)?;
         }
+        tracing::debug!(id = manifest.id.0, "the sinks have committed");
         let info = manifest.info();
         self.coordinator.completed(manifest.id);
         self.notices.push(Notice::Complete(manifest.id));
-        if self.archive.is_some() {
+        if self.checkpoint_store.is_some() {
             self.count(&info, now.saturating_sub(round.started));
         }
         self.last = Some((info.clone(), None));
-        self.tell(JobEvent::CheckpointCompleted(info));
-        if round.wished {
-            self.grant(&manifest);
+        self.publish_event(JobEvent::CheckpointCompleted(info));
+        if round.requested {
+            self.answer_request(&manifest);
         }
         if round.finished {
             self.end(Ok(()));
         }
-        self.archive.iter_mut().for_each(|archive| archive.sweep(manifest.id));
+        if let Some(store) = &mut self.checkpoint_store {
+            store.sweep(manifest.id);
+        }
         Ok(())
     }
 
@@ -210,10 +218,10 @@ impl Controller {
         self.counters.written_bytes.add(info.written_bytes);
     }
 
-    fn grant(&mut self, manifest: &Manifest) {
+    fn answer_request(&mut self, manifest: &Manifest) {
         let request = self.requests.pop_front().expect("the round answers it");
-        let saved = match (&request.savepoint, &self.archive) {
-            (Some(dir), Some(archive)) => archive.save_to(dir, manifest),
+        let saved = match (&request.savepoint, &self.checkpoint_store) {
+            (Some(dir), Some(checkpoint_store)) => checkpoint_store.save_to(dir, manifest),
             _ => Ok(()),
         };
         match (request.stop, &saved) {
@@ -234,12 +242,14 @@ impl Controller {
             self.coordinator.resume_after(id);
         }
         self.counters.failed_checkpoints.add(1);
-        self.archive.iter_mut().for_each(|archive| archive.sweep(id));
-        if let Some(request) = round.wished.then(|| self.requests.pop_front()).flatten() {
+        if let Some(store) = &mut self.checkpoint_store {
+            store.sweep(id);
+        }
+        if let Some(request) = round.requested.then(|| self.requests.pop_front()).flatten() {
             (request.reply)(Err(error.clone()));
         }
         if self.coordinator.tolerates_failure() {
-            self.tell(JobEvent::CheckpointFailed { id: id.0, error });
+            self.publish_event(JobEvent::CheckpointFailed { id: id.0, error });
         } else {
             self.end(Err(error));
         }
@@ -268,9 +278,9 @@ impl Controller {
         self.outcome.get_or_insert(outcome);
     }
 
-    fn tell(&self, event: JobEvent) {
-        self.plan.tell(&event);
-        let message = Down::Event(event);
+    fn publish_event(&self, event: JobEvent) {
+        self.plan.publish_event(&event);
+        let message = LeaderMessage::Event(event);
         self.followers.iter().for_each(|follower| follower.send(&message));
     }
 }

@@ -4,26 +4,26 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::budget::Budget;
-use super::contacts::{Contact, Contacts};
-use super::graph::HeadPlan;
-use super::seed::{ConnectionSeed, CoreSeed, Plan, TaskSeed};
-use super::takeover::TaskBriefing;
-use super::throttle::Pacer;
-use crate::channel::{Curtain, Lane, Part, Side, link, remote_link};
+use crate::channel::{BacklogPosition, Part, RecoveryFlag, Side, link, remote_link};
 use crate::cluster::Peer;
 use crate::error::Result;
+use crate::graph::HeadPlan;
 use crate::ids::TaskId;
 use crate::io::Socket;
 use crate::mailbox::mailbox;
 use crate::metrics::{JobTree, Number};
+use crate::operator::Pacer;
 use crate::record;
+use crate::recovery::TaskAssignment;
+use crate::runtime::control::links::{JobLinks, TaskLink};
+use crate::runtime::core::spec::{ConnectionSpec, CoreSpec, Plan, TaskSpec};
 use crate::store::{Manifest, StageKind};
 use crate::sync::Doorbell;
 
 const MAILBOX_LETTERS: usize = 16;
 
 /// What a process runs on, real or simulated.
-pub struct Site {
+pub struct Topology {
     /// One for each of this process's cores.
     pub doorbells: Vec<Arc<Doorbell>>,
     /// For each process, its name in errors and its number of cores.
@@ -32,9 +32,9 @@ pub struct Site {
     pub sockets: BTreeMap<(usize, Peer), Box<dyn Socket>>,
 }
 
-impl Site {
+impl Topology {
     /// Tasks are dealt to processes in turn, and a process deals its own to its cores in turn.
-    fn home(&self, index: usize) -> Peer {
+    fn place_of(&self, index: usize) -> Peer {
         let rank = index % self.processes.len();
         Peer { rank, core: index / self.processes.len() % self.processes[rank].1 }
     }
@@ -43,17 +43,17 @@ impl Site {
 /// `restored` is the manifest that the `tasks` point to.
 pub fn lay_out(
     plan: &Arc<Plan>,
-    tasks: Vec<TaskBriefing>,
+    tasks: Vec<TaskAssignment>,
     restored: Option<&Manifest>,
-    mut site: Site,
-) -> Result<(Vec<CoreSeed>, Contacts)> {
+    mut topology: Topology,
+) -> Result<(Vec<CoreSpec>, JobLinks)> {
     let Plan { graph, config, .. } = &**plan;
     let mut metrics = JobTree::default();
     let job_counters = metrics.add_controller();
     let slabs = Budget::new(graph, config, plan.segment_bytes).slabs(config.memory_bytes)?;
     let core = |(core, segments): (usize, _)| {
-        let (doorbell, counters) = (site.doorbells[core].clone(), metrics.add_core(core));
-        CoreSeed {
+        let (doorbell, counters) = (topology.doorbells[core].clone(), metrics.add_core(core));
+        CoreSpec {
             plan: plan.clone(),
             doorbell,
             segments,
@@ -64,7 +64,7 @@ pub fn lay_out(
     };
     let mut cores: Vec<_> = slabs.into_iter().enumerate().map(core).collect();
 
-    let (mut seeds, mut contacts, mut tasks) = (BTreeMap::new(), Vec::new(), tasks.into_iter());
+    let (mut specs, mut links, mut tasks) = (BTreeMap::new(), Vec::new(), tasks.into_iter());
     for stage in &graph.stages {
         let stage_group = metrics.add_stage(&stage.name);
         let pacer = match &stage.head {
@@ -73,30 +73,32 @@ pub fn lay_out(
             }
             _ => None,
         };
-        for TaskBriefing { id, output_run, splits, restore } in
+        for TaskAssignment { id, output_attempt, splits, restore } in
             tasks.by_ref().take(config.own_tasks())
         {
-            let (address, mailbox) =
-                mailbox(MAILBOX_LETTERS, site.doorbells[site.home(id.index).core].clone());
+            let (address, mailbox) = mailbox(
+                MAILBOX_LETTERS,
+                topology.doorbells[topology.place_of(id.index).core].clone(),
+            );
             let (group, counters) = metrics.add_task(&stage_group, id.index);
-            contacts.push(Contact {
+            links.push(TaskLink {
                 address,
                 is_source: stage.kind == StageKind::Source,
                 counters: counters.clone(),
             });
-            restore.iter().for_each(|message| {
-                raise(&job_counters.restore_message_bytes, record::encoded_bytes(message))
-            });
+            if let Some(message) = &restore {
+                raise(&job_counters.restore_message_bytes, record::encoded_bytes(message));
+            }
             let share = restore
                 .zip(restored)
                 .map(|(message, manifest)| message.resolve(manifest))
                 .unwrap_or_default();
             let (outputs, inputs, pacer) = (BTreeMap::new(), Vec::new(), pacer.clone());
-            seeds.insert(
+            specs.insert(
                 id,
-                TaskSeed {
+                TaskSpec {
                     id,
-                    output_run,
+                    output_attempt,
                     mailbox,
                     group,
                     counters,
@@ -109,15 +111,17 @@ pub fn lay_out(
             );
         }
     }
-    for ((core, _), connection) in connect(plan, &mut site, &mut seeds) {
+    for ((core, _), connection) in connect(plan, &mut topology, &mut specs) {
         cores[core].connections.push(connection);
     }
-    seeds.into_values().for_each(|seed| cores[site.home(seed.id.index).core].tasks.push(seed));
+    specs
+        .into_values()
+        .for_each(|spec| cores[topology.place_of(spec.id.index).core].tasks.push(spec));
     Ok((
         cores,
-        Contacts {
+        JobLinks {
             reporter: plan.reporter.clone(),
-            tasks: contacts,
+            tasks: links,
             job_counters,
             metrics: Arc::new(metrics),
         },
@@ -132,19 +136,21 @@ fn raise(largest: &Number, value: u64) {
 /// numbers them alike.
 fn connect(
     plan: &Plan,
-    site: &mut Site,
-    seeds: &mut BTreeMap<TaskId, TaskSeed>,
-) -> BTreeMap<(usize, Peer), ConnectionSeed> {
+    topology: &mut Topology,
+    specs: &mut BTreeMap<TaskId, TaskSpec>,
+) -> BTreeMap<(usize, Peer), ConnectionSpec> {
     let parallelism = plan.config.tasks();
     let connection = |((core, peer), socket): ((usize, Peer), _)| {
         let (name, outgoing, incoming) =
-            (site.processes[peer.rank].0.clone(), Vec::new(), Vec::new());
-        ((core, peer), ConnectionSeed { socket, peer: name, outgoing, incoming })
+            (topology.processes[peer.rank].0.clone(), Vec::new(), Vec::new());
+        ((core, peer), ConnectionSpec { socket, peer: name, outgoing, incoming })
     };
     let mut connections: BTreeMap<_, _> =
-        std::mem::take(&mut site.sockets).into_iter().map(connection).collect();
-    let curtains: BTreeMap<_, _> =
-        seeds.values().map(|seed| (seed.id, Curtain::new(seed.share.needs_recovery()))).collect();
+        std::mem::take(&mut topology.sockets).into_iter().map(connection).collect();
+    let recovery_flags: BTreeMap<_, _> = specs
+        .values()
+        .map(|spec| (spec.id, RecoveryFlag::new(spec.share.needs_recovery())))
+        .collect();
     for (number, edge) in plan.graph.edges.iter().enumerate() {
         let earlier_edges =
             plan.graph.edges[..number].iter().filter(|earlier| earlier.to == edge.to).count();
@@ -153,9 +159,9 @@ fn connect(
         {
             let (sender, receiver) =
                 (TaskId { stage: edge.from, index: from }, TaskId { stage: edge.to, index: to });
-            let (start, end) = (site.home(from), site.home(to));
-            let doorbell = |home: Peer| site.doorbells[home.core].clone();
-            let output = match (seeds.contains_key(&sender), seeds.get_mut(&receiver)) {
+            let (start, end) = (topology.place_of(from), topology.place_of(to));
+            let doorbell = |place: Peer| topology.doorbells[place.core].clone();
+            let output = match (specs.contains_key(&sender), specs.get_mut(&receiver)) {
                 (false, None) => continue,
                 (true, None) => {
                     let (output, outgoing) = remote_link(doorbell(start));
@@ -166,13 +172,13 @@ fn connect(
                         .push(outgoing);
                     output
                 }
-                (is_local, Some(seed)) => {
+                (is_local, Some(spec)) => {
                     let (output, input) = link(
                         doorbell(if is_local { start } else { end }),
                         doorbell(end),
-                        curtains[&receiver].clone(),
+                        recovery_flags[&receiver].clone(),
                     );
-                    seed.inputs.push(input);
+                    spec.inputs.push(input);
                     if !is_local {
                         connections
                             .get_mut(&(end.core, start))
@@ -186,8 +192,8 @@ fn connect(
             };
             let part =
                 Part::Channel { input: earlier_edges * parallelism + from, side: Side::Sender };
-            let outputs = &mut seeds.get_mut(&sender).expect("the sender is here").outputs;
-            outputs.entry(number).or_default().push((Lane { receiver, part }, output));
+            let outputs = &mut specs.get_mut(&sender).expect("the sender is here").outputs;
+            outputs.entry(number).or_default().push((BacklogPosition { receiver, part }, output));
         }
     }
     connections

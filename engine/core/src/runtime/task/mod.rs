@@ -1,96 +1,109 @@
 //! One task, and its step: mail, barriers, a batch of records, output. A step never blocks.
 
+pub(super) mod input;
+pub(super) mod snapshot;
+
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::intake::{Gated, Intake, Took};
-use super::messages::{Letter, Report, Reporter};
-use super::snapshot::Snapshots;
+use self::input::{BatchOutcome, GateInput, TaskInput};
+use self::snapshot::Snapshots;
 use crate::channel::Exchange;
 use crate::checkpoint::{Halt, Milestone};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{Barrier, CheckpointId, Watermark};
 use crate::mailbox::{Mail, Mailbox};
 use crate::metrics::Rare;
-use crate::operator::{Brake, Context, Tail};
+use crate::operator::{BatchInterrupt, Context, Tail};
+use crate::runtime::messages::{Report, Reporter, TaskMessage};
 
 /// How long a busy task lets a record wait in a part-filled segment.
 const FLUSH_EVERY: Duration = Duration::from_millis(1);
 
 pub struct Task {
-    mailbox: Mailbox<Letter>,
+    mailbox: Mailbox<TaskMessage>,
     reporter: Reporter,
-    intake: Intake,
+    input: TaskInput,
     snapshots: Snapshots,
-    brake: Rc<Brake>,
+    interrupt: Rc<BatchInterrupt>,
     reported: Option<Milestone>,
     completed: CheckpointId,
     halt: Halt,
     /// The latest watermark sent, and whether the output has been called idle since.
     announced: (i64, bool),
     flush_at: Duration,
-    took: Took,
+    /// What came of the latest batch.
+    outcome: BatchOutcome,
 }
 
 impl Task {
     pub fn new(
-        mailbox: Mailbox<Letter>,
+        mailbox: Mailbox<TaskMessage>,
         reporter: Reporter,
-        intake: Intake,
+        input: TaskInput,
         snapshots: Snapshots,
-        brake: Rc<Brake>,
+        interrupt: Rc<BatchInterrupt>,
     ) -> Self {
         let (reported, completed, halt, flush_at) = Default::default();
         let announced = (i64::MIN, false);
         Self {
             mailbox,
             reporter,
-            intake,
+            input,
             snapshots,
-            brake,
+            interrupt,
             reported,
             completed,
             halt,
             announced,
             flush_at,
-            took: Took::Nothing,
+            outcome: BatchOutcome::Nothing,
         }
     }
 
     /// Handles about `batch` records, and says whether anything moved. If nothing did, the task's
     /// core will be rung, or `cx` has been told when to wake. A cancelled task gives an error.
+    ///
+    /// The order matters:
+    ///
+    /// 1. Mail goes first, so that a cancel or a trigger never waits for a batch (I2).
+    /// 2. The gate empties its channels before any record is processed. So a barrier is seen even
+    ///    by a stalled task, and the snapshot comes before every record sent after it (I7).
+    /// 3. Recovery refills the gate, so that this step has restored records to take. It runs even
+    ///    when the operators cannot, since a checkpoint must be possible then too (I11).
+    /// 4. Queued output moves on before the task asks whether there is room for more.
+    /// 5. The operators run on one batch. An error in it ends the task here, before any of the
+    ///    batch's output is sent and before a checkpoint can cover it.
+    /// 6. The watermark follows the batch's records, so that it never overtakes them.
+    /// 7. Output moves on again, so that another core can start on it while this one saves.
+    /// 8. Saving goes last: it is the only work that nobody downstream is waiting for.
     pub fn step(&mut self, batch: usize, cx: &mut Context<'_>) -> Result<bool> {
-        let mut moved = self.read_mail(cx.now())? | self.receive()?;
-        if let Some(gated) = self.intake.gated() {
-            moved |= gated.restore()?;
-        }
-        let reached = self.intake.gated().map_or(Milestone::Recovered, |gated| gated.reached);
-        self.report_up_to(reached);
-        moved |= self.pump()?;
+        let mut moved = self.read_mail(cx.now())?;
+        moved |= self.receive()?;
+        moved |= self.recover()?;
+        moved |= self.send_output()?;
 
         let ready = self.is_ready(cx)?;
-        self.intake.counters().back_pressured.run_if(!ready && self.is_active(), cx.now());
-        let took = if ready { self.intake.take(batch, cx)? } else { Took::Nothing };
-        self.time_idleness(ready, took, cx.now());
-        self.took = took;
-        self.brake.release()?;
-        moved |= took != Took::Nothing;
-        if took == Took::End {
+        self.process(ready, batch, cx)?;
+        moved |= self.outcome != BatchOutcome::Nothing;
+        if self.outcome == BatchOutcome::End {
             self.each_exchange(Exchange::close)?;
             self.report_up_to(Milestone::Drained);
         } else if ready {
             self.announce_progress()?;
         }
-        if took != Took::More || cx.now() >= self.flush_at {
+        if !self.has_more() || cx.now() >= self.flush_at {
             self.flush_at = cx.now() + FLUSH_EVERY;
             self.each_exchange(Exchange::flush_awaited)?;
         }
-        Ok(moved | self.pump()? | self.save(cx)?)
+
+        moved |= self.send_output()?;
+        Ok(moved | self.save(cx)?)
     }
 
     /// Whether the last step left input for the next.
     pub fn has_more(&self) -> bool {
-        self.took == Took::More
+        self.outcome == BatchOutcome::More
     }
 
     fn read_mail(&mut self, now: Duration) -> Result<bool> {
@@ -102,7 +115,7 @@ impl Task {
                 Mail::Completed(id) => self.complete(id)?,
                 Mail::Aborted(id) => self.abort(id),
                 Mail::Trigger(barrier) => self.snapshot(barrier)?,
-                Mail::Letter(Letter::Ping(reply)) => drop(reply.send(now)),
+                Mail::TaskMessage(TaskMessage::Ping(reply)) => drop(reply.send(now)),
             }
         }
         Ok(any)
@@ -110,9 +123,10 @@ impl Task {
 
     fn receive(&mut self) -> Result<bool> {
         let mut moved = false;
-        while let Some(Gated { gate, .. }) = self.intake.gated()
-            && let Some(barrier) =
-                gate.receive(&mut moved, |id, lane, held| self.snapshots.save_late(id, lane, held))
+        while let Some(GateInput { gate, .. }) = self.input.gated()
+            && let Some(barrier) = gate.receive(&mut moved, |id, position, held| {
+                self.snapshots.save_late(id, position, held)
+            })
         {
             Rare::CompletionLearntFromBarrier.reached_if(barrier.completed > self.completed);
             self.snapshot(barrier)?;
@@ -121,18 +135,37 @@ impl Task {
         Ok(moved)
     }
 
+    fn recover(&mut self) -> Result<bool> {
+        let (moved, reached) = match self.input.gated() {
+            Some(gated) => (gated.restore()?, gated.recovery.reached()),
+            None => (false, Milestone::Recovered),
+        };
+        self.report_up_to(reached);
+        Ok(moved)
+    }
+
+    fn process(&mut self, ready: bool, batch: usize, cx: &mut Context<'_>) -> Result<()> {
+        self.input.counters().back_pressured.run_if(!ready && self.is_active(), cx.now());
+        self.outcome = if ready { self.input.take(batch, cx)? } else { BatchOutcome::Nothing };
+        self.time_idleness(ready, cx.now());
+        self.interrupt.clear()
+    }
+
     fn snapshot(&mut self, barrier: Barrier) -> Result<()> {
+        tracing::debug!(task = ?self.snapshots.task, ?barrier, "the task takes its snapshot");
         self.complete(barrier.completed)?;
         self.halt.snapshot(barrier);
-        self.snapshots.begin(barrier, &mut self.intake)
+        self.snapshots.begin(barrier, &mut self.input)
     }
 
     fn complete(&mut self, id: CheckpointId) -> Result<()> {
         self.completed = self.completed.max(id);
-        if let Some(Gated { keeper: Some(keeper), operator, .. }) = self.intake.gated() {
-            operator.table().into_iter().for_each(|table| keeper.complete(id, table));
+        if let Some(GateInput { checkpointer: Some(checkpointer), operator, .. }) =
+            self.input.gated()
+        {
+            operator.table().into_iter().for_each(|table| checkpointer.complete(id, table));
         }
-        self.intake.tails(&mut |tail| {
+        self.input.tails(&mut |tail| {
             if let Tail::Sink(sink) = tail {
                 sink.published(id);
             }
@@ -143,24 +176,27 @@ impl Task {
     fn abort(&mut self, id: CheckpointId) {
         self.halt.abort(id);
         if self.snapshots.running_id().is_some_and(|running| running <= id) {
-            self.snapshots.abandon(&mut self.intake);
+            tracing::debug!(task = ?self.snapshots.task, id = id.0, "the task drops an aborted snapshot");
+            self.snapshots.abandon(&mut self.input);
         }
-        if let Some(gated) = self.intake.gated() {
+        if let Some(gated) = self.input.gated() {
             gated.gate.abort(id);
         }
     }
 
     fn save(&mut self, cx: &mut Context<'_>) -> Result<bool> {
         let Some(id) = self.snapshots.running_id() else { return Ok(false) };
-        let moved = match self.snapshots.poll_saving(&mut self.intake, cx.now()) {
+        let moved = match self.snapshots.poll_saving(&mut self.input, cx.now()) {
             Err(error) if error.kind() == ErrorKind::Io => {
-                self.snapshots.abandon(&mut self.intake);
+                self.snapshots.abandon(&mut self.input);
+                tracing::debug!(task = ?self.snapshots.task, id = id.0, %error, "the task declines");
                 self.reporter.send(Report::Declined(id, error));
                 true
             }
             other => other?,
         };
-        if let Some(ack) = self.snapshots.poll_ack(&mut self.intake, cx)? {
+        if let Some(ack) = self.snapshots.poll_ack(&mut self.input, cx)? {
+            tracing::debug!(task = ?ack.task, id = id.0, ack.written_bytes, "the task acknowledges");
             self.reporter.send(Report::Acknowledged(Box::new(ack)));
         }
         Ok(moved)
@@ -173,7 +209,7 @@ impl Task {
     /// Whether the operators may run: every output can take a batch.
     fn is_ready(&mut self, cx: &mut Context<'_>) -> Result<bool> {
         let mut ready = self.is_active();
-        self.intake.tails(&mut |tail| {
+        self.input.tails(&mut |tail| {
             ready = ready
                 && match tail {
                     Tail::Exchange(exchange) => exchange.has_room(),
@@ -185,21 +221,21 @@ impl Task {
     }
 
     /// Input that waits for a throttle or for state to load does not leave a task idle.
-    fn time_idleness(&mut self, ready: bool, took: Took, now: Duration) {
+    fn time_idleness(&mut self, ready: bool, now: Duration) {
         let starved = ready
-            && took == Took::Nothing
-            && self.intake.gated().is_none_or(|gated| !gated.gate.has_data());
-        self.intake.counters().idle.run_if(starved || !self.is_active(), now);
+            && self.outcome == BatchOutcome::Nothing
+            && self.input.gated().is_none_or(|gated| !gated.gate.has_data());
+        self.input.counters().idle.run_if(starved || !self.is_active(), now);
     }
 
-    fn pump(&mut self) -> Result<bool> {
+    fn send_output(&mut self) -> Result<bool> {
         let mut moved = false;
         self.try_each_exchange(|exchange| exchange.pump().map(|pumped| moved |= pumped))?;
         Ok(moved)
     }
 
     fn announce_progress(&mut self) -> Result<()> {
-        let ((time, idle), (announced, was_idle)) = (self.intake.progress(), self.announced);
+        let ((time, idle), (announced, was_idle)) = (self.input.progress(), self.announced);
         self.announced = (time.max(announced), idle);
         let moved_on = time > announced || (was_idle && !idle);
         if moved_on {
@@ -233,7 +269,7 @@ impl Task {
         &mut self,
         mut action: impl FnMut(&mut Exchange) -> Result<()>,
     ) -> Result<()> {
-        self.intake.tails(&mut |tail| match tail {
+        self.input.tails(&mut |tail| match tail {
             Tail::Exchange(exchange) => action(exchange),
             Tail::Sink(_) => Ok(()),
         })

@@ -14,28 +14,59 @@ use crate::ids::CheckpointId;
 use crate::metrics::Rare;
 use crate::store::{FileId, Folder, Manifest, Name, copy_files};
 
-pub struct Archive {
-    pub(super) folder: Folder,
-    pub(super) run: u64,
-    pub(super) retain: usize,
+pub struct CheckpointStore {
+    folder: Folder,
+    attempt: u64,
+    retain: usize,
     /// Every manifest that may be in the folder, with its files.
-    pub(super) retained: BTreeMap<CheckpointId, BTreeSet<FileId>>,
+    retained: BTreeMap<CheckpointId, BTreeSet<FileId>>,
     /// The oldest checkpoint at the start. New ones refer to restored blocks that nobody has yet
     /// verified, so this is kept to go back to until they have all been read.
-    pub(super) fallback: Option<CheckpointId>,
+    fallback: Option<CheckpointId>,
     /// Restored files that tasks still read although newer checkpoints hold copies.
-    pub(super) pinned: BTreeSet<FileId>,
-    pub(super) registry: Registry,
-    pub(super) doomed: Vec<Name>,
-    pub(super) _lock: Box<dyn Any + Send>,
+    pinned: BTreeSet<FileId>,
+    registry: Registry,
+    garbage: Vec<Name>,
+    _lock: Box<dyn Any + Send>,
 }
 
-/// A checkpoint that is durable in all but its name.
-pub struct Draft(Registry);
+/// A checkpoint whose manifest is durable, but has not yet been renamed to count.
+pub struct Staged(Registry);
 
-impl Archive {
-    pub fn run(&self) -> u64 {
-        self.run
+impl CheckpointStore {
+    /// `restored` are the files of the checkpoint that the job starts from. With `pin` they are
+    /// kept until recovery is over.
+    pub fn open(
+        folder: Folder,
+        lock: Box<dyn Any + Send>,
+        attempt: u64,
+        retain: usize,
+        restored: BTreeSet<FileId>,
+        pin: bool,
+    ) -> Result<Self> {
+        let mut retained = BTreeMap::new();
+        for id in folder.checkpoints()? {
+            let files = match folder.read_manifest(id) {
+                Err(error) if error.kind() == ErrorKind::Damaged => BTreeSet::new(),
+                read => read?.files(),
+            };
+            retained.insert(id, files);
+        }
+        Ok(Self {
+            folder,
+            attempt,
+            retain,
+            fallback: retained.keys().next().copied().filter(|_| retain > 1),
+            retained,
+            registry: Registry::default().with_files(restored.iter().copied()),
+            pinned: if pin { restored } else { BTreeSet::new() },
+            garbage: Vec::new(),
+            _lock: lock,
+        })
+    }
+
+    pub fn attempt(&self) -> u64 {
+        self.attempt
     }
 
     pub fn explain(&self, error: Error) -> Error {
@@ -47,19 +78,20 @@ impl Archive {
     }
 
     /// Stores a checkpoint under a name that no restore looks for. A failure here does no harm.
-    pub fn draft(&self, manifest: &mut Manifest, inline: Vec<(FileId, Vec<u8>)>) -> Result<Draft> {
-        let resolved = self.registry.resolve(manifest, self.run, inline)?;
+    pub fn draft(&self, manifest: &mut Manifest, inline: Vec<(FileId, Vec<u8>)>) -> Result<Staged> {
+        let resolved = self.registry.resolve(manifest, self.attempt, inline)?;
         if let Some((file, payloads)) = resolved.pack {
             self.folder
                 .write_blocks(file, |put| payloads.iter().try_for_each(|payload| put(payload)))?;
         }
-        self.folder.draft(self.run, manifest)?;
-        Ok(Draft(resolved.registry))
+        self.folder.draft(self.attempt, manifest)?;
+        Ok(Staged(resolved.registry))
     }
 
     /// Completes the checkpoint. After a failure here the job must not go on.
-    pub fn publish(&mut self, manifest: &Manifest, draft: Draft) -> Result<()> {
-        self.folder.publish(self.run, manifest.id)?;
+    pub fn publish(&mut self, manifest: &Manifest, draft: Staged) -> Result<()> {
+        self.folder.publish(self.attempt, manifest.id)?;
+        tracing::debug!(id = manifest.id.0, "the manifest is durable");
         self.retained.insert(manifest.id, manifest.files());
         if !manifest.during_recovery {
             self.pinned.clear();
@@ -89,20 +121,21 @@ impl Archive {
     pub fn sweep(&mut self, ended: CheckpointId) {
         self.expire_manifests();
         let needed: BTreeSet<_> = self.retained.values().flatten().chain(&self.pinned).collect();
-        // On an object store, the files of a later run may be there too.
-        let is_over = |run, id| run < self.run || (run == self.run && id <= ended);
-        self.doomed = self.folder.list().unwrap_or_default();
-        self.doomed.retain(|name| match *name {
+        // On an object store, the files of a later attempt may be there too.
+        let is_over =
+            |attempt, id| attempt < self.attempt || (attempt == self.attempt && id <= ended);
+        self.garbage = self.folder.list().unwrap_or_default();
+        self.garbage.retain(|name| match *name {
             Name::Manifest(_) => false,
-            Name::Claim(run) | Name::Invitation(run) => run < self.run,
-            Name::Draft { run, id } => is_over(run, id),
-            Name::Data(file) => is_over(file.run, file.checkpoint) && !needed.contains(&file),
+            Name::Claim(attempt) | Name::Invitation(attempt) => attempt < self.attempt,
+            Name::Draft { attempt, id } => is_over(attempt, id),
+            Name::Data(file) => is_over(file.attempt, file.checkpoint) && !needed.contains(&file),
         });
     }
 
     /// Deletes one file, since that can be slow. Says whether there was one.
     pub fn delete_next(&mut self) -> bool {
-        let removed = self.doomed.pop().map(|name| self.folder.remove(name));
+        let removed = self.garbage.pop().map(|name| self.folder.remove(name));
         Rare::DeleteFailed.reached_if(matches!(removed, Some(Err(_))));
         removed.is_some()
     }

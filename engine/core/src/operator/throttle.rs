@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use crate::operator::Context;
+use super::context::Context;
 
 const UNLIMITED: u64 = u64::MAX;
 /// A task books this much of the rate at a time, and may catch up by twice as much.
@@ -36,7 +36,7 @@ impl Throttle {
     }
 }
 
-/// One task's side of a throttle. Tasks book turns in a shared diary, so that none is starved.
+/// One task's side of a throttle. Tasks reserve time slots from a shared counter, so none starves.
 #[derive(Clone)]
 pub struct Pacer {
     throttle: Throttle,

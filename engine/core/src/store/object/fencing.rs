@@ -28,7 +28,7 @@ const ENTRY_BYTES_MAX: u64 = 64 << 20;
 /// Each attempt that is lost means that another writer has made progress.
 const ATTEMPTS: usize = 64;
 
-pub struct Ledger {
+pub struct FencingLog {
     bucket: Arc<dyn Bucket>,
     dir: String,
     token: u128,
@@ -49,25 +49,27 @@ enum Role {
 /// Stored as the writer's token, and then this in postcard as one block.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Entry {
-    run: u64,
+    attempt: u64,
     /// The completed checkpoints, each with the run that wrote its manifest.
     manifests: BTreeMap<CheckpointId, u64>,
 }
 
 /// A manifest is written once and never renamed. Its run is in its name, so that a late one takes
 /// no name from a later run. Run 0 is a savepoint's, which so has the names that it has on a disk.
-pub fn manifest_object(run: u64, id: CheckpointId) -> String {
+pub fn manifest_object(attempt: u64, id: CheckpointId) -> String {
     let plain = Name::Manifest(id);
-    if run == 0 { plain.to_string() } else { format!("{plain}.{run}") }
+    if attempt == 0 { plain.to_string() } else { format!("{plain}.{attempt}") }
 }
 
 fn parse_manifest_object(text: &str) -> Option<(u64, CheckpointId)> {
-    let (plain, run) = text.split_once('.').unwrap_or((text, "0"));
-    let (Name::Manifest(id), Ok(run)) = (Name::parse(plain)?, run.parse()) else { return None };
-    (manifest_object(run, id) == text).then_some((run, id))
+    let (plain, attempt) = text.split_once('.').unwrap_or((text, "0"));
+    let (Name::Manifest(id), Ok(attempt)) = (Name::parse(plain)?, attempt.parse()) else {
+        return None;
+    };
+    (manifest_object(attempt, id) == text).then_some((attempt, id))
 }
 
-impl Ledger {
+impl FencingLog {
     pub fn new(bucket: Arc<dyn Bucket>, dir: &str, token: u128) -> Self {
         let (number, entry, tidying) = Default::default();
         let (dir, role) = (dir.to_owned(), Role::Reader);
@@ -92,13 +94,13 @@ impl Ledger {
         let mut names = BTreeSet::new();
         for (object, _) in objects {
             names.insert(match parse_manifest_object(&object) {
-                Some((run, id)) if self.entry.manifests.get(&id) == Some(&run) => continue,
-                Some((run, id)) => Name::Draft { run, id }.to_string(),
+                Some((attempt, id)) if self.entry.manifests.get(&id) == Some(&attempt) => continue,
+                Some((attempt, id)) => Name::Draft { attempt, id }.to_string(),
                 None => object,
             });
         }
         names.extend(self.entry.manifests.keys().map(|&id| Name::Manifest(id).to_string()));
-        names.extend((self.number > 0).then(|| Name::Claim(self.entry.run).to_string()));
+        names.extend((self.number > 0).then(|| Name::Claim(self.entry.attempt).to_string()));
         Ok(names.into_iter().collect())
     }
 
@@ -107,8 +109,8 @@ impl Ledger {
         if !self.entry.manifests.contains_key(&id) {
             self.names()?;
         }
-        let run = self.entry.manifests.get(&id).ok_or(io::ErrorKind::NotFound)?;
-        Ok(manifest_object(*run, id))
+        let attempt = self.entry.manifests.get(&id).ok_or(io::ErrorKind::NotFound)?;
+        Ok(manifest_object(*attempt, id))
     }
 
     /// Supersedes the owner, if there is one, and gives a run number that no other run gets.
@@ -116,19 +118,19 @@ impl Ledger {
         self.demand_conditional_writes()?;
         for _ in 0..ATTEMPTS {
             let names = self.names()?;
-            let runs = names.iter().filter_map(|text| Some(Name::parse(text)?.run()));
-            let entry = Entry { run: runs.max().unwrap_or(0) + 1, ..self.entry.clone() };
+            let attempts = names.iter().filter_map(|text| Some(Name::parse(text)?.attempt()));
+            let entry = Entry { attempt: attempts.max().unwrap_or(0) + 1, ..self.entry.clone() };
             if self.append(entry)? {
                 self.role = Role::Owner(BTreeSet::new());
-                return Ok(self.entry.run);
+                return Ok(self.entry.attempt);
             }
         }
         Err(contended())
     }
 
-    pub fn publish(&mut self, run: u64, id: CheckpointId) -> io::Result<()> {
+    pub fn publish(&mut self, attempt: u64, id: CheckpointId) -> io::Result<()> {
         // A savepoint has no owner, and its manifest has had its final name from the start.
-        if self.is_reader() && run == 0 { Ok(()) } else { self.record(Some((id, run))) }
+        if self.is_reader() && attempt == 0 { Ok(()) } else { self.record(Some((id, attempt))) }
     }
 
     /// Takes effect with the next entry. Only then does the object show as a draft, to be deleted.
@@ -227,11 +229,11 @@ impl Ledger {
     /// The folder is new, a savepoint, or a copy of a local folder.
     fn do_without(&mut self, objects: &[(String, u64)]) -> io::Result<()> {
         let found = objects.iter().filter_map(|(name, _)| parse_manifest_object(name));
-        let manifests: BTreeMap<_, _> = found.map(|(run, id)| (id, run)).collect();
-        if manifests.values().any(|&run| run > 0) {
+        let manifests: BTreeMap<_, _> = found.map(|(attempt, id)| (id, attempt)).collect();
+        if manifests.values().any(|&attempt| attempt > 0) {
             return Err(damaged("it holds checkpoints, but the ledger/ that lists them is gone"));
         }
-        (self.number, self.entry) = (0, Entry { run: 0, manifests });
+        (self.number, self.entry) = (0, Entry { attempt: 0, manifests });
         Ok(())
     }
 
@@ -289,7 +291,7 @@ impl Ledger {
     }
 }
 
-impl Drop for Ledger {
+impl Drop for FencingLog {
     fn drop(&mut self) {
         self.finish_tidying();
     }

@@ -2,42 +2,53 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::config::Config;
-use super::graph::{Graph, HeadPlan};
-use crate::checkpoint::{Archive, Opening, RecoveryCheckpoints};
+use super::opening::{Opening, Origin};
+use super::share::{RestoreMessage, Share, match_sinks, match_stages};
+use crate::checkpoint::CheckpointStore;
 use crate::error::{Error, ErrorKind, Result};
+use crate::graph::{Graph, HeadPlan};
 use crate::ids::{CheckpointId, GroupRange, TaskId};
-use crate::recovery::{RestoreMessage, Share, match_sinks, match_stages};
 use crate::store::{Contents, Folder, Manifest};
 
+/// The part of a job's configuration that a restore needs.
+pub struct RestoreSettings {
+    pub origin: Option<Origin>,
+    pub parallelism: usize,
+    pub retain: usize,
+    /// Keeps restored files until recovery is over, although newer checkpoints hold copies.
+    pub pin_restored_files: bool,
+    pub send_handles: bool,
+}
+
 /// What the controller starts with.
-pub struct Takeover {
-    pub archive: Option<Archive>,
+pub struct LeaderStart {
+    pub checkpoint_store: Option<CheckpointStore>,
     /// The highest checkpoint number that has been used.
     pub latest: CheckpointId,
     pub restored: Option<Manifest>,
-    pub briefing: Briefing,
+    pub assignments: TaskAssignments,
 }
 
 /// What tasks start with.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Briefing {
-    pub run: u64,
+pub struct TaskAssignments {
+    pub attempt: u64,
     pub restored: Option<CheckpointId>,
     /// Stage by stage.
-    pub tasks: Vec<TaskBriefing>,
+    pub tasks: Vec<TaskAssignment>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct TaskBriefing {
+pub struct TaskAssignment {
     pub id: TaskId,
-    /// What output is named by. Only rank 0's sinks have seen which names are taken.
-    pub output_run: u64,
+    /// The number in the names of this attempt's output. It comes from rank 0, since only that
+    /// process's sinks have seen which names are taken.
+    pub output_attempt: u64,
     pub splits: Vec<Vec<u8>>,
     pub restore: Option<RestoreMessage>,
 }
 
-impl Briefing {
+impl TaskAssignments {
     /// The part for one process.
     pub fn of_rank(&self, rank: usize, processes: usize) -> Self {
         let tasks = self.tasks.iter().filter(|task| task.id.index % processes == rank);
@@ -45,18 +56,19 @@ impl Briefing {
     }
 }
 
-/// `None` if the job had already finished.
+/// Finds what to restore, checks that it fits the job, and claims the folder. Gives `None` if the
+/// job had already finished.
 pub fn take_over(
     graph: &Graph,
-    config: &Config,
+    settings: &RestoreSettings,
     folder: Option<&Folder>,
-) -> Result<Option<Takeover>> {
+) -> Result<Option<LeaderStart>> {
     let fits = |found: Option<&_>| {
         deal_splits(graph, found, &accept(graph, found)?)?;
         graph.sinks.iter().try_for_each(|plan| plan.sink.reserve())
     };
     let opening = folder
-        .map(|folder| Opening::new(folder.clone(), config.origin.as_ref(), fits))
+        .map(|folder| Opening::new(folder.clone(), settings.origin.as_ref(), fits))
         .transpose()?;
     let restored = opening.as_ref().and_then(|opening| opening.manifest.as_ref());
     let places = accept(graph, restored)?;
@@ -66,19 +78,25 @@ pub fn take_over(
         return recover_sinks(graph, restored).map(|()| None);
     }
 
-    let pin = config.recovery_checkpoints == RecoveryCheckpoints::Copy;
-    let (mut archive, restored, latest) =
-        match opening.map(|opening| opening.claim(config.retain, pin)).transpose()? {
-            Some((archive, restored, latest)) => (Some(archive), restored, latest),
-            None => (None, None, CheckpointId::default()),
-        };
+    let pin = settings.pin_restored_files;
+    let (mut checkpoint_store, restored, latest) = match opening
+        .map(|opening| opening.claim(settings.retain, pin))
+        .transpose()?
+    {
+        Some((checkpoint_store, restored, latest)) => (Some(checkpoint_store), restored, latest),
+        None => (None, None, CheckpointId::default()),
+    };
+    // The restored checkpoint's output is published before anything is deleted (I13).
     recover_sinks(graph, restored.as_ref())?;
-    archive.iter_mut().for_each(|archive| archive.sweep(latest));
+    checkpoint_store.iter_mut().for_each(|checkpoint_store| checkpoint_store.sweep(latest));
 
-    let run = archive.as_ref().map_or(0, Archive::run);
-    let output_run = graph.sinks.iter().map(|plan| plan.sink.run_number(run)).fold(run, u64::max);
+    let attempt = checkpoint_store.as_ref().map_or(0, CheckpointStore::attempt);
+    let checkpoint = restored.as_ref().map(|manifest| manifest.id.0);
+    tracing::debug!(attempt, checkpoint, "the state folder is taken over, and the sinks recovered");
+    let output_attempt =
+        graph.sinks.iter().map(|plan| plan.sink.run_number(attempt)).fold(attempt, u64::max);
     let (parallelism, handles, mut tasks) =
-        (config.tasks(), folder.filter(|_| config.send_handles), Vec::new());
+        (settings.parallelism, folder.filter(|_| settings.send_handles), Vec::new());
     for (stage, (splits, place)) in splits.into_iter().zip(places).enumerate() {
         for index in 0..parallelism {
             let groups = GroupRange::of_task(index, parallelism);
@@ -87,16 +105,17 @@ pub fn take_over(
                 .zip(place)
                 .map(|(manifest, place)| restore_message(manifest, place, groups, handles));
             let splits = splits.iter().skip(index).step_by(parallelism).cloned().collect();
-            tasks.push(TaskBriefing {
+            tasks.push(TaskAssignment {
                 id: TaskId { stage, index },
-                output_run,
+                output_attempt,
                 splits,
                 restore: restore.transpose()?,
             });
         }
     }
-    let briefing = Briefing { run, restored: restored.as_ref().map(|manifest| manifest.id), tasks };
-    Ok(Some(Takeover { archive, latest, restored, briefing }))
+    let assignments =
+        TaskAssignments { attempt, restored: restored.as_ref().map(|manifest| manifest.id), tasks };
+    Ok(Some(LeaderStart { checkpoint_store, latest, restored, assignments }))
 }
 
 /// Refuses a checkpoint of another job. Gives each stage's place in it.
@@ -152,8 +171,8 @@ fn restore_message(
         return Ok(RestoreMessage::Pointer { checkpoint: manifest.id, stage, groups });
     };
     let (share, mut payloads) = (Share::of(&manifest.stages[stage], groups), Vec::new());
-    let inline = share.state.iter().filter(|run| run.file.contents == Contents::Inline);
-    let mut blocks: Vec<_> = inline.map(|run| (run.file, run.slots.clone())).collect();
+    let inline = share.state.iter().filter(|extent| extent.file.contents == Contents::Inline);
+    let mut blocks: Vec<_> = inline.map(|extent| (extent.file, extent.slots.clone())).collect();
     blocks.dedup();
     for (file, slots) in blocks {
         folder.scan(file, slots, |payload| {

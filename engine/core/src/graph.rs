@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::throttle::Throttle;
 use crate::channel::Exchange;
 use crate::error::Result;
 use crate::ids::GroupRange;
 use crate::metrics::TaskCounters;
-use crate::operator::{Brake, Commit, Deal, Process, Pull, TaskInfo};
+use crate::operator::{
+    BatchInterrupt, ErasedSink, ErasedSource, GateOperator, SourceOperator, TaskInfo, Throttle,
+};
 use crate::store::StageKind;
 
 #[derive(Default)]
@@ -31,8 +32,8 @@ pub struct StagePlan {
 pub type Build<T> = Box<dyn Fn(&mut Wiring) -> Result<Box<T>> + Send + Sync>;
 
 pub enum HeadPlan {
-    Source { source: Arc<dyn Deal>, build: Build<dyn Pull> },
-    Gate { throttle: Option<Throttle>, build: Build<dyn Process> },
+    Source { source: Arc<dyn ErasedSource>, build: Build<dyn SourceOperator> },
+    Gate { throttle: Option<Throttle>, build: Build<dyn GateOperator> },
 }
 
 /// A channel from each task of one stage to each task of another.
@@ -44,14 +45,14 @@ pub struct Edge {
 
 pub struct SinkPlan {
     pub name: String,
-    pub sink: Arc<dyn Commit>,
+    pub sink: Arc<dyn ErasedSink>,
 }
 
 /// What a task's operators are built from.
 pub struct Wiring {
     pub task: TaskInfo,
     pub groups: GroupRange,
-    pub brake: Rc<Brake>,
+    pub interrupt: Rc<BatchInterrupt>,
     pub counters: Arc<TaskCounters>,
     pub splits: Vec<Vec<u8>>,
     pub watermarks: Vec<(GroupRange, i64)>,

@@ -1,18 +1,21 @@
 //! A core's loop: step each task in turn, and sleep when none can move.
 
+pub(super) mod spec;
+pub(super) mod threads;
+
 use std::cell::RefCell;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use super::task::Task;
 use crate::channel::Connection;
 use crate::error::{Error, Result};
 use crate::io::{Clock, Io, Parker};
 use crate::memory::Pool;
 use crate::metrics::CoreCounters;
 use crate::operator::Context;
+use crate::runtime::task::Task;
 use crate::sync::Doorbell;
 
 /// Waking from a park takes about this long, so a shorter wait is cheaper spent looking.
@@ -22,14 +25,14 @@ const STEP_TARGET: Duration = Duration::from_micros(250);
 const BATCH_MAX: usize = 4096;
 
 /// A task, with the name by which its errors speak of it.
-pub struct Planted {
+pub struct NamedTask {
     pub name: String,
     pub task: Task,
 }
 
 pub struct Core {
     /// Each with the size of its next batch.
-    tasks: Vec<(Planted, usize)>,
+    tasks: Vec<(NamedTask, usize)>,
     pool: Pool,
     counters: Arc<CoreCounters>,
     connections: Vec<Connection>,
@@ -40,7 +43,7 @@ pub struct Core {
 
 impl Core {
     pub fn new(
-        tasks: Vec<Planted>,
+        tasks: Vec<NamedTask>,
         connections: Vec<Connection>,
         pool: Pool,
         io: Io,
@@ -92,7 +95,7 @@ impl Core {
     pub fn round(&mut self, now: impl Fn() -> Duration) -> Result<bool> {
         let mut cx = Context::new(&self.waker, now());
         let mut any = false;
-        for (Planted { name, task }, batch) in &mut self.tasks {
+        for (NamedTask { name, task }, batch) in &mut self.tasks {
             if Error::catch(name, || task.step(*batch, &mut cx))? {
                 let started = std::mem::replace(&mut cx.now, now());
                 *batch = next_batch(*batch, cx.now - started, task.has_more());

@@ -1,0 +1,144 @@
+//! Saves one task's in-flight data for one checkpoint, while processing goes on.
+
+use std::collections::VecDeque;
+
+use crate::channel::{BacklogPosition, InFlight};
+use crate::error::Result;
+use crate::ids::GroupRange;
+use crate::memory::Account;
+use crate::metrics::Rare;
+use crate::store::{Extent, ExtentReader, ExtentWriter, FileId, StoreHandle};
+
+const BLOCKS_PER_STEP_MAX: usize = 32;
+
+/// Segments for what cannot be written from where it is. Two accounts, so that reading ahead
+/// cannot take the segment that a copy needs.
+#[derive(Clone)]
+pub struct InFlightStaging {
+    pub read: Account,
+    pub write: Account,
+}
+
+/// The saved runs by lane, and how many bytes were written for them.
+type Durable = (Vec<(BacklogPosition, Extent)>, u64);
+
+pub struct InFlightSaver {
+    store: StoreHandle,
+    writer: ExtentWriter,
+    read_staging: Account,
+    parallelism: usize,
+    pieces: VecDeque<(BacklogPosition, Piece)>,
+    /// The lane of the blocks written since the last cut.
+    position: Option<BacklogPosition>,
+    extents: Vec<(BacklogPosition, Extent)>,
+}
+
+enum Piece {
+    Held(InFlight),
+    Referred(Vec<Extent>),
+    Copied(Box<ExtentReader>),
+}
+
+impl InFlightSaver {
+    pub fn new(
+        store: StoreHandle,
+        file: FileId,
+        staging: InFlightStaging,
+        parallelism: usize,
+    ) -> Self {
+        let writer = ExtentWriter::new(store.clone(), file, staging.write);
+        let (pieces, position, extents) = Default::default();
+        Self { store, writer, read_staging: staging.read, parallelism, pieces, position, extents }
+    }
+
+    pub fn save(&mut self, position: BacklogPosition, held: InFlight) {
+        self.pieces.push_back((position, Piece::Held(held)));
+    }
+
+    /// Adds unread runs by reference, which costs nothing however long they are (I11).
+    pub fn refer(&mut self, position: BacklogPosition, extents: Vec<Extent>) {
+        Rare::ReferredFromMidBlock
+            .reached_if(extents.first().is_some_and(|extent| extent.skip > 0));
+        self.pieces.push_back((position, Piece::Referred(extents)));
+    }
+
+    pub fn copy(&mut self, position: BacklogPosition, extents: Vec<Extent>) {
+        Rare::BacklogCopied.reached_if(!extents.is_empty());
+        let reader = ExtentReader::new(self.store.clone(), extents);
+        self.pieces.push_back((position, Piece::Copied(Box::new(reader))));
+    }
+
+    /// Writes a bounded batch, and says whether anything moved.
+    pub fn poll(&mut self) -> Result<bool> {
+        for blocks in 0..BLOCKS_PER_STEP_MAX {
+            if !(self.writer.poll_ready()? && self.save_next()?) {
+                return Ok(blocks > 0);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Once no more will be added: the runs and the bytes written, when all of it is durable.
+    pub fn poll_durable(&mut self) -> Result<Option<Durable>> {
+        if !self.pieces.is_empty() {
+            return Ok(None);
+        }
+        self.cut();
+        let durable = self.writer.poll_durable()?;
+        Ok(durable.then(|| (std::mem::take(&mut self.extents), self.writer.written_bytes())))
+    }
+
+    fn save_next(&mut self) -> Result<bool> {
+        let Some(&(position, ref piece)) = self.pieces.front() else { return Ok(false) };
+        if self.position != Some(position) || matches!(piece, Piece::Referred(_)) {
+            self.cut();
+            self.position = Some(position);
+        }
+        let writer = &mut self.writer;
+        match &mut self.pieces[0].1 {
+            Piece::Held(InFlight::Segment(segment)) => writer.write(segment.clone()),
+            Piece::Held(InFlight::Prefix(prefix)) if !prefix.is_saved() => {
+                return Ok(prefix.save_piece(writer));
+            }
+            Piece::Held(InFlight::Spilled(spilled)) if !spilled.is_read() => {
+                return Ok(spilled
+                    .read(&self.read_staging)?
+                    .map(|block| writer.write(block))
+                    .is_some());
+            }
+            Piece::Copied(reader) if !reader.rest().is_empty() => {
+                return copy_block(reader, writer, &self.read_staging);
+            }
+            Piece::Referred(extents) => {
+                self.extents.extend(extents.drain(..).map(|extent| (position, extent)))
+            }
+            Piece::Held(_) | Piece::Copied(_) => {}
+        }
+        self.pieces.pop_front();
+        Ok(true)
+    }
+
+    fn cut(&mut self) {
+        if let Some(position) = self.position.take() {
+            let groups = GroupRange::of_task(position.receiver.index, self.parallelism);
+            self.extents.extend(self.writer.cut(groups).map(|extent| (position, extent)));
+        }
+    }
+}
+
+fn copy_block(
+    reader: &mut ExtentReader,
+    writer: &mut ExtentWriter,
+    staging: &Account,
+) -> Result<bool> {
+    let extent = &reader.rest()[0];
+    if !extent.needs_filter() {
+        return Ok(reader.take(staging)?.map(|block| writer.write(block)).is_some());
+    }
+    let keep = extent.live;
+    let Some(block) = reader.peek(staging)? else { return Ok(false) };
+    let blocks = writer.uncut_blocks();
+    let read = writer.copy_frames(block.bytes(), keep)?;
+    reader.consume(read);
+    Ok(read > 0 || writer.uncut_blocks() > blocks)
+}
