@@ -1,4 +1,5 @@
-//! Park and wake: no wake-up is lost. The work is relaxed, so only the doorbell orders anything.
+//! Park and wake: no wake-up is lost. The work is published with relaxed stores, so only the
+//! doorbell orders anything.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;

@@ -18,7 +18,8 @@ fn letters_from_two_senders_wake_the_task_and_arrive_once() {
         let mut core = Core::new();
         let (address, mut mailbox) = mailbox(2, core.doorbell());
         let senders = [('a', address.clone()), ('b', address)].map(|(letter, address)| {
-            // Handed back, since dropping it here would only multiply the schedules.
+            // The thread returns its address, since dropping it there would only multiply the
+            // schedules.
             spawn(move || (address.post(letter), address))
         });
         let order = [(); 2].map(|()| core.wait_for(|| letter(&mut mailbox)));

@@ -32,7 +32,7 @@ fn count(list: &List<Watched>) -> usize {
     seen
 }
 
-/// A reader flushes as it leaves, and garbage is freed two epochs on.
+/// Frees retired nodes. A reader flushes as it leaves, and garbage is freed two epochs later.
 fn collect() {
     (0..3).for_each(|_| List::<()>::default().read(|_| ()));
 }

@@ -42,7 +42,9 @@ fn history(senders: &[fn(&Address<()>)], last: FromLeader) -> Vec<FromLeader> {
     while heard.last() != Some(&last) {
         heard.push(core.wait_for(|| hear(&mut mailbox)));
     }
-    threads.into_iter().for_each(|thread| thread.join().unwrap());
+    for thread in threads {
+        thread.join().unwrap();
+    }
     heard
 }
 

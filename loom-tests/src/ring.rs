@@ -22,7 +22,10 @@ fn values_arrive_once_and_in_order_as_slots_are_reused() {
         });
         let mut received = Vec::new();
         while received.len() < 3 {
-            consumer.pop().map_or_else(yield_now, |value| received.push(value));
+            match consumer.pop() {
+                Some(value) => received.push(value),
+                None => yield_now(),
+            }
         }
         let refused = sending.join().unwrap();
         assert_eq!((received, consumer.pop()), (vec![0, 1, 2], None));

@@ -78,7 +78,11 @@ fn a_segment_is_reused_in_place_only_after_the_other_holder_has_read_it() {
         let (_, pool, account) = home(1);
         let segment = written(&account, 7);
         let reader = read_elsewhere(segment.clone());
-        let reused = segment.reuse().map(|mut again| again.room()[0] = 8).is_some();
+        let mut reused = false;
+        if let Some(mut again) = segment.reuse() {
+            again.room()[0] = 8;
+            reused = true;
+        }
         assert_eq!(reader.join().unwrap(), 7);
         assert_eq!(pool.outstanding(), 0);
         reused

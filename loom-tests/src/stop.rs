@@ -28,7 +28,7 @@ const WAITS: bool = false;
 
 struct Task {
     mailbox: Mailbox<()>,
-    /// A source has none, and gets its barriers by mail.
+    /// A source task has no input, and gets its barriers from its mailbox.
     input: Option<Receiver>,
     barriers: Barriers,
     halt: Halt,

@@ -16,8 +16,9 @@ pub fn explore_bounded<T: Ord + Send + 'static>(model: fn() -> T) -> Vec<T> {
     run(Some(3), model)
 }
 
-/// For a model with crossbeam's epochs inside, each of whose calls is dozens of steps: only one,
-/// which lets the spawned thread run whole at each step of the first.
+/// For a model with crossbeam's epochs inside, where each call is dozens of steps: runs the
+/// schedules with one preemption, which lets the spawned thread run whole at each step of the
+/// first.
 pub fn explore_briefly<T: Ord + Send + 'static>(model: fn() -> T) -> Vec<T> {
     run(Some(1), model)
 }
@@ -38,7 +39,7 @@ fn run<T: Ord + Send + 'static>(preemptions: Option<usize>, model: fn() -> T) ->
     std::mem::take(&mut *results.lock().unwrap()).into_iter().collect()
 }
 
-/// It never wakes early, so a lost wake-up is a deadlock, which loom reports.
+/// Stands in for an eventfd. It never wakes early, so loom reports a lost wake-up as a deadlock.
 #[derive(Default)]
 struct Event {
     raised: Mutex<bool>,
@@ -68,7 +69,7 @@ impl Core {
         self.doorbell.clone()
     }
 
-    /// The shape of a core's loop: look, and take a last look before each park.
+    /// Waits as a core's loop does: looks for work, and takes a last look before each park.
     pub fn wait_for<T>(&mut self, mut look: impl FnMut() -> Option<T>) -> T {
         loop {
             let mut found = look();

@@ -96,7 +96,7 @@ impl Error {
         )
     }
 
-    /// Says what this was the cause of.
+    /// Puts the effect that this error had in front of its message.
     pub(crate) fn within(mut self, effect: impl fmt::Display) -> Self {
         self.0.message = format!("{effect}: {}", self.0.message);
         self
@@ -138,7 +138,7 @@ impl fmt::Display for Error {
     }
 }
 
-/// Readable, because a `main` that returns an error prints this form.
+/// This form is for people too, because a `main` that returns an error prints it.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({:?})", self.0.message, self.0.kind)?;

@@ -1,7 +1,7 @@
 //! Tracks one checkpoint's barriers across a gate's inputs. Pure logic.
 //!
-//! Only one checkpoint runs at a time, so a newer barrier proves the current one dead, whether or
-//! not the notice of its abort has come.
+//! Only one checkpoint runs at a time. A newer barrier therefore proves that the current checkpoint
+//! was aborted, even if the notice of that has not arrived.
 
 use crate::ids::{Barrier, CheckpointId};
 use crate::metrics::Rare;
@@ -15,7 +15,7 @@ pub struct Barriers {
 
 struct Round {
     barrier: Barrier,
-    /// For each input whose barrier is in, how many segments it had brought before.
+    /// For each input whose barrier has arrived, how many segments came before the barrier.
     places: Vec<Option<u64>>,
 }
 
@@ -24,7 +24,8 @@ impl Barriers {
         Self { inputs, latest: CheckpointId::default(), round: None }
     }
 
-    /// Notes a barrier that came after `place` segments. Says whether to snapshot at once.
+    /// Notes a barrier that came after `place` segments. Returns whether the task must snapshot
+    /// now.
     pub fn arrive(&mut self, input: usize, barrier: Barrier, place: u64) -> bool {
         let first = barrier.id > self.latest;
         if first {
@@ -36,8 +37,13 @@ impl Barriers {
             Rare::StaleBarrier.reached();
             return false;
         };
+        debug_assert!(round.places[input].is_none(), "an input brought one barrier twice");
+        debug_assert_eq!(round.barrier.aligned, barrier.aligned, "inputs disagree on alignment");
         round.places[input] = Some(place);
-        self.round.take_if(|round| !barrier.aligned && !round.places.contains(&None));
+        // An aligned round lasts until `take_aligned`, because its barriers still block inputs.
+        if !barrier.aligned && !round.places.contains(&None) {
+            self.round = None;
+        }
         first && !barrier.aligned
     }
 
@@ -54,8 +60,12 @@ impl Barriers {
 
     /// Whether this input, with so many segments consumed, stands at an aligned barrier.
     pub fn blocks(&self, input: usize, consumed: u64) -> bool {
-        (self.round.as_ref())
-            .is_some_and(|round| round.barrier.aligned && round.places[input] == Some(consumed))
+        let Some(round) = self.round.as_ref().filter(|round| round.barrier.aligned) else {
+            return false;
+        };
+        let place = round.places[input];
+        debug_assert!(place.is_none_or(|place| consumed <= place), "an input passed its barrier");
+        place == Some(consumed)
     }
 
     /// The aligned barrier, once every input stands at it.

@@ -8,29 +8,29 @@ use crate::ids::{BucketIndex, KeyHash, Watermark};
 use crate::memory::{Segment, prefetch};
 use crate::record::frame::{self, Frame};
 
-/// Records are looked up this many at a time before any is processed, so that their cache misses
+/// This many records have their keys looked up before any is processed, so that their cache misses
 /// overlap.
 const RECORDS_PREFETCHED: usize = 32;
-/// The sender's core has the frames in its cache, and each one's length must arrive before the next
-/// can be found. So they are fetched this far ahead.
+/// How far ahead frames are prefetched. They are in the cache of the sender's core, and the next
+/// frame cannot be found until this one's length has arrived, so each miss would stall the loop.
 const BYTES_FETCHED_AHEAD: usize = 4096;
 
-/// What takes a gate's records.
+/// The operator to which a gate feeds its records.
 pub trait Consume {
-    /// `guess` is what [`Self::prefetch`] said. It may be out of date, or no guess at all.
+    /// `guess` comes from [`Self::prefetch`]. It may be out of date, or only the default.
     fn record(&mut self, hash: KeyHash, guess: BucketIndex, bytes: &[u8]) -> Result<()>;
 
-    /// Starts to load what a record of this hash will need, and says where that probably is.
+    /// Starts to load the state for this hash into the cache, and returns where it probably is.
     #[inline]
     fn prefetch(&self, _hash: KeyHash) -> BucketIndex {
         BucketIndex::default()
     }
 
-    /// Whether the task must see to its outputs before it takes another record.
+    /// Whether the batch must end now, so that the task can attend to its outputs or to an error.
     fn is_interrupted(&self) -> bool;
 
-    /// Takes up to `limit` whole records off the front. It is compiled once for each operator, so
-    /// a batch costs one dynamic call.
+    /// Takes up to `limit` whole records off the front of `frames`. This method is compiled once
+    /// for each operator, so a batch costs one dynamic call.
     fn records(&mut self, frames: &mut &[u8], limit: usize) -> Result<usize> {
         let (mut guesses, mut count) = ([BucketIndex::default(); RECORDS_PREFETCHED], 0);
         loop {
@@ -45,7 +45,7 @@ pub trait Consume {
                 let later = rest.as_ptr().wrapping_add(BYTES_FETCHED_AHEAD);
                 prefetch(later);
                 prefetch(later.wrapping_add(64));
-                let (hash, bytes) = frame::take_record(&mut rest).expect("it was foreseen");
+                let (hash, bytes) = frame::take_record(&mut rest).expect("the first pass found it");
                 self.record(hash, guess, bytes)?;
                 if self.is_interrupted() {
                     *frames = rest;

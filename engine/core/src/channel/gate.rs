@@ -14,22 +14,23 @@ use crate::memory::Segment;
 use crate::metrics::Rare;
 use crate::spill::SpillQueue;
 
-/// Saves an allocation for each record that is only a little larger than a segment.
+/// A gatherer keeps a buffer of up to this size, which saves an allocation for each record that is
+/// only a little larger than a segment.
 const GATHER_KEEP_BYTES: usize = 256 << 10;
 
 pub struct Gate {
     task: TaskId,
     phase: Phase,
     inputs: Vec<Input>,
-    /// The input to try first. It moves on after each segment, so that none is starved.
+    /// The input to try first. It advances after each segment, so that no input is starved.
     turn: usize,
     barriers: Barriers,
 }
 
 /// Which data a gate shows its task.
 enum Phase {
-    /// Restored data only. Live data may be newer for the same key, so it waits (I10). The queue's
-    /// being closed is the end-of-fetched-state sentinel.
+    /// Restored data only. Live data may be newer for the same key, so it waits (I10). The fetcher
+    /// closes the queue after the last restored record, which is the end-of-fetched-state sentinel.
     Recovering {
         queue: Box<SpillQueue>,
         gatherer: Gatherer,
@@ -54,7 +55,7 @@ impl Input {
 }
 
 impl Gate {
-    /// With a `recovery` queue, the gate is born in recovery.
+    /// With a `recovery` queue, the gate starts in recovery.
     pub fn new(task: TaskId, links: Vec<Receiver>, recovery: Option<SpillQueue>, io: &Io) -> Self {
         let gatherer = || Gatherer::new(io.clone(), GATHER_KEEP_BYTES);
         let input = |link| Input {
@@ -90,8 +91,14 @@ impl Gate {
             Phase::Recovering { .. } => return Ok(false),
             Phase::Live => return Ok(true),
         }
+        debug_assert!(
+            self.inputs.iter().all(|input| input.consumed == 0),
+            "live data was consumed during recovery (I10)"
+        );
         self.phase = Phase::Live;
-        self.inputs.iter().for_each(|input| input.link.end_recovery());
+        for input in &self.inputs {
+            input.link.end_recovery();
+        }
         Ok(true)
     }
 
@@ -108,6 +115,7 @@ impl Gate {
                 *moved = true;
                 match message {
                     Message::Segment(segment) => {
+                        debug_assert!(!input.closed, "a segment came after the end of its channel");
                         if let Some(id) = self.barriers.saving(index) {
                             Rare::LateSegmentSaved.reached();
                             save(
@@ -122,6 +130,7 @@ impl Gate {
                     Message::Barrier(barrier) => {
                         assert!(!(recovering && barrier.aligned), "alignment needs a live gate");
                         let place = input.consumed + input.queue.len() as u64;
+                        tracing::trace!(task = ?self.task, index, ?barrier, "a barrier arrives");
                         if self.barriers.arrive(index, barrier, place) {
                             return Some(barrier);
                         }
@@ -136,7 +145,7 @@ impl Gate {
         self.barriers.take_aligned(|index| self.inputs[index].consumed)
     }
 
-    /// Gives `save` all that has arrived and is unconsumed, at an unaligned barrier.
+    /// At an unaligned barrier, gives `save` everything that has arrived and is not yet consumed.
     pub fn cut(&mut self, save: &mut dyn FnMut(BacklogPosition, InFlight)) {
         if let Phase::Recovering { queue, gatherer } = &mut self.phase {
             let position = BacklogPosition { receiver: self.task, part: Part::Recovered };
@@ -174,7 +183,8 @@ impl Gate {
         if let Phase::Recovering { queue, gatherer } = &mut self.phase {
             Rare::ConsumedBetweenBarriers
                 .reached_if(self.barriers.is_waiting() && !queue.ready().is_empty());
-            // A restored watermark belongs to a channel that is gone. Sources will send theirs again.
+            // A restored watermark is not applied, since its channel no longer exists. Sources send
+            // their watermarks again.
             return feed(queue.ready(), gatherer, consumer, limit);
         }
         let Some(index) = self.next_input() else { return Ok(None) };

@@ -1,4 +1,4 @@
-//! Puts a large record together again, so that each of its segments can go home at once.
+//! Reassembles a large record by copying, so that each of its segments can be released at once.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -21,7 +21,8 @@ pub struct Gatherer {
     keep_bytes: usize,
 }
 
-/// The bytes of a record before `next`. They never change, so a checkpoint shares the buffer.
+/// The part of a record that has arrived: its bytes before `next`. Those never change, so a
+/// checkpoint can share the buffer.
 #[derive(Clone)]
 pub struct Prefix {
     buffer: Rc<RefCell<Scratch>>,
@@ -34,14 +35,17 @@ impl Gatherer {
         Self { io, partial: None, spare: None, keep_bytes }
     }
 
-    /// Adds a fragment. If it is the last, passes the record to `whole` and says so.
+    /// Adds a fragment. If it completes the record, passes that to `whole` and returns true.
     pub fn add(
         &mut self,
         place: Place,
         bytes: &[u8],
         whole: impl FnOnce(&[u8]) -> Result<()>,
     ) -> Result<bool> {
-        let mut prefix = self.partial.take().map_or_else(|| self.begin(place), Ok)?;
+        let mut prefix = match self.partial.take() {
+            Some(prefix) => prefix,
+            None => self.begin(place)?,
+        };
         let end = place.offset + bytes.len();
         if prefix.next != place || end > place.total {
             return Err(frame::malformed());
@@ -64,12 +68,14 @@ impl Gatherer {
 
     /// Fails if the stream has ended in the middle of a record.
     pub fn end(&self) -> Result<()> {
-        self.partial.as_ref().map_or(Ok(()), |_| Err(frame::malformed()))
+        if self.partial.is_some() { Err(frame::malformed()) } else { Ok(()) }
     }
 
     fn begin(&mut self, place: Place) -> Result<Prefix> {
+        if place.total > MAX_RECORD_BYTES {
+            return Err(frame::malformed());
+        }
         let buffer = match self.spare.take().filter(|spare| spare.len() >= place.total) {
-            _ if place.total > MAX_RECORD_BYTES => return Err(frame::malformed()),
             Some(spare) => spare,
             None if place.total >= IN_FILE_SEGMENTS * self.io.block_bytes() => {
                 Rare::GatheredInFile.reached();

@@ -7,7 +7,7 @@ use crate::ids::TaskId;
 use crate::memory::Segment;
 use crate::spill::Spilled;
 
-/// Unconsumed bytes, kept as they were for as long as the checkpoint holds this.
+/// Unconsumed bytes. They stay unchanged for as long as a checkpoint holds this value.
 pub enum InFlight {
     /// The part of a large record that has been gathered.
     Prefix(Prefix),
@@ -15,7 +15,8 @@ pub enum InFlight {
     Spilled(Spilled),
 }
 
-/// Where in a receiver's backlog some records lie. The derived order is the order they are due in.
+/// Where some records lie in a receiver's backlog. The derived order is the order in which the
+/// receiver must process them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct BacklogPosition {
     pub receiver: TaskId,

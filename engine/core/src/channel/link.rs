@@ -1,7 +1,8 @@
 //! The two ends of a channel: a ring of messages, and a doorbell on each side.
 //!
-//! Barriers travel in the ring with the data, so whoever sees a later segment has seen the barrier
-//! (I7). They overtake all the same, because a gate empties its rings even while its task is stalled.
+//! Barriers travel in the ring with the data, so a gate that sees a later segment has already seen
+//! the barrier (I7). A barrier still overtakes unprocessed data, because a gate empties its rings
+//! even while its task is stalled.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -21,7 +22,8 @@ pub enum Message {
     End,
 }
 
-/// Drawn while a gate hides live data, so that its senders leave the floating segments alone.
+/// Set while a gate is in recovery. Its senders then take no floating segments, which would only
+/// sit behind the gate while recovery needs them.
 #[derive(Clone)]
 pub struct RecoveryFlag(Arc<AtomicBool>);
 
@@ -38,18 +40,18 @@ impl RecoveryFlag {
 /// What a remote channel's output and its connection tell each other. Both are on one core.
 #[derive(Default)]
 pub struct Credit {
-    /// How many more the receiver has room for.
+    /// How many more segments the receiver has room for.
     pub segments: Number,
-    /// How many are waiting for credit.
+    /// How many segments are waiting for credit.
     pub backlog: Number,
 }
 
 pub struct Sender {
     ring: ring::Producer<Message>,
-    /// What found the ring full.
+    /// Messages that are waiting for room in the ring.
     unsent: VecDeque<Message>,
     recovery_flag: RecoveryFlag,
-    /// A local channel needs none: its segments stay in the sender's slab.
+    /// Only a remote channel has credit. A local channel's segments stay in the sender's slab.
     credit: Option<Arc<Credit>>,
     receiver: Arc<Doorbell>,
 }
@@ -84,7 +86,7 @@ impl Sender {
         Self { credit: Some(credit), ..self }
     }
 
-    /// Enqueues as many of the segments as there is credit for, and gives their size.
+    /// Enqueues as many of the segments as there is credit for, and returns their size in bytes.
     pub fn enqueue_from(&mut self, ready: &mut VecDeque<Segment>) -> u64 {
         let mut count = ready.len();
         if let Some(credit) = &self.credit {
@@ -98,6 +100,10 @@ impl Sender {
     }
 
     pub fn enqueue(&mut self, message: Message) {
+        debug_assert!(
+            self.credit.is_none() || !matches!(message, Message::Segment(_)),
+            "a segment was sent without credit"
+        );
         self.unsent.push_back(message);
     }
 
@@ -125,7 +131,10 @@ impl Sender {
 
 impl Receiver {
     pub fn receive(&mut self) -> Option<Message> {
-        self.ring.pop().inspect(|_| self.sender.ring())
+        let message = self.ring.pop()?;
+        // The sender may be waiting for room in the ring.
+        self.sender.ring();
+        Some(message)
     }
 
     pub fn end_recovery(&self) {

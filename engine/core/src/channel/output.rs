@@ -14,7 +14,8 @@ pub struct Output {
     queue: SpillQueue,
     link: Sender,
     position: BacklogPosition,
-    /// An aligned barrier that waits for what is held back to go first. No record is written meanwhile.
+    /// An aligned barrier that must wait until this side has sent all earlier data. No record is
+    /// written meanwhile.
     waiting: Option<Barrier>,
     end_sent: bool,
 }
@@ -31,7 +32,8 @@ impl Output {
         let Some((header, room)) = self.queue.room().split_first_chunk_mut() else {
             return Ok(false);
         };
-        // Its last reader was probably another core.
+        // Another core probably read this segment last, so claim its cache lines ahead of the
+        // writes.
         let later = room.as_ptr().wrapping_add(512);
         prefetch_to_write(later);
         prefetch_to_write(later.wrapping_add(64));
@@ -50,7 +52,8 @@ impl Output {
         let total = measure::<T>(view)?;
         if HEADER_BYTES + total <= self.queue.account().segment_capacity() {
             self.make_room()?;
-            return self.try_write::<T>(hash, view)?.then_some(()).ok_or_else(unsteady::<T>);
+            let fits = self.try_write::<T>(hash, view)?;
+            return if fits { Ok(()) } else { Err(length_changed::<T>()) };
         }
         let mut fragments = Fragments { place: Place { hash, offset: 0, total }, left: 0 };
         let mut written = Ok(());
@@ -60,7 +63,7 @@ impl Output {
             }
         })?;
         written?;
-        (length == total).then_some(()).ok_or_else(unsteady::<T>)
+        if length == total { Ok(()) } else { Err(length_changed::<T>()) }
     }
 
     pub fn write_frame(&mut self, frame: &[u8]) -> Result<()> {
@@ -83,14 +86,16 @@ impl Output {
         }
     }
 
-    /// Marks the barrier's place. What an unaligned one overtakes on this side goes to `save`.
+    /// Puts a barrier after all that has been written. An unaligned barrier overtakes the data that
+    /// is still on this side, and gives that data to `save`.
     pub fn mark(&mut self, barrier: Barrier, save: &mut dyn FnMut(BacklogPosition, InFlight)) {
         self.queue.flush();
         self.hand_over();
-        self.waiting = Some(barrier).filter(|barrier| barrier.aligned && self.holds_back());
-        if self.waiting.is_some() {
+        if barrier.aligned && self.holds_back() {
+            self.waiting = Some(barrier);
             return;
         }
+        self.waiting = None;
         for segment in &*self.queue.ready() {
             Rare::BarrierPassedWithoutCredit.reached();
             save(self.position, InFlight::Segment(segment.clone()));
@@ -108,6 +113,10 @@ impl Output {
 
     /// Moves everything on as far as it can go, and says whether anything moved.
     pub fn pump(&mut self) -> Result<bool> {
+        debug_assert!(
+            self.waiting.is_none() || !self.queue.has_unflushed(),
+            "a record was written ahead of a waiting barrier (I7)"
+        );
         self.queue.account().allow_floating(!self.link.is_receiver_recovering());
         let moved = self.queue.poll()?;
         self.hand_over();
@@ -116,7 +125,8 @@ impl Output {
         {
             self.link.enqueue(Message::Barrier(barrier));
         }
-        if self.queue.is_drained() && !std::mem::replace(&mut self.end_sent, true) {
+        if self.queue.is_drained() && !self.end_sent {
+            self.end_sent = true;
             self.link.enqueue(Message::End);
         }
         Ok(self.link.send() | moved)
@@ -132,7 +142,8 @@ impl Output {
         self.queue.is_spilling() || !self.queue.ready().is_empty()
     }
 
-    /// Sends at once, so that a receiver on another core can free segments during a long call.
+    /// Opens a new segment. The full one is sent at once, so that a receiver on another core can
+    /// free segments while one long operator call goes on.
     fn make_room(&mut self) -> Result<()> {
         self.queue.make_room()?;
         self.hand_over();
@@ -149,7 +160,7 @@ impl Output {
 /// Cuts a large record into fragments as its encoder produces it.
 struct Fragments {
     place: Place,
-    /// What the current fragment still lacks.
+    /// How many bytes the current fragment still lacks.
     left: usize,
 }
 
@@ -176,7 +187,7 @@ impl Fragments {
     }
 }
 
-fn unsteady<T>() -> Error {
+fn length_changed<T>() -> Error {
     let name = std::any::type_name::<T>();
     Error::new(ErrorKind::Codec, format!("one `{name}` was encoded twice, to different lengths"))
         .with_hint("make `encode` depend on the record alone")

@@ -6,13 +6,13 @@ use crate::channel::BacklogPosition;
 use crate::ids::{CheckpointId, GroupRange, TaskId};
 use crate::store::{Extent, FileId, Manifest};
 
-/// Everything it refers to is durable, apart from `inline`.
+/// A task's acknowledgement of a checkpoint. All that it refers to is durable, apart from `inline`.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Ack {
     pub id: CheckpointId,
     pub task: TaskId,
     pub splits: Vec<Vec<u8>>,
-    /// These name files by key. The coordinator knows where each key's bytes are.
+    /// These extents name files by key. The registry knows where each key's bytes are.
     pub state: Vec<Extent>,
     pub in_flight: Vec<(BacklogPosition, Extent)>,
     pub inline: Vec<(FileId, Vec<u8>)>,
@@ -37,15 +37,17 @@ pub fn assemble(manifest: &mut Manifest, mut acks: Vec<Ack>) -> Vec<(FileId, Vec
         );
         in_flight.extend(ack.in_flight);
         inline.extend(ack.inline);
-        ack.pending
-            .into_iter()
-            .for_each(|(sink, pending)| manifest.sinks[sink].pending.push(pending));
+        for (sink, pending) in ack.pending {
+            manifest.sinks[sink].pending.push(pending);
+        }
         manifest.written_bytes += ack.written_bytes;
         manifest.during_recovery |= ack.during_recovery;
     }
     // This undoes the dealing of splits to tasks, so a source gets them back in its own order.
     splits.sort_by_key(|&(rank, task, _)| (rank, task));
-    splits.into_iter().for_each(|(_, task, split)| manifest.stages[task.stage].splits.push(split));
+    for (_, task, split) in splits {
+        manifest.stages[task.stage].splits.push(split);
+    }
     in_flight.sort_by_key(|&(position, _)| position);
     for (position, extent) in in_flight {
         manifest.stages[position.receiver.stage].in_flight.push(extent);

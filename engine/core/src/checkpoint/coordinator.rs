@@ -9,7 +9,8 @@ use super::ack::Ack;
 use crate::ids::{Barrier, CheckpointId};
 use crate::metrics::Rare;
 
-/// A full disk should stop a job, and one bad write should not.
+/// How many failed checkpoints in a row a job survives. A full disk should stop a job, but one bad
+/// write should not.
 const FAILURES_IN_A_ROW_MAX: u32 = 2;
 const ABORT_REPEAT: Duration = Duration::from_millis(100);
 
@@ -44,13 +45,13 @@ pub struct Policy {
     pub recovery: RecoveryCheckpoints,
 }
 
-/// What every task passes once, in this order.
+/// The steps that every task passes once, in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Milestone {
     Running,
     StateRestored,
     Recovered,
-    /// It has seen the end of its input and emitted everything.
+    /// The task has seen the end of its input and emitted everything.
     Drained,
 }
 
@@ -65,9 +66,10 @@ pub struct CheckpointRequest {
     pub stop: bool,
 }
 
+/// A checkpoint that is under way.
 pub struct Round {
     pub barrier: Barrier,
-    /// Whether it is the answer to a wish.
+    /// Whether it answers a [`CheckpointRequest`].
     pub requested: bool,
     /// Whether all tasks had drained, which makes it the job's last.
     pub finished: bool,
@@ -86,25 +88,27 @@ pub struct Coordinator {
     due: Option<Duration>,
     running: Option<Round>,
     failures: u32,
-    /// An aborted checkpoint that tasks may be halted by, and when to say so again.
+    /// An aborted synchronous checkpoint that may still be halting tasks, and when to repeat its
+    /// abort.
     halting: Option<(CheckpointId, Duration)>,
 }
 
 impl Coordinator {
-    /// Numbers go on from `latest`. A job that was `restored` is made safe again at once.
+    /// Checkpoint numbers go on from `latest`. A `restored` job takes its first checkpoint at once.
     pub fn new(policy: Policy, tasks: usize, latest: CheckpointId, restored: bool) -> Self {
         let due = policy.every.map(|every| if restored { Duration::ZERO } else { every });
         let (passed, completed, running, failures, halting) = Default::default();
         Self { policy, tasks, passed, latest, completed, due, running, failures, halting }
     }
 
-    /// Counts one task, and says whether it was the last.
+    /// Counts one task as past the milestone, and returns whether it was the last.
     pub fn pass(&mut self, milestone: Milestone) -> bool {
         self.passed[milestone as usize] += 1;
+        debug_assert!(self.passed[milestone as usize] <= self.tasks, "a task reported twice");
         self.all_passed(milestone)
     }
 
-    /// Starts a checkpoint if it is time for one. `request` is the oldest that is unanswered.
+    /// Starts a checkpoint if it is time for one. `request` is the oldest unanswered request.
     pub fn poll_trigger(
         &mut self,
         now: Duration,
@@ -138,20 +142,22 @@ impl Coordinator {
         Some(barrier)
     }
 
-    /// Gives the round back once every task has acknowledged it. Late ones are dropped.
+    /// Returns the round once every task has acknowledged it. An acknowledgement of an earlier
+    /// checkpoint is dropped.
     pub fn acknowledge(&mut self, ack: Ack) -> Option<Round> {
         let round = self.running.as_mut().filter(|round| round.barrier.id == ack.id)?;
+        debug_assert!(round.acks.iter().all(|it| it.task != ack.task), "a task acknowledged twice");
         round.acks.push(ack);
         self.running.take_if(|round| round.acks.len() == self.tasks)
     }
 
-    /// Gives the round back if it is the one that a task could not save.
+    /// Ends and returns the running round, if it is the checkpoint that a task could not save.
     pub fn decline(&mut self, id: CheckpointId) -> Option<Round> {
         self.running.take_if(|round| round.barrier.id == id)
     }
 
-    /// Gives the round back if nobody asked for it and it may be copying a backlog, which a stop
-    /// cannot wait for.
+    /// Ends and returns the running round, if it is periodic and may be copying a backlog. A stop
+    /// cannot wait for such a round.
     pub fn give_way(&mut self) -> Option<Round> {
         let copies = self.policy.recovery == RecoveryCheckpoints::Copy;
         self.running.take_if(|round| copies && round.during_recovery && !round.requested)
@@ -160,15 +166,16 @@ impl Coordinator {
     pub fn poll_timeout(&mut self, now: Duration) -> Option<Round> {
         let round =
             self.running.take_if(|round| now >= round.started.saturating_add(self.policy.timeout));
-        round.inspect(|_| Rare::CheckpointTimedOut.reached())
+        Rare::CheckpointTimedOut.reached_if(round.is_some());
+        round
     }
 
     pub fn completed(&mut self, id: CheckpointId) {
         (self.completed, self.failures, self.halting) = (id, 0, None);
     }
 
-    /// Notes that a synchronous checkpoint will not stop the job. Tasks wait to hear of that, so the
-    /// abort is repeated until a later checkpoint shows that they all have.
+    /// Notes that a synchronous checkpoint will not stop the job. Tasks stay halted until they hear
+    /// of that, so the abort is repeated until a later checkpoint shows that all have resumed.
     pub fn resume_after(&mut self, id: CheckpointId) {
         self.halting = Some((id, Duration::ZERO));
     }
@@ -190,7 +197,8 @@ impl Coordinator {
     pub fn deadline(&self) -> Option<Duration> {
         let next = match &self.running {
             Some(round) => Some(round.started.saturating_add(self.policy.timeout)),
-            None => self.due.filter(|_| self.may_start(false)),
+            None if self.may_start(false) => self.due,
+            None => None,
         };
         next.into_iter().chain(self.halting.map(|(_, due)| due)).min()
     }

@@ -1,7 +1,7 @@
 //! The synchronous wait: after the snapshot for a stop, a task's operators stand still.
 //!
-//! Completion does not end the wait, since anything processed after it would be in no checkpoint.
-//! The task is cancelled instead.
+//! The checkpoint's completion does not end the wait, since a record processed after it would be in
+//! no checkpoint. The task is cancelled instead.
 
 use crate::ids::{Barrier, CheckpointId};
 
@@ -10,7 +10,7 @@ use crate::ids::{Barrier, CheckpointId};
 pub struct Halt(Option<CheckpointId>);
 
 impl Halt {
-    /// A newer barrier proves the awaited checkpoint dead, even if the notice of that was lost.
+    /// A newer barrier ends the wait, since it proves that the awaited checkpoint was aborted.
     pub fn snapshot(&mut self, barrier: Barrier) {
         self.0 = barrier.synchronous.then_some(barrier.id);
     }

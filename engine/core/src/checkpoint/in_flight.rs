@@ -11,15 +11,15 @@ use crate::store::{Extent, ExtentReader, ExtentWriter, FileId, StoreHandle};
 
 const BLOCKS_PER_STEP_MAX: usize = 32;
 
-/// Segments for what cannot be written from where it is. Two accounts, so that reading ahead
-/// cannot take the segment that a copy needs.
+/// Segments for data that must be copied before it can be written. There are two accounts, so that
+/// reading ahead cannot take the segment that a copy needs.
 #[derive(Clone)]
 pub struct InFlightStaging {
     pub read: Account,
     pub write: Account,
 }
 
-/// The saved runs by lane, and how many bytes were written for them.
+/// The saved extents with their positions in the backlog, and how many bytes were written for them.
 type Durable = (Vec<(BacklogPosition, Extent)>, u64);
 
 pub struct InFlightSaver {
@@ -28,7 +28,7 @@ pub struct InFlightSaver {
     read_staging: Account,
     parallelism: usize,
     pieces: VecDeque<(BacklogPosition, Piece)>,
-    /// The lane of the blocks written since the last cut.
+    /// The backlog position of the blocks written since the last cut.
     position: Option<BacklogPosition>,
     extents: Vec<(BacklogPosition, Extent)>,
 }
@@ -55,7 +55,7 @@ impl InFlightSaver {
         self.pieces.push_back((position, Piece::Held(held)));
     }
 
-    /// Adds unread runs by reference, which costs nothing however long they are (I11).
+    /// Adds unread extents by reference, which costs nothing however long they are (I11).
     pub fn refer(&mut self, position: BacklogPosition, extents: Vec<Extent>) {
         Rare::ReferredFromMidBlock
             .reached_if(extents.first().is_some_and(|extent| extent.skip > 0));
@@ -78,7 +78,8 @@ impl InFlightSaver {
         Ok(true)
     }
 
-    /// Once no more will be added: the runs and the bytes written, when all of it is durable.
+    /// Returns the extents and the bytes written, once all is durable. Call it only after the last
+    /// piece has been added.
     pub fn poll_durable(&mut self) -> Result<Option<Durable>> {
         if !self.pieces.is_empty() {
             return Ok(None);
@@ -101,10 +102,9 @@ impl InFlightSaver {
                 return Ok(prefix.save_piece(writer));
             }
             Piece::Held(InFlight::Spilled(spilled)) if !spilled.is_read() => {
-                return Ok(spilled
-                    .read(&self.read_staging)?
-                    .map(|block| writer.write(block))
-                    .is_some());
+                let Some(block) = spilled.read(&self.read_staging)? else { return Ok(false) };
+                writer.write(block);
+                return Ok(true);
             }
             Piece::Copied(reader) if !reader.rest().is_empty() => {
                 return copy_block(reader, writer, &self.read_staging);
@@ -133,7 +133,9 @@ fn copy_block(
 ) -> Result<bool> {
     let extent = &reader.rest()[0];
     if !extent.needs_filter() {
-        return Ok(reader.take(staging)?.map(|block| writer.write(block)).is_some());
+        let Some(block) = reader.take(staging)? else { return Ok(false) };
+        writer.write(block);
+        return Ok(true);
     }
     let keep = extent.live;
     let Some(block) = reader.peek(staging)? else { return Ok(false) };

@@ -6,8 +6,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::ids::TaskId;
 use crate::store::{Contents, FileId, Manifest, Name};
 
-/// The keys of one checkpoint. Each checkpoint builds on the last completed one, so those are all
-/// that the next can name, besides its own new files.
+/// The keys of the last completed checkpoint. The next checkpoint builds on that one, so it can
+/// name only these and its own new files.
 #[derive(Default)]
 pub struct Registry(BTreeMap<FileId, Handle>);
 
@@ -33,7 +33,7 @@ impl Registry {
         self
     }
 
-    /// Rewrites the manifest's runs from keys to handles.
+    /// Rewrites the manifest's extents, so that each names the file and blocks that hold its key.
     pub fn resolve(
         &self,
         manifest: &mut Manifest,

@@ -1,8 +1,8 @@
 //! A running job's state folder: stores each checkpoint, and deletes what none can need (I8, I12).
 //!
-//! Nothing is counted. After each checkpoint the folder is listed, and whatever the retained
-//! manifests do not name is deleted. So the files of late and aborted attempts go too, and a
-//! delete that fails is simply found again.
+//! There are no reference counts. After each checkpoint the folder is listed, and whatever the
+//! retained manifests do not name is deleted. So the files of late and aborted checkpoints go too,
+//! and the next sweep retries a failed delete.
 
 use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,8 +20,8 @@ pub struct CheckpointStore {
     retain: usize,
     /// Every manifest that may be in the folder, with its files.
     retained: BTreeMap<CheckpointId, BTreeSet<FileId>>,
-    /// The oldest checkpoint at the start. New ones refer to restored blocks that nobody has yet
-    /// verified, so this is kept to go back to until they have all been read.
+    /// The oldest checkpoint found at the start. New checkpoints refer to restored blocks that have
+    /// not been verified yet, so this one is kept as a way back until all of them have been read.
     fallback: Option<CheckpointId>,
     /// Restored files that tasks still read although newer checkpoints hold copies.
     pinned: BTreeSet<FileId>,
@@ -30,7 +30,7 @@ pub struct CheckpointStore {
     _lock: Box<dyn Any + Send>,
 }
 
-/// A checkpoint whose manifest is durable, but has not yet been renamed to count.
+/// A checkpoint whose manifest is durable as a draft. It is complete once the draft is renamed.
 pub struct Staged(Registry);
 
 impl CheckpointStore {
@@ -56,7 +56,7 @@ impl CheckpointStore {
             folder,
             attempt,
             retain,
-            fallback: retained.keys().next().copied().filter(|_| retain > 1),
+            fallback: if retain > 1 { retained.keys().next().copied() } else { None },
             retained,
             registry: Registry::default().with_files(restored.iter().copied()),
             pinned: if pin { restored } else { BTreeSet::new() },
@@ -117,7 +117,7 @@ impl CheckpointStore {
         target.publish(0, manifest.id)
     }
 
-    /// Finds what can go, now that no checkpoint up to `ended` is running.
+    /// Lists the files that can be deleted, now that no checkpoint up to `ended` is running.
     pub fn sweep(&mut self, ended: CheckpointId) {
         self.expire_manifests();
         let needed: BTreeSet<_> = self.retained.values().flatten().chain(&self.pinned).collect();
@@ -131,26 +131,29 @@ impl CheckpointStore {
             Name::Draft { attempt, id } => is_over(attempt, id),
             Name::Data(file) => is_over(file.attempt, file.checkpoint) && !needed.contains(&file),
         });
+        tracing::debug!(id = ended.0, unneeded = self.garbage.len(), "the state folder is swept");
     }
 
-    /// Deletes one file, since that can be slow. Says whether there was one.
+    /// Deletes one unneeded file, and returns whether there was one. A delete can be slow, so the
+    /// caller gets control back after each.
     pub fn delete_next(&mut self) -> bool {
-        let removed = self.garbage.pop().map(|name| self.folder.remove(name));
-        Rare::DeleteFailed.reached_if(matches!(removed, Some(Err(_))));
-        removed.is_some()
+        let Some(name) = self.garbage.pop() else { return false };
+        if let Err(error) = self.folder.remove(name) {
+            Rare::DeleteFailed.reached();
+            tracing::debug!(%error, "a delete has failed, and is left to the next sweep");
+        }
+        true
     }
 
-    /// A manifest's files count as needed until it is gone for good.
+    /// Deletes the manifests beyond the retained ones. A manifest's files count as needed until its
+    /// deletion is durable.
     fn expire_manifests(&mut self) {
-        let old = self
-            .retained
-            .keys()
-            .rev()
-            .skip(self.retain)
-            .copied()
-            .filter(|&id| Some(id) != self.fallback);
-        let gone: Vec<_> =
-            old.filter(|&id| self.folder.remove(Name::Manifest(id)).is_ok()).collect();
+        let mut gone = Vec::new();
+        for &id in self.retained.keys().rev().skip(self.retain) {
+            if Some(id) != self.fallback && self.folder.remove(Name::Manifest(id)).is_ok() {
+                gone.push(id);
+            }
+        }
         if !gone.is_empty() && self.folder.sync().is_ok() {
             self.retained.retain(|id, _| !gone.contains(id));
         }

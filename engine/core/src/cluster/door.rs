@@ -1,4 +1,5 @@
-//! The guarded door. Nothing that a caller sends is looked at until it has shown the secret.
+//! A listener that admits only callers who know the secret. Nothing else that a caller sends is
+//! parsed before that.
 
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
@@ -9,13 +10,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::io::Clock;
 
-/// It changes with any change to what processes send each other.
+/// The protocol's version, which must change with any change to what processes send each other.
 const PROTOCOL: [u8; 8] = *b"resurge2";
 const KNOCK_BYTES: usize = PROTOCOL.len() + size_of::<Secret>();
-/// Past this, the caller that has said nothing for longest is turned away.
+/// With more unauthenticated callers than this, the oldest is disconnected.
 const CALLERS_MAX: usize = 128;
 
-/// New for each run, so that a process of an older one is a stranger too.
+/// Each attempt has a new secret, so that a process of an older attempt is refused too.
 pub type Secret = [u8; 24];
 
 /// What rank 0 leaves in the state folder.
@@ -38,19 +39,23 @@ impl Invitation {
 
 pub fn new_secret() -> io::Result<Secret> {
     let mut secret = Secret::default();
-    std::fs::File::open("/dev/urandom")?.read_exact(&mut secret).map(|()| secret)
+    getrandom::fill(&mut secret)?;
+    Ok(secret)
 }
 
+/// Connects to an [`AuthListener`], and sends the handshake: the protocol version and the secret.
 pub fn knock(address: SocketAddr, secret: Secret, timeout: Duration) -> io::Result<TcpStream> {
     let mut stream = TcpStream::connect_timeout(&address, timeout)?;
     stream.set_nodelay(true)?;
-    stream.write_all(&[&PROTOCOL[..], &secret].concat()).map(|()| stream)
+    stream.write_all(&[&PROTOCOL[..], &secret].concat())?;
+    Ok(stream)
 }
 
 pub struct Door {
     listener: TcpListener,
     pub secret: Secret,
-    /// Each with what it has said so far. None can hold up the others by saying nothing.
+    /// Unauthenticated callers, each with the bytes that it has sent so far. They are read without
+    /// blocking, so a silent caller delays no other.
     callers: Vec<(TcpStream, Vec<u8>)>,
 }
 
@@ -87,7 +92,8 @@ impl Door {
             {
                 let (stream, _) = self.callers.remove(member);
                 stream.set_nonblocking(false)?;
-                return stream.set_nodelay(true).map(|()| Some(stream));
+                stream.set_nodelay(true)?;
+                return Ok(Some(stream));
             }
             let callers = self.callers.iter().map(|(stream, _)| PollFd::new(stream, PollFlags::IN));
             let mut watched: Vec<_> =
@@ -98,7 +104,7 @@ impl Door {
     }
 }
 
-/// Reads no further than a knock. False if the caller has gone.
+/// Reads what has arrived of the handshake, and no more. Returns false if the caller has gone.
 fn hear(stream: &TcpStream, said: &mut Vec<u8>) -> bool {
     match stream.take((KNOCK_BYTES - said.len()) as u64).read_to_end(said) {
         Ok(_) => said.len() == KNOCK_BYTES,
@@ -106,7 +112,7 @@ fn hear(stream: &TcpStream, said: &mut Vec<u8>) -> bool {
     }
 }
 
-/// Takes the same time wherever the first difference is.
+/// Compares in constant time, so that the timing reveals nothing of the secret.
 fn is_knock(said: &[u8], secret: Secret) -> bool {
     PROTOCOL.iter().chain(&secret).zip(said).fold(0, |difference, (a, b)| difference | a ^ b) == 0
 }

@@ -109,7 +109,11 @@ impl Cluster {
         for (rank, size) in LAUNCHERS {
             if let (Some(rank), Some(size)) = (number(rank)?, number(size)?) {
                 let address = parse(ADDRESS, variable(ADDRESS), "an IP address of this machine")?;
-                return Ok(Some(address.into_iter().fold(Self::new(rank, size), Self::address)));
+                let cluster = Self::new(rank, size);
+                return Ok(Some(match address {
+                    Some(address) => cluster.address(address),
+                    None => cluster,
+                }));
             }
         }
         match ["RESURGE_RANK", "RESURGE_PROCESSES"].map(|name| variable(name).is_some()) {

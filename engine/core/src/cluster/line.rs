@@ -1,4 +1,4 @@
-//! A control connection: messages both ways, and heartbeats so that silence means trouble.
+//! A control connection: messages both ways, and heartbeats, so that silence means a lost peer.
 //!
 //! A frame is a length (u32, little-endian) and a message in postcard. An empty one is a heartbeat,
 //! and each end begins with one.
@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::io::Spawner;
 use crate::record;
 
-/// As much as a manifest may hold. Memory is taken only as the bytes arrive.
+/// A message may be as large as a manifest. Memory is allocated only as its bytes arrive.
 const MESSAGE_BYTES_MAX: u32 = 1 << 30;
 const HEARTBEATS_PER_TIMEOUT: u32 = 5;
 
@@ -44,12 +44,13 @@ pub fn read_message<T: DeserializeOwned>(mut from: impl Read) -> io::Result<T> {
         .map_err(|_| io::Error::other("it sent a message that breaks the protocol"))
 }
 
-/// Sends on a [`Line`], from any thread and without waiting. `None` ends the writer.
+/// Sends on a [`ControlConnection`], from any thread and without waiting. A `None` in the queue
+/// ends the writing thread.
 #[derive(Clone)]
 pub struct Post(mpsc::Sender<Option<Vec<u8>>>);
 
 impl Post {
-    /// If the line is broken, its listener hears of that.
+    /// Never fails. If the connection is broken, its listener gets the error.
     pub fn send(&self, message: &impl Serialize) {
         let _ = self.0.send(Some(frame(message)));
     }
@@ -60,20 +61,20 @@ pub struct Control {
     pub stream: TcpStream,
     /// The other process, as errors name it.
     pub peer: String,
-    /// How long it may take to open its end.
+    /// How long the peer may take to open its end.
     pub patience: Duration,
-    /// How long it may be silent after that.
+    /// How long the peer may be silent after that.
     pub silence: Duration,
 }
 
-/// Dropping it sends what is queued, and waits for the peer to hang up or fall silent.
+/// Dropping the connection sends what is queued, and waits for the peer to close or fall silent.
 pub struct Line {
     pub post: Post,
     threads: Vec<JoinHandle<()>>,
 }
 
 impl Line {
-    /// `listener` gets each message, and at last an error that names the peer.
+    /// `listener` gets each message, and finally an error that names the peer.
     pub fn open<T: DeserializeOwned>(
         Control { stream, peer, patience, silence }: Control,
         mut listener: impl FnMut(Result<T>, &Post) + Send + 'static,
@@ -135,6 +136,8 @@ fn write_all_frames(
 impl Drop for Line {
     fn drop(&mut self) {
         let _ = self.post.0.send(None);
-        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+        for thread in self.threads.drain(..) {
+            let _ = thread.join();
+        }
     }
 }

@@ -19,7 +19,8 @@ use crate::io::{Clock, Parker};
 use crate::record;
 use crate::store::{Folder, Name};
 
-/// Looks at the state folder grow rarer from the first of these to the second: S3 bills each.
+/// The pause between looks for an invitation grows from the first of these to the second, since S3
+/// bills each request.
 const RETRY_MIN: Duration = Duration::from_millis(20);
 const RETRY_MAX: Duration = Duration::from_secs(1);
 
@@ -44,7 +45,7 @@ pub struct Peer {
     pub core: usize,
 }
 
-/// What follows a knock.
+/// The first message on a connection, after the handshake.
 #[derive(Serialize, Deserialize)]
 pub enum Greeting {
     /// `job` describes all that the processes must agree on.
@@ -56,7 +57,7 @@ pub enum Greeting {
         from: Peer,
         to_core: usize,
     },
-    /// For a [`super::Watch`].
+    /// Opens an idle connection for a [`super::Watch`].
     Idle {
         rank: usize,
     },
@@ -66,11 +67,12 @@ pub struct Meeting {
     cluster: Cluster,
     clock: Clock,
     door: Door,
-    /// By rank.
+    /// All the job's processes, by rank.
     pub members: Vec<Member>,
-    /// Rank 0's to each other rank in order; any other's to rank 0.
+    /// The control connections. Rank 0 has one to each other rank, in order; any other has one to
+    /// rank 0.
     controls: Vec<TcpStream>,
-    /// By rank, to each process that no control connection leads to.
+    /// By rank, an idle connection to each process that no control connection leads to.
     idle: BTreeMap<usize, TcpStream>,
 }
 
@@ -86,6 +88,7 @@ impl Meeting {
         let invitation =
             Invitation::to(&meeting.door).map_err(|cause| cannot_listen(cluster, cause))?;
         folder.write_note(Name::Invitation(attempt), &record::to_bytes(&invitation)?)?;
+        tracing::debug!(attempt, address = %invitation.address, "rank 0 has left its invitation");
         let mut joined = BTreeMap::new();
         let gathered = meeting.gather(job, &mut joined);
         let _ = folder.remove(Name::Invitation(attempt));
@@ -96,7 +99,7 @@ impl Meeting {
                 .as_ref()
                 .map_err(SentError::of)
                 .map(|()| (&meeting.members, assignments(rank)));
-            // A failure here shows when the line is opened.
+            // A failure here is reported later, when the control connection is opened.
             let _ = stream.set_write_timeout(Some(cluster.silence));
             let _ = stream.write_all(&frame(&answer));
             meeting.controls.push(stream);
@@ -104,7 +107,8 @@ impl Meeting {
         gathered.map(|()| meeting)
     }
 
-    /// For any other rank: waits to be let in. `None` if `is_over` says that nobody will come.
+    /// For any other rank: waits for an invitation, and joins rank 0. Returns `None` if `is_over`
+    /// says that the job has finished, so that no invitation will come.
     pub fn join<B: DeserializeOwned>(
         cluster: &Cluster,
         folder: &Folder,
@@ -120,7 +124,7 @@ impl Meeting {
             if is_over() {
                 return Ok(None);
             }
-            // An invitation may be half written, or left by a run that has died.
+            // An invitation may be half written, or left by an attempt that has died.
             match latest_invitation(folder) {
                 Ok(None) => obstacle.clone_from(&uninvited),
                 Ok(Some((name, invitation))) => {
@@ -134,6 +138,7 @@ impl Meeting {
                         Ok(answer) => {
                             let (members, assignments) = answer.map_err(SentError::into_error)?;
                             meeting.members = members;
+                            tracing::debug!(rank = cluster.rank, "this process has joined rank 0");
                             return Ok(Some((meeting, assignments)));
                         }
                         Err(cause) => obstacle = format!("at {}, {cause}", invitation.address),
@@ -171,6 +176,7 @@ impl Meeting {
             let readied = probe(stream, silence).and_then(|()| stream.set_nonblocking(true));
             readied.map_err(|cause| lost(&self.members[rank].to_string(), cause, silence))?;
         }
+        tracing::debug!(rank, connections = streams.len(), "all cores are connected");
         Ok(streams)
     }
 
@@ -181,7 +187,8 @@ impl Meeting {
             .map_err(|it| out_of_files(&it).unwrap_or(lost(&member.to_string(), it, patience)))
     }
 
-    /// A caller may first read a large manifest from a slow store, so only its end cuts this short.
+    /// Accepts the connections of all higher ranks. A caller may first read a large manifest from a
+    /// slow store, so this waits for the whole start timeout unless a process ends.
     fn take_calls(&mut self, streams: &mut BTreeMap<(usize, Peer), TcpStream>) -> Result<()> {
         let Cluster { rank, patience, .. } = self.cluster;
         let deadline = self.clock.now().saturating_add(patience);
@@ -215,7 +222,7 @@ impl Meeting {
         Ok(())
     }
 
-    /// So that two processes on one host do not pin to the same cores.
+    /// How many cores the lower ranks on this host use, so that this process can pin to other CPUs.
     pub fn cores_before_on_this_host(&self) -> usize {
         let before = self.members[..self.cluster.rank].iter();
         before
@@ -230,7 +237,7 @@ impl Meeting {
         idle.map(|(rank, stream)| (self.members[rank].to_string(), stream)).collect()
     }
 
-    /// Shuts the door.
+    /// Ends the rendezvous, which closes the listener.
     pub fn into_controls(self) -> impl Iterator<Item = Control> {
         let Cluster { rank, patience, silence, .. } = self.cluster;
         let others = self.members.into_iter().filter(move |member| member.rank != rank);
@@ -269,7 +276,8 @@ impl Meeting {
             };
             if let Greeting::Join { member, job: theirs } = greeting {
                 let message = format!("{member} runs {theirs}, but rank 0 runs {job}");
-                // A process that was started again takes the place of its earlier self.
+                tracing::debug!(%member, "a process asks to join");
+                // A process that was restarted replaces its earlier entry.
                 joined.insert(member.rank, (member, stream));
                 if theirs != job {
                     return Err(Error::new(ErrorKind::Mismatch, message)
@@ -307,7 +315,8 @@ impl Meeting {
         }
         let mut stream = knock(invitation.address, invitation.secret, self.cluster.silence)?;
         stream.write_all(greeting)?;
-        // The answer waits for the last process. But a frozen host of an older run gives none.
+        // Rank 0 answers only when the last process has joined. A frozen rank 0 of an older attempt
+        // never answers, so keep looking for a newer invitation.
         let deadline = self.clock.now().saturating_add(self.cluster.patience);
         while first_ready([&stream], PollFlags::IN, Some(RETRY_MAX)).is_none() {
             if self.clock.now() > deadline || is_outdated() {
@@ -337,7 +346,8 @@ fn cannot_listen(cluster: &Cluster, cause: io::Error) -> Error {
     })
 }
 
-/// Connections grow with the square of the cores, so a usual limit is soon reached.
+/// The error for too many open files. Connections grow with the square of the cores, so a usual
+/// limit is soon reached.
 fn out_of_files(cause: &io::Error) -> Option<Error> {
     (cause.raw_os_error() == Some(libc::EMFILE)).then(|| {
         Error::new(ErrorKind::Io, format!("cannot connect to the other processes: {cause}"))

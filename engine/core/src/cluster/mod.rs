@@ -1,8 +1,8 @@
 //! How a job's processes find each other, and talk outside the data path.
 //!
-//! Rank 0 listens, and leaves its address and a secret in the state folder. The others knock, and
-//! each is told where the rest are. Then every core connects to every core of the other processes.
-//! After that nobody listens any more.
+//! Rank 0 listens, and leaves its address and a secret in the state folder. The others connect to
+//! it, and each is told where the rest are. Then every core connects to every core of the other
+//! processes. After that nobody listens any more.
 
 mod door;
 mod launcher;

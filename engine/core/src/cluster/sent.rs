@@ -34,7 +34,11 @@ impl SentError {
     }
 
     pub fn into_error(self) -> Error {
-        self.hint.into_iter().fold(Error::new(self.kind, self.message), Error::with_hint)
+        let error = Error::new(self.kind, self.message);
+        match self.hint {
+            Some(hint) => error.with_hint(hint),
+            None => error,
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Starts in which a process is slow, dies, or meets what an older run has left.
+//! Starts in which a process is slow, dies, or finds what an older attempt has left.
 #![allow(clippy::disallowed_methods, reason = "processes meet on real threads")]
 
 use std::net::Ipv4Addr;

@@ -1,4 +1,5 @@
-//! Finds a cut link between two processes that have no [`super::Line`], on a connection kept idle.
+//! Detects a cut link between two processes that have no [`super::Line`], by the kernel's
+//! keep-alive probes on an idle connection.
 //!
 //! A data connection cannot do that. The kernel probes only while it has nothing to send, and a
 //! limit on unsent bytes would also fail a healthy peer whose operator blocks for a while.
@@ -16,13 +17,14 @@ use crate::error::Error;
 use crate::io::Spawner;
 
 pub struct Watch {
-    /// Each with the name of its peer.
+    /// The idle connections, each with the name of its peer.
     links: Arc<[(String, TcpStream)]>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Watch {
-    /// `listener` hears of the first link that breaks. That a peer has ended, the cores find out.
+    /// `listener` gets an error for the first link that breaks. A peer that closes its end is not
+    /// reported here, since the data connections find that out.
     pub fn start(
         links: Vec<(String, TcpStream)>,
         listener: impl FnOnce(Error) + Send + 'static,
@@ -31,28 +33,39 @@ impl Watch {
         let watched = links.clone();
         let watch = move || {
             let streams = || watched.iter().map(|(_, stream)| stream);
-            let mut woken = std::iter::repeat_with(|| first_ready(streams(), PollFlags::IN, None));
-            let (peer, stream) = &watched[woken.find_map(|index| index).unwrap_or_default()];
+            let broken = loop {
+                if let Some(index) = first_ready(streams(), PollFlags::IN, None) {
+                    break index;
+                }
+            };
+            let (peer, stream) = &watched[broken];
             if let Err(cause) = (&*stream).read(&mut [0]) {
                 listener(Error::lost_peer(peer, cause));
             }
         };
-        let spawn = || Spawner::like_this_thread().spawn("resurge-watch", watch);
-        let thread = (!links.is_empty()).then(spawn).transpose()?;
+        let thread = if links.is_empty() {
+            None
+        } else {
+            Some(Spawner::like_this_thread().spawn("resurge-watch", watch)?)
+        };
         Ok(Self { links, thread })
     }
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        self.links.iter().for_each(|(_, stream)| drop(stream.shutdown(Shutdown::Read)));
-        self.thread.take().map(JoinHandle::join);
+        for (_, stream) in self.links.iter() {
+            let _ = stream.shutdown(Shutdown::Read);
+        }
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
     }
 }
 
 /// Has the kernel break an idle connection whose other end has been unreachable for about `silence`.
 pub fn probe(stream: &TcpStream, silence: Duration) -> io::Result<()> {
-    // It counts in whole seconds, and takes at most 127 probes.
+    // The kernel counts in whole seconds, and sends at most 127 probes.
     let seconds = silence.as_secs().clamp(3, 86_400);
     let interval = seconds.div_ceil(10);
     sockopt::set_socket_keepalive(stream, true)?;
@@ -61,7 +74,7 @@ pub fn probe(stream: &TcpStream, silence: Duration) -> io::Result<()> {
     Ok(sockopt::set_tcp_keepcnt(stream, (seconds.div_ceil(interval) - 1) as u32)?)
 }
 
-/// The place of a stream that has this event, or has broken. The wait may end early.
+/// The index of a stream that has this event, or has broken. The wait may end early.
 pub fn first_ready<'a>(
     streams: impl IntoIterator<Item = &'a TcpStream>,
     event: PollFlags,

@@ -85,6 +85,9 @@ impl Dataflow {
                 format!("a stream after {:?} leads to no sink", builder.graph.stages[stage].name);
             builder.refuse(message, "end it with `sink`; `connectors::Discard` drops its records");
         }
-        builder.error.take().map_or_else(|| Ok(std::mem::take(&mut builder.graph)), Err)
+        match builder.error.take() {
+            Some(error) => Err(error),
+            None => Ok(std::mem::take(&mut builder.graph)),
+        }
     }
 }

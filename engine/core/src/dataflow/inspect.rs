@@ -6,7 +6,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::memory::SEGMENT_BYTES;
 use crate::store::{CheckpointInfo, Folder, Manifest, job_disk};
 
-/// How often a running job may replace every checkpoint before one has been read.
+/// How often to list the folder again, when a running job has deleted every listed checkpoint
+/// before one could be read.
 const ATTEMPTS: usize = 20;
 
 /// Lists the completed checkpoints in a state folder or a savepoint, oldest first.
@@ -30,7 +31,7 @@ fn each_checkpoint<T>(
     let folder = Folder::new(job_disk(), dir, SEGMENT_BYTES);
     for _ in 0..ATTEMPTS {
         let (ids, mut found) = (folder.checkpoints()?, Vec::new());
-        // The newest has the longest to live.
+        // Read the newest checkpoint first, since a running job deletes it last.
         for &id in ids.iter().rev() {
             match folder.read_manifest(id).and_then(|manifest| look(&folder, &manifest)) {
                 Ok(item) => found.push(item),

@@ -133,7 +133,7 @@ impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
         self.stage(name, move |_| Untimed::<S, F, E>::new(functions.instance()))
     }
 
-    /// Starts a keyed stage. `logic` makes each task's.
+    /// Starts a keyed stage. `logic` makes the logic for each of its tasks.
     fn stage<U: Record, L: Logic<T, K::Key, U> + 'static>(
         self,
         name: &str,

@@ -1,4 +1,5 @@
-//! How a job is described front to back, although each operator must be built after the next.
+//! Slots let a job be described from source to sink, although each operator can be built only after
+//! the one that follows it.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -16,7 +17,7 @@ pub struct GraphBuilder {
     pub graph: Graph,
     /// For each stage, how many of its streams lead nowhere yet.
     pub open_ends: Vec<usize>,
-    /// The first mistake, which the start reports.
+    /// The first mistake in the description, which starting the job reports.
     pub error: Option<Error>,
 }
 
@@ -76,7 +77,8 @@ impl<T: Record> Slot<T> {
     }
 }
 
-/// A user's closure, of which each task gets a clone. The lock spares it having to be `Sync`.
+/// A user's closure, of which each task gets a clone. With the lock, the closure need not be
+/// `Sync`.
 pub struct Template<F>(Mutex<F>);
 
 impl<F: Clone> Template<F> {

@@ -38,7 +38,7 @@ use crate::store::StageKind;
 #[must_use = "a stream must lead to a sink"]
 pub struct Stream<T: Record> {
     builder: SharedBuilder,
-    /// More than one after a union.
+    /// Where the next operator attaches. There are several ends after a union.
     ends: Vec<Slot<T>>,
 }
 
@@ -219,7 +219,8 @@ impl<T: Record> Stream<T> {
         self.builder.borrow_mut().refuse(message, hint);
     }
 
-    /// A rebalance may hold in-flight records, so it needs a name that other changes leave alone.
+    /// A rebalance may hold in-flight records, so it needs a name that survives other changes to
+    /// the job.
     fn rebalance_name(&self) -> String {
         let stages = &self.builder.borrow().graph.stages;
         let name = |number| format!("rebalance {number} after {}", stages[self.ends[0].stage].name);

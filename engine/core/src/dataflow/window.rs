@@ -12,7 +12,8 @@ use super::stream::Stream;
 use crate::operator::KeySelector;
 use crate::record::{Either, OneOf, Record};
 
-/// Each record is added to each of its windows, so this bounds its cost.
+/// The most windows that may overlap. A record is added to each of its windows, so this bounds its
+/// cost.
 const OVERLAP_MAX: i64 = 10_000;
 
 /// A span of event time, in milliseconds since the epoch.
@@ -83,10 +84,10 @@ impl<S> fmt::Debug for Windows<S> {
     }
 }
 
-/// 0, which no window can have, for a length that is not a whole number of them.
+/// The length in milliseconds. If that is not a whole number, this is 0, which is refused later.
 fn milliseconds(length: Duration) -> i64 {
     let whole = length.subsec_nanos().is_multiple_of(1_000_000);
-    i64::try_from(length.as_millis()).ok().filter(|_| whole).unwrap_or(0)
+    if whole { i64::try_from(length.as_millis()).unwrap_or(0) } else { 0 }
 }
 
 impl<S> Clone for Shape<S> {
@@ -113,7 +114,7 @@ impl<S: Default> Shape<S> {
             Self::Sliding { size, slide } => {
                 time < watermark && last_start(time, slide).saturating_add(size) <= watermark
             }
-            // It might belong to a session that has already been emitted.
+            // An older record might belong to a session that has already been emitted.
             Self::Session { .. } => time < watermark,
         }
     }
@@ -125,7 +126,7 @@ impl<S: Default> Shape<S> {
             Self::Sliding { size, slide } => {
                 // Most records belong to their key's newest window, and a division is slow.
                 let newest = open.back_mut().filter(|(window, _)| {
-                    // A start that was cut off at the least time is not on the grid.
+                    // A start that saturated at `i64::MIN` is not a multiple of the slide.
                     (i64::MIN + 1..=time).contains(&window.start)
                         && time < window.start.saturating_add(slide)
                         && window.end == window.start.saturating_add(size)
@@ -142,12 +143,11 @@ impl<S: Default> Shape<S> {
                 for window in
                     windows.take_while(|window| window.end > time.max(watermark).min(i64::MAX - 1))
                 {
-                    let place = open
-                        .binary_search_by_key(&window, |(window, _)| *window)
-                        .unwrap_or_else(|place| {
-                            open.insert(place, (window, S::default()));
-                            place
-                        });
+                    let found = open.binary_search_by_key(&window, |(window, _)| *window);
+                    let (Ok(place) | Err(place)) = found;
+                    if found.is_err() {
+                        open.insert(place, (window, S::default()));
+                    }
                     add(&mut open[place].1);
                 }
             }
@@ -161,7 +161,7 @@ impl<S: Default> Shape<S> {
                     open.insert(place, (own, S::default()));
                 }
                 // A session is at least as long as the gap, so a record can bridge only two.
-                let bridged = overlaps(open, place + 1).then(|| open.remove(place + 1)).flatten();
+                let bridged = if overlaps(open, place + 1) { open.remove(place + 1) } else { None };
                 let (window, state) = &mut open[place];
                 *window =
                     Window { start: window.start.min(own.start), end: window.end.max(own.end) };
@@ -241,8 +241,8 @@ impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
             },
             |key, state, timers, time, out| {
                 let Some(open) = state.get_mut() else { return };
-                if let Some((window, result)) =
-                    (open[0].0.end <= time).then(|| open.pop_front()).flatten()
+                if open[0].0.end <= time
+                    && let Some((window, result)) = open.pop_front()
                 {
                     out.emit(Either::Left((key.to_owned(), window, result)));
                 }

@@ -1,5 +1,5 @@
-//! What the driver asks of a back end. Buffers move in with a request and out with its outcome,
-//! so nothing can touch or recycle one while the kernel may (I5).
+//! What the driver asks of a back end. A buffer moves in with its request and out with the outcome,
+//! so nothing can touch or recycle it while the kernel may be using it (I5).
 
 use std::io::{self, IoSlice};
 use std::os::fd::BorrowedFd;
@@ -12,9 +12,11 @@ use crate::memory::{Segment, SegmentMut};
 
 pub trait Backend {
     fn submit(&mut self, id: usize, request: Request);
-    /// Starts what was submitted and adds what has finished. With `wait`, that is at least one.
+    /// Starts the submitted requests, and adds the finished ones to `finished`. With `wait`, blocks
+    /// until there is at least one.
     fn reap(&mut self, wait: bool, finished: &mut Vec<(usize, Outcome)>);
-    /// Readable when something has finished, unless the back end rings the core's doorbell.
+    /// A descriptor that is readable when a request has finished. `None` if the back end rings the
+    /// core's doorbell instead.
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         None
     }
@@ -25,7 +27,7 @@ pub enum Request {
     Do(Arc<dyn File>, Op),
 }
 
-/// `done` counts the bytes that earlier, short attempts have moved.
+/// `done` counts the bytes that earlier short reads or writes have moved.
 pub enum Op {
     Read { offset: u64, into: SegmentMut, done: usize, by: ReadBy },
     Write { offset: u64, header: Header, payload: Segment, done: usize },
@@ -36,7 +38,7 @@ pub enum Op {
 /// Who does the work of a read, which is a copy and a checksum if the block is in the page cache.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ReadBy {
-    /// The core does, and waits for nobody.
+    /// The core does, without waiting for another thread.
     Core,
     /// A helper thread does, and leaves the checksum here.
     Helper(Option<u32>),

@@ -34,13 +34,14 @@ pub fn whole(file_name: &str, slot: u64, payload: &[u8]) -> Vec<u8> {
     [&header(address(file_name, slot), payload), payload].concat()
 }
 
-/// The size of the block that begins with these bytes, header included, if they say.
+/// The size of the block that begins with these bytes, header included. `None` if the header is
+/// incomplete.
 pub fn size(block: &[u8]) -> Option<usize> {
     let length = block.get(..HEADROOM_BYTES)?[4..].first_chunk()?;
     Some(HEADROOM_BYTES + u32::from_le_bytes(*length) as usize)
 }
 
-/// The checksum of the payload as it is, unless `block` is cut short.
+/// Computes the payload's checksum. `None` if `block` is cut short.
 pub fn checksum(block: &[u8]) -> Option<u32> {
     block.get(HEADROOM_BYTES..size(block)?).map(crc_fast::crc32_iscsi)
 }

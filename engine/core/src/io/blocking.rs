@@ -18,7 +18,8 @@ pub struct Blocking {
     disk: Arc<dyn Disk>,
     doorbell: Arc<Doorbell>,
     spawner: Spawner,
-    /// Reads and writes take the last lane. With two, they never wait behind a sync.
+    /// One queue for each helper. Reads and writes take the last, so with two helpers they never
+    /// wait behind a sync.
     queues: Vec<HelperQueue>,
     /// For files on an object store, so that spill never waits for the network. Started on demand.
     remote_queues: [Option<HelperQueue>; REMOTE_HELPERS],
@@ -60,7 +61,7 @@ impl Blocking {
         let finished = self.finished.clone();
         self.helpers.push(self.spawner.spawn("resurge-io", move || {
             for (id, request) in requests {
-                // The receiver is gone only after the last request.
+                // The receiver is dropped only after the last request, so this cannot fail.
                 let _ = finished.send((id, request.perform(&*disk)));
                 doorbell.ring();
             }
@@ -72,11 +73,15 @@ impl Blocking {
         let last = self.queues.len() - 1;
         match request {
             Request::Do(file, _) if file.descriptor().is_none() => {
-                // A file keeps to one lane, so that its writes stay in order.
+                // A file always uses the same helper, so that its writes stay in order.
                 let place = Arc::as_ptr(file).addr().to_ne_bytes();
                 let index = xxhash_rust::xxh3::xxh3_64(&place) as usize % REMOTE_HELPERS;
-                let queue = self.remote_queues[index].take().or_else(|| self.start_helper().ok());
-                self.remote_queues[index].insert(queue.unwrap_or_else(|| self.queues[last].clone()))
+                let queue = match self.remote_queues[index].take() {
+                    Some(queue) => queue,
+                    // If no thread can be started, a local helper does the work.
+                    None => self.start_helper().unwrap_or_else(|_| self.queues[last].clone()),
+                };
+                self.remote_queues[index].insert(queue)
             }
             Request::Do(_, Op::Read { .. } | Op::Write { .. }) => &self.queues[last],
             _ => &self.queues[0],
@@ -86,7 +91,13 @@ impl Blocking {
     /// Carries the request out now if the page cache can answer it, and otherwise hands it back. That
     /// costs less than a trip to a helper, and less than a trip through the ring.
     pub(super) fn submit_if_cached(&mut self, id: usize, request: Request) -> Option<Request> {
-        self.try_cache(request).map(|outcome| self.from_cache.push((id, outcome))).err()
+        match self.try_cache(request) {
+            Ok(outcome) => {
+                self.from_cache.push((id, outcome));
+                None
+            }
+            Err(request) => Some(request),
+        }
     }
 
     fn try_cache(&self, request: Request) -> Result<Outcome, Request> {

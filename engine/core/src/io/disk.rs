@@ -39,12 +39,12 @@ pub trait Disk: Send + Sync {
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
     /// Holds `dir` until the guard is dropped or the process dies. `None` if another has it.
     fn lock(&self, dir: &Path) -> io::Result<Option<Box<dyn Any + Send>>>;
-    /// Whether `dir` is where a dead owner cannot be told from a paused one. Its lock then keeps
-    /// nobody out, and a run must [take it over](Self::take_over) instead.
+    /// Whether `dir` is on a store that cannot tell a dead owner from a paused one. Its lock then
+    /// keeps nobody out, and an attempt must [take it over](Self::take_over) instead.
     fn is_fenced(&self, _dir: &Path) -> bool {
         false
     }
-    /// Ends the last owner's power to publish, and gives a run number that no other run gets.
+    /// Stops the previous owner from publishing, and returns a number that no other attempt gets.
     fn take_over(&self, _dir: &Path) -> io::Result<u64> {
         Err(io::ErrorKind::Unsupported.into())
     }
@@ -115,7 +115,7 @@ impl Disk for LocalDisk {
     }
 
     fn lock(&self, dir: &Path) -> io::Result<Option<Box<dyn Any + Send>>> {
-        // A file of its own, open for writing, because NFS locks nothing else.
+        // The lock is on a file that is open for writing, because NFS can lock nothing else.
         let file = fs::File::options().create(true).append(true).open(dir.join("lock"))?;
         match file.try_lock() {
             Ok(()) => Ok(Some(Box::new(Locked(file)))),
@@ -138,13 +138,14 @@ impl Disk for LocalDisk {
     }
 }
 
-/// Runs are read in order, and saying so has the kernel read further ahead.
+/// Extents are read in order. Telling the kernel so makes it read further ahead.
 fn for_scan(file: fs::File) -> fs::File {
     let _ = rustix::fs::fadvise(&file, 0, None, Advice::Sequential);
     file
 }
 
-/// Unlocks outright. Closing would not while a child that is being spawned shares the descriptor.
+/// Unlocks the file when dropped. Closing it would not be enough while a child process that is
+/// being spawned shares the descriptor.
 struct Locked(fs::File);
 
 impl Drop for Locked {

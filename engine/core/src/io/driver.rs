@@ -1,4 +1,4 @@
-//! A core's I/O driver: turns block reads and writes into requests, and sees each to its end.
+//! A core's I/O driver: turns block reads and writes into requests, and finishes the short ones.
 
 use std::cell::{Cell, Ref, RefCell};
 use std::io;
@@ -33,11 +33,12 @@ struct Pending {
 
 type Answer = Rc<Cell<Option<Result<Option<Segment>>>>>;
 
-/// The claim to an operation's result. Dropping it leaves the buffer with the driver until the end.
+/// A handle to an operation's result. If it is dropped early, the driver keeps the buffer until the
+/// operation has finished.
 pub struct Completion(Answer);
 
 impl Completion {
-    /// The result, once: the block that was read or written, if the operation had one.
+    /// Takes the result, if it has arrived: the block that was read or written, if there was one.
     pub fn take_result(&self) -> Option<Result<Option<Segment>>> {
         self.0.take()
     }
@@ -120,7 +121,7 @@ impl Io {
         self.0.backend.borrow()
     }
 
-    /// Starts what was asked for and answers the tickets of what has finished.
+    /// Starts the submitted operations, and fills in the completions of those that have finished.
     pub fn poll(&self) {
         while self.reap(false) {}
     }
@@ -130,8 +131,8 @@ impl Io {
         self.reap(true);
     }
 
-    /// Whether anything has finished since the last call. One task's poll may answer another's
-    /// ticket, so the core asks this before it parks.
+    /// Whether anything has finished since the last call. One task's poll may fill in another
+    /// task's completion, so the core asks this before it parks.
     pub fn take_progress(&self) -> bool {
         self.0.progressed.take()
     }
@@ -154,7 +155,7 @@ impl Io {
             match (outcome, answer) {
                 (Outcome::Opened(opened), _) => self.opened(&file, opened),
                 (Outcome::Done(op, result), Some(answer)) => self.done(&file, op, result, answer),
-                (Outcome::Done(..), None) => unreachable!("only an open has no ticket"),
+                (Outcome::Done(..), None) => unreachable!("only an open has no completion"),
             }
         }
         self.0.finished.set(finished);
@@ -181,7 +182,9 @@ impl Io {
         let state =
             opened.map_or_else(|cause| State::Failed(file.error(action, cause)), State::Open);
         if let State::Opening(waiting) = file.state.replace(state) {
-            waiting.into_iter().for_each(|(op, answer)| self.start(file, op, answer));
+            for (op, answer) in waiting {
+                self.start(file, op, answer);
+            }
         }
     }
 
@@ -211,7 +214,8 @@ impl Io {
             (Op::Sync | Op::Discard { .. }, Ok(_)) => Ok(None),
             (Op::Read { .. }, Err(cause)) => Err(file.error("read", cause)),
             (Op::Write { .. } | Op::Discard { .. }, Err(cause)) => Err(file.error("write", cause)),
-            // Never retried: the kernel may already have dropped the pages that it could not write (I8).
+            // A sync is never retried, since the kernel may have dropped the pages that it could
+            // not write (I8).
             (Op::Sync, Err(cause)) => Err(file.error("sync", cause)),
         };
         answer.set(Some(result));
@@ -265,7 +269,7 @@ impl BlockFile {
         self.start(Op::Write { offset: self.offset(slot), header, payload, done: 0 })
     }
 
-    /// Covers only the writes that have already finished.
+    /// Syncs the writes that have already finished. It does not cover those still under way.
     pub fn sync(&self) -> Completion {
         self.start(Op::Sync)
     }

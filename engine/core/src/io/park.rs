@@ -55,7 +55,7 @@ impl Parker {
 
 impl Signal for Parker {
     fn raise(&self) {
-        // It can fail only when the counter is full, and then the core is due to wake anyway.
+        // The write fails only when the counter is full, and then the core will wake anyway.
         let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
     }
 }

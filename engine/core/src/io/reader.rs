@@ -10,14 +10,14 @@ use crate::memory::{Account, Segment};
 
 /// Enough to keep a disk busy, and few enough that a block is still in cache when it is used.
 const READS_IN_FLIGHT_MAX: usize = 8;
-/// A helper needs more, to have time to wake before the core runs out.
+/// A helper thread needs more reads in flight, to have time to wake before the core runs out.
 const HELPED_READS_IN_FLIGHT_MAX: usize = 16;
-/// A block that is due sooner than this many others is not worth waiting for a helper.
+/// A read goes to a helper only if this many are ahead of it. Otherwise the core would wait for it.
 const HELPED_LEAD_MIN: usize = 3;
 
 pub struct BlockReader {
     file: BlockFile,
-    /// The blocks not yet handed out. `reads` are under way for the first of them.
+    /// The blocks not yet handed out. `reads` are under way for the first few of them.
     slots: Range<u64>,
     reads: VecDeque<Completion>,
 }
@@ -39,7 +39,7 @@ impl BlockReader {
     /// The next block if it has arrived. Reads ahead into segments from `account`.
     pub fn poll(&mut self, account: &Account) -> Result<Option<Segment>> {
         let arrived = self.reads.front().and_then(Completion::take_result);
-        // A failed read has freed its segment, which must not go out again for a read nobody wants.
+        // After a failed read, start no more: they would take its freed segment for nothing.
         let failed = matches!(arrived, Some(Err(_)));
         let is_helped = self.file.io().has_spare_cpu();
         let most = if is_helped { HELPED_READS_IN_FLIGHT_MAX } else { READS_IN_FLIGHT_MAX };
@@ -54,13 +54,11 @@ impl BlockReader {
             }
         }
         let Some(oldest) = self.reads.front() else { return Ok(None) };
-        // A read from the page cache finishes as it is submitted.
-        let Some(block) = arrived.or_else(|| {
+        // A read from the page cache finishes as it is submitted, so the oldest may be ready now.
+        if arrived.is_none() {
             self.file.io().poll();
-            oldest.take_result()
-        }) else {
-            return Ok(None);
-        };
+        }
+        let Some(block) = arrived.or_else(|| oldest.take_result()) else { return Ok(None) };
         self.reads.pop_front();
         self.slots.start += 1;
         block

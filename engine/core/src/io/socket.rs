@@ -9,7 +9,7 @@ use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
 /// Transfers may be short, and fail with `WouldBlock` when they would be empty.
 pub trait Socket: Send {
     fn send(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize>;
-    /// 0 at the end of the stream.
+    /// Returns 0 at the end of the stream.
     fn receive(&mut self, pieces: &mut [IoSliceMut<'_>]) -> io::Result<usize>;
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         None

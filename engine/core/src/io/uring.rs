@@ -21,8 +21,9 @@ pub struct Uring {
     ring: IoUring,
     /// Boxed, because the kernel holds pointers into each.
     running: slab::Slab<Box<Running>>,
-    /// Opens files. The kernel would hand that to a thread too, and this way it goes through the disk.
-    /// Also serves the files that have no descriptor, and the reads that are meant for a helper.
+    /// Opens files, so that every open goes through the [`Disk`](super::Disk); the kernel would
+    /// hand an open to a thread too. It also serves files without a descriptor, and reads meant for
+    /// a helper.
     helper: Blocking,
     registered: Option<shim::Arc<Slab>>,
 }
@@ -49,7 +50,8 @@ impl Uring {
     }
 
     pub fn new(ring: IoUring, helper: Blocking, spawner: &Spawner) -> Self {
-        // Left alone, the kernel's workers would crowd the pinned core. Older kernels offer no choice.
+        // Keep the kernel's workers off the pinned core. Older kernels refuse this, which is
+        // harmless.
         let _ = ring.submitter().register_iowq_aff(&spawner.cpu_set());
         Self { ring, running: slab::Slab::new(), helper, registered: None }
     }
@@ -169,7 +171,7 @@ impl Drop for Uring {
             }
         }
         drop(std::mem::ManuallyDrop::into_inner(running));
-        // Gives the locked-memory allowance back at once; a close takes its time over that.
+        // Unregistering returns the locked-memory allowance at once. A close returns it only later.
         let _ = self.ring.submitter().unregister_buffers();
     }
 }

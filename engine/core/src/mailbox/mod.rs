@@ -1,7 +1,8 @@
 //! The only way into a task from another thread (I1).
 //!
-//! Letters wait in a bounded queue. Checkpoint control and cancel do not: each is a register that
-//! only ever rises, so it always gets through, and a late or repeated notice changes nothing (I2, I3).
+//! Ordinary messages wait in a bounded queue. Checkpoint control and cancel do not: each is a
+//! register that only ever rises, so it always gets through, and a late or repeated notice changes
+//! nothing (I2, I3).
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -13,7 +14,7 @@ use crate::sync::{Doorbell, queue};
 #[derive(Debug, PartialEq, Eq)]
 pub enum Mail<L> {
     Cancel,
-    /// Covers every earlier checkpoint.
+    /// This checkpoint is complete, which covers every earlier one.
     Completed(CheckpointId),
     /// No checkpoint up to this one is still running.
     Aborted(CheckpointId),
@@ -107,7 +108,8 @@ impl<L> Mailbox<L> {
         if registers.cancelled.load(Relaxed) {
             return Some(Mail::Cancel);
         }
-        // Loaded first and delivered last: whoever sees a trigger sees the completion it carries.
+        // The trigger is loaded first and delivered last, so that a task always sees the completion
+        // that a trigger carries before the trigger itself.
         let trigger = registers.trigger.load(Acquire);
         if rose(&mut self.completed, registers.completed.load(Relaxed)) {
             return Some(Mail::Completed(CheckpointId(self.completed)));
@@ -128,7 +130,9 @@ impl<L> Mailbox<L> {
 }
 
 fn rose(seen: &mut u64, current: u64) -> bool {
-    current > std::mem::replace(seen, current.max(*seen))
+    let has_risen = current > *seen;
+    *seen = current.max(*seen);
+    has_risen
 }
 
 #[cfg(test)]

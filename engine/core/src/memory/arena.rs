@@ -1,8 +1,9 @@
 //! Memory for hash tables: aligned to cache lines, and on huge pages once there is much of it.
 //!
-//! Tables are cut from a chunk in turn, and the chunk is unmapped with the last of them. Tables mostly
-//! outgrow their places in the order in which they got them, and all that a table has left behind
-//! is less than its present size.
+//! Tables are cut from a chunk one after another, and the chunk is unmapped when its last table is
+//! freed. Space is never reused. That wastes little: tables mostly grow in the order in which they
+//! were allocated, and all of a table's earlier allocations together are smaller than its present
+//! one.
 
 use std::alloc::Layout;
 use std::cell::RefCell;
@@ -17,7 +18,7 @@ const CACHE_LINE_BYTES: usize = 64;
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// A state this small is not worth a huge page.
 const HEAP_BYTES_MAX: usize = HUGE_PAGE_BYTES / 2;
-/// Keeps the unused end of a chunk to a small part of it.
+/// A chunk has room for at least this many tables, so that its unused end is a small part of it.
 const TABLES_PER_CHUNK_MIN: usize = 8;
 
 #[derive(Clone, Default)]
@@ -38,10 +39,10 @@ struct Chunk {
 
 impl Chunk {
     fn map(table_bytes: usize) -> Option<Self> {
-        // One page more, since older kernels do not align a mapping.
+        // Map one page more, since older kernels do not align a mapping to a huge page.
         let pages = table_bytes.checked_mul(TABLES_PER_CHUNK_MIN)?.div_ceil(HUGE_PAGE_BYTES) + 1;
         let map = MmapMut::map_anon(pages.checked_mul(HUGE_PAGE_BYTES)?).ok()?;
-        // An optimisation that a kernel may lack.
+        // Huge pages are only an optimisation, so a kernel may refuse them.
         let _ = map.advise(Advice::HugePage);
         let used_bytes = map.as_ptr().addr().wrapping_neg() % HUGE_PAGE_BYTES;
         Some(Self { map: map.into(), used_bytes, tables: 0 })
@@ -60,7 +61,7 @@ impl Chunk {
     }
 }
 
-/// An entry that straddles two lines would cost two cache misses.
+/// Aligns a table to a cache line, since an entry that straddles two would cost two misses.
 fn on_whole_lines(layout: Layout) -> Result<Layout, AllocError> {
     layout.align_to(CACHE_LINE_BYTES).map_err(|_| AllocError)
 }
@@ -73,7 +74,9 @@ unsafe impl Allocator for Arena {
         let is_small =
             chunks.by_address.is_empty() && chunks.heap_bytes + layout.size() <= HEAP_BYTES_MAX;
         if is_small || layout.size() == 0 {
-            return Global.allocate(layout).inspect(|_| chunks.heap_bytes += layout.size());
+            let table = Global.allocate(layout)?;
+            chunks.heap_bytes += layout.size();
+            return Ok(table);
         }
         if let Some(table) = chunks.by_address.get_mut(&chunks.newest).and_then(|it| it.cut(layout))
         {

@@ -1,4 +1,5 @@
-//! One slab per core, cut into segments that travel between cores and always come home (I4, I5).
+//! One slab per core, cut into segments. A segment may travel to any core, and always returns to
+//! the pool of its home core (I4, I5).
 #![allow(unsafe_code)]
 
 mod arena;

@@ -1,7 +1,7 @@
 //! A core's bookkeeping of who holds its segments.
 //!
-//! Each holder has an account with a reserve that nobody else can touch, which is what guarantees
-//! progress (I4). Whatever the slab has above all reserves floats to whoever asks first.
+//! Each holder has an account with a reserve that nobody else can touch, which guarantees progress
+//! (I4). The segments beyond all reserves are floating: they go to whoever asks first.
 
 use std::cell::{RefCell, RefMut};
 use std::io;
@@ -19,8 +19,10 @@ struct PoolState {
     slab: Arc<Slab>,
     /// The most recently used segment is last, and goes out first while it is still in cache.
     free: Vec<u32>,
+    /// For each segment that is lent out, the index of its account in `balances`.
     borrowers: Box<[u32]>,
     balances: Vec<Balance>,
+    /// How many free segments are in no reserve.
     floating: usize,
 }
 
@@ -31,7 +33,7 @@ struct Balance {
 }
 
 impl Pool {
-    /// Maps a slab whose returning segments ring `home`.
+    /// Maps a slab. `home` is rung whenever one of its segments returns.
     pub fn map(
         segments: usize,
         segment_bytes: usize,
@@ -58,12 +60,13 @@ impl Pool {
         Account { pool: self.clone(), index: state.balances.len() - 1 }
     }
 
-    /// How many segments are away from home.
+    /// How many segments are lent out.
     pub fn outstanding(&self) -> usize {
         let state = self.settled();
         state.borrowers.len() - state.free.len()
     }
 
+    /// The state, after taking in the segments that have returned.
     fn settled(&self) -> RefMut<'_, PoolState> {
         let mut state = self.0.borrow_mut();
         let PoolState { slab, free, borrowers, balances, floating } = &mut *state;
@@ -76,11 +79,18 @@ impl Pool {
             free.push(index);
         });
         free[settled..].reverse();
+        debug_assert!(free.len() == settled || state.is_balanced(), "a segment is unaccounted for");
         state
     }
 }
 
 impl PoolState {
+    /// Whether the free segments are exactly the floating ones and the unused reserves (I4, I5).
+    fn is_balanced(&self) -> bool {
+        let unused = |balance: &Balance| balance.reserve.saturating_sub(balance.held);
+        self.free.len() == self.floating + self.balances.iter().map(unused).sum::<usize>()
+    }
+
     fn can_lend(&self, account: usize) -> bool {
         let balance = &self.balances[account];
         balance.held < balance.reserve || (balance.may_float && self.floating > 0)

@@ -16,7 +16,7 @@ pub fn prefetch<T>(address: *const T) {
 /// Like [`prefetch`], and takes the line from the other cores, so that a store need not ask again.
 #[inline(always)]
 pub fn prefetch_to_write<T>(address: *const T) {
-    // Without a target feature the intrinsic gives a plain prefetch.
+    // This is assembly because, without a target feature, the intrinsic gives a plain prefetch.
     #[cfg(target_arch = "x86_64")]
     // SAFETY: as above. A processor that lacks the instruction ignores it.
     unsafe {

@@ -1,4 +1,4 @@
-//! The mapped bytes, and the way home for a segment dropped on any core.
+//! A core's mapped bytes, and how a segment returns to that core from wherever it is dropped.
 //!
 //! A segment is in exactly one place: with its holders, on the `returned` stack, or in the home
 //! core's pool. Whoever drops the last lease pushes it on the stack. Only the home core takes from
@@ -45,7 +45,7 @@ impl Slab {
     ) -> io::Result<Self> {
         assert!(segments < END as usize);
         let mut map = MmapMut::map_anon(segments * segment_bytes)?;
-        // Both are optimisations that a kernel may lack.
+        // Both kinds of advice are only optimisations, so a kernel may refuse them.
         let _ = map.advise(Advice::HugePage);
         if map.advise(Advice::PopulateWrite).is_err() {
             map.chunks_mut(PAGE_BYTES).for_each(|page| page[0] = 1);
@@ -75,7 +75,8 @@ impl Slab {
         self.segment_bytes
     }
 
-    /// Yields what has come home, the most recent first. For the home core only.
+    /// Yields the segments that have returned, the most recent first. Only the home core may call
+    /// this.
     pub(super) fn take_returned(&self, mut each: impl FnMut(u32)) {
         if self.returned.load(Relaxed) == END {
             return;
@@ -110,7 +111,7 @@ pub(super) struct Lease {
 unsafe impl Send for Lease {}
 
 impl Lease {
-    /// The first hold on a segment that is at home.
+    /// The first lease of a segment that is free.
     pub fn first(slab: &Arc<Slab>, index: u32) -> Self {
         let holders = slab.slots[index as usize].holders.swap(1, Relaxed);
         assert_eq!(holders, 0, "a segment was lent twice");

@@ -9,7 +9,8 @@ use super::tree::{Attached, Group, Tree};
 
 const CHECKPOINT_SECONDS: &[f64] = &[0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 60.0];
 
-/// Declares cells, each with the series that it shows as. Each set has cache lines of its own.
+/// Declares a set of cells, each with the series that shows it. Each set has its own cache lines,
+/// so that cores do not contend.
 macro_rules! series {
     ($(#[$doc:meta])* $set:ident at $now:ident {
         $($field:ident: $cell:ty => $read:ident($($with:ident)?) $name:literal $help:literal,)*

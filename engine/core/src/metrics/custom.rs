@@ -9,7 +9,7 @@ use super::series::{Buckets, Name, Series, Value};
 use super::tree::{Attached, Group};
 use crate::error::{Error, ErrorKind, Result};
 
-/// Prometheus reads a series' kind from these.
+/// Prometheus infers a series' kind from these endings of its name.
 const SUFFIXES: [&str; 4] = ["_total", "_bucket", "_sum", "_count"];
 
 /// A task's or a split's place among a job's [metrics](crate::Metrics).

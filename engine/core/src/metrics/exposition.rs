@@ -56,7 +56,7 @@ impl Metrics {
     }
 }
 
-/// The format wants the series of one name together, and none twice.
+/// Series grouped by name, since the format wants those of one name together, and none twice.
 #[derive(Default)]
 struct Page(BTreeMap<&'static str, Family>);
 
@@ -136,7 +136,7 @@ fn line(f: &mut impl Write, name: &str, suffix: &str, labels: &str, value: f64) 
     }
 }
 
-/// Each label is followed by a comma.
+/// Formats labels as `name="value",`, with a comma after each.
 fn spell(labels: &[Label<'_>]) -> String {
     let mut text = String::new();
     for (name, value) in labels {

@@ -1,9 +1,9 @@
-//! The cells that hold the numbers, and how they show themselves to a reader.
+//! The cells that hold the numbers, and how a reader gets their values.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-/// One or more series that live and die together.
+/// One or more series that are added and removed together.
 pub trait Series: Send + Sync {
     /// `now` is the job's time.
     fn read(&self, now: Duration, each: &mut dyn FnMut(Name, Value));
@@ -48,13 +48,16 @@ impl Number {
     }
 }
 
-/// Time spent in one state. It goes on rising while its writer sleeps, which is when it matters.
+/// Time spent in one state. A reader sees it rise even while the writer's core is parked, which is
+/// when back-pressure and idleness matter.
 #[derive(Default)]
 pub struct Stopwatch {
-    /// Nanoseconds, above a bit that says whether it runs. Stopped, they are the total. Running,
-    /// they are the time that it has not counted. Either is the present less the other.
+    /// The lowest bit says whether the watch runs, and the rest are nanoseconds. While it is
+    /// stopped they are the total. While it runs they are the time not counted, so the total is the
+    /// present less these.
     state: Number,
-    /// A writer's time is a little stale, and Prometheus takes any fall for a restart.
+    /// Keeps readings from falling. A writer's time is a little stale, and Prometheus takes any
+    /// fall for a restart.
     highest_read: AtomicU64,
 }
 

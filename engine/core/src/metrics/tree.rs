@@ -1,4 +1,5 @@
-//! Groups within groups, with series at the leaves. Whoever holds a handle keeps its part in.
+//! Groups within groups, with series at the leaves. A part stays in the tree while its handle
+//! lives.
 
 use std::sync::Arc;
 
@@ -12,17 +13,17 @@ enum Node {
     Series(Arc<dyn Series>),
 }
 
-/// A reader's handle. It keeps nothing in the tree.
+/// A reader's handle to the tree. It keeps no group or series alive.
 #[derive(Clone, Default)]
 pub struct Tree(List<Node>);
 
-/// Dropping it removes it from its parent, and closes all that is below it.
+/// A group's handle. Dropping it removes the group from its parent, and closes all below it.
 pub struct Group {
     children: List<Node>,
     _place: Entry<Node>,
 }
 
-/// Dropping it removes its series from their group.
+/// A handle to series in a group. Dropping it removes them.
 pub struct Attached {
     _place: Entry<Node>,
 }

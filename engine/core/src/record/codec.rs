@@ -78,7 +78,7 @@ impl<T: bytemuck::Pod> Record for Plain<T> {
 /// Where a record's bytes go: as a rule, straight into the segment that will carry them.
 pub struct Encoder<'a> {
     room: &'a mut [u8],
-    /// Keeps counting past the room, so a record that does not fit is measured by the attempt.
+    /// The length goes on counting past the room, so a record that does not fit is still measured.
     length: usize,
     stream: Option<Stream<'a>>,
 }
@@ -92,7 +92,8 @@ impl fmt::Debug for Encoder<'_> {
 }
 
 impl<'a> Encoder<'a> {
-    /// Encodes into `room` and gives the record's length. If that is more, the bytes are of no use.
+    /// Encodes into `room` and returns the record's length. If that exceeds the room, the bytes
+    /// written are of no use.
     #[inline]
     pub(crate) fn fill<T: Record>(room: &'a mut [u8], view: &T::View<'_>) -> Result<usize> {
         let mut encoder = Self { room, length: 0, stream: None };
@@ -151,7 +152,7 @@ struct Appending<'a>(&'a mut Vec<u8>);
 impl postcard::ser_flavors::Flavor for Appending<'_> {
     type Output = ();
 
-    /// Most pieces are numbers of a few bytes, for which a call to copy them costs more than a loop.
+    /// Most pieces are numbers of a few bytes, for which a loop is faster than a call to `memcpy`.
     #[inline]
     fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
         match bytes.len() {

@@ -59,7 +59,7 @@ pub fn watermark(watermark: Watermark) -> [u8; WATERMARK_BYTES] {
 #[inline]
 pub fn take_record<'a>(frames: &mut &'a [u8]) -> Option<(KeyHash, &'a [u8])> {
     let (&[a, b, c, d, e, f], rest) = frames.split_first_chunk()?;
-    // No segment is as long as another kind's tag, so one check serves for both.
+    // The tags of other frames are larger than any segment, so the bounds check also refuses those.
     let (bytes, rest) = rest.split_at_checked(u16::from_le_bytes([a, b]).into())?;
     *frames = rest;
     Some((KeyHash(u32::from_le_bytes([c, d, e, f])), bytes))
@@ -101,7 +101,8 @@ pub fn malformed() -> Error {
 }
 
 impl Frame<'_> {
-    /// Whether the frame is of one of `groups`. A watermark is of none, so a filter drops it.
+    /// Whether the frame belongs to one of `groups`. A watermark belongs to none, so a filter drops
+    /// it.
     #[inline]
     pub fn is_in(&self, groups: GroupRange) -> bool {
         match *self {

@@ -117,7 +117,8 @@ impl ser::Serializer for &mut Hasher {
         self.serialize_f64(value.into())
     }
 
-    /// Wrappers that give floats equality treat the two zeros as one key, and all NaNs as one.
+    /// The two zeros hash alike, and so do all NaNs, because wrappers that give floats equality
+    /// treat them as one key.
     fn serialize_f64(self, value: f64) -> Walked {
         self.serialize_u64(if value.is_nan() { u64::MAX } else { (value + 0.0).to_bits() })
     }

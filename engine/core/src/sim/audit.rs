@@ -7,7 +7,7 @@ use super::script::{Script, Shape, Step, TOTAL_MILLISECONDS};
 use super::sink::{Fact, PublishedLog};
 use crate::store::{Folder, Name};
 
-/// Gives the number of facts.
+/// Checks the published output, and returns the number of facts.
 pub fn output(script: &Script, published_log: &PublishedLog) -> Checked<u64> {
     let (expected, published) = (expected(script), published_log.published());
     if let Some((fact, count)) =

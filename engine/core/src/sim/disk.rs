@@ -37,7 +37,8 @@ struct Change {
 struct Inode {
     bytes: Vec<u8>,
     unsynced: Vec<Range<usize>>,
-    /// What a failed sync left behind. A later sync reports success, and still does not write it.
+    /// Writes whose sync failed. A later sync reports success, but still does not make them
+    /// durable.
     dropped: Vec<Range<usize>>,
 }
 
@@ -50,7 +51,9 @@ impl Change {
     }
 
     fn apply(&self, names: &mut BTreeMap<PathBuf, Shared<Inode>>) {
-        self.removed.iter().for_each(|path| drop(names.remove(path)));
+        if let Some(path) = &self.removed {
+            names.remove(path);
+        }
         names.extend(self.added.clone());
     }
 }
@@ -71,12 +74,12 @@ impl SimDisk {
         Self { world, tree: Shared::new(Tree::default()), spills: Arc::default() }
     }
 
-    /// A handle for one life, with a count of spill files of its own.
+    /// A handle for one attempt, with its own count of open spill files.
     pub fn mounted(&self) -> Self {
         Self { spills: Arc::default(), ..self.clone() }
     }
 
-    /// Once nothing else holds this mount.
+    /// Meaningful only once every other clone of this handle has been dropped.
     pub fn has_open_spill_files(&self) -> bool {
         Arc::strong_count(&self.spills) > 1
     }
@@ -136,7 +139,8 @@ impl Disk for SimDisk {
         self.world.operate(("rename", to), false)?;
         let mut tree = self.tree.get();
         assert!(!tree.visible.contains_key(to), "{} was replaced", to.display());
-        // A power cut just after this is too rare to leave the order of I8 to chance.
+        // Check the order of I8 here, since a random power cut would too rarely fall just after the
+        // rename.
         let mut unsynced =
             tree.unsynced.iter().filter_map(|change| Some(&change.added.as_ref()?.0));
         let early = unsynced.find(|path| path.parent() == to.parent() && *path != from);
@@ -205,7 +209,10 @@ impl File for SimFile {
 
     fn sync(&self) -> io::Result<()> {
         let Inode { unsynced, dropped, .. } = &mut *self.inode.get();
-        self.world.operate("sync", true).inspect_err(|_| dropped.append(unsynced))?;
+        if let Err(cause) = self.world.operate("sync", true) {
+            dropped.append(unsynced);
+            return Err(cause);
+        }
         unsynced.clear();
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! One life of a simulated job, and the checks when it is over.
+//! One attempt of a simulated job, and the checks when it is over.
 
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
@@ -17,10 +17,10 @@ use crate::{
     Throttle,
 };
 
-/// Far more than any healthy life takes.
+/// An attempt that takes this many turns is stuck. A healthy one takes far fewer.
 const TURNS_MAX: u64 = 3_000_000;
 
-/// What is known of a life when it is over.
+/// What is known of an attempt when it is over.
 #[derive(Default)]
 pub struct AttemptOutcome {
     pub checkpoints: Vec<CheckpointInfo>,
@@ -80,7 +80,7 @@ impl Simulation {
         Folder::new(self.mount(self.disk.clone()), dir, self.script.segment_bytes)
     }
 
-    /// I9 and I11.
+    /// Checks the bounds of I9 and I11.
     fn check_costs(&self, plan: &LifePlan, outcome: &AttemptOutcome) -> Checked {
         let AttemptOutcome { checkpoints, stats, memory_bytes, .. } = outcome;
         if stats.source_segments_peak > 1 {
@@ -109,7 +109,10 @@ impl Simulation {
                 completed.get().push(info.clone());
             }
         });
-        self.savepoint.iter().fold(config, |config, (dir, _)| config.from_savepoint(dir))
+        match &self.savepoint {
+            Some((dir, _)) => config.from_savepoint(dir),
+            None => config,
+        }
     }
 
     pub(super) fn run(

@@ -1,7 +1,7 @@
 //! A deterministic simulator. One seed chooses a job, its schedule and its faults, and the shipped
 //! engine runs on a simulated disk, network and clock.
 //!
-//! A simulation is a series of lives on one state folder. Each ends in a crash, a failure or a
+//! A simulation is a series of attempts on one state folder. Each ends in a crash, a failure or a
 //! stop. The last has no faults, and must finish with every record published exactly once.
 
 mod audit;
@@ -31,7 +31,7 @@ use crate::error::Error;
 use crate::store::object::is_url;
 use crate::store::object::memory::Store;
 
-/// An invariant that did not hold, in words.
+/// The error describes an invariant that did not hold.
 type Checked<T = ()> = Result<T, String>;
 
 /// What a simulation did.
@@ -94,7 +94,9 @@ impl Simulation {
 
     /// Turns the faults off, and demands that the job finish with the right output.
     fn finish(mut self) -> Checked<Summary> {
-        self.objects.iter().for_each(Store::land_delayed);
+        if let Some(store) = &self.objects {
+            store.land_delayed();
+        }
         let last = LifePlan::healthy(&self.world);
         self.live(&last)?;
         self.summary.records = audit::output(&self.script, &self.published_log)?;

@@ -10,7 +10,7 @@ use crate::io::Socket;
 /// One direction of a connection.
 #[derive(Default)]
 struct Pipe {
-    /// Each with the time from which it can be read.
+    /// Each packet comes with the time from which it can be read.
     packets: VecDeque<(Duration, VecDeque<u8>)>,
     room: usize,
     /// Whether the last send left something over, so that the sender waits for room.

@@ -1,5 +1,5 @@
-//! Simulations whose state is on an object store, where a request can be lost, fail, arrive twice
-//! or arrive late, and where a run can be paused while another takes over.
+//! Simulations whose state is on an object store. There a request can be lost, fail, arrive twice
+//! or arrive late, and an attempt can be paused while another takes over.
 
 use std::hash::{Hash, Hasher};
 use std::path::{Path, PathBuf};
@@ -33,13 +33,13 @@ impl Simulation {
         Self { objects: Some(Store::new(sizes)), state_dir, ..self }
     }
 
-    /// A new folder. Where there is an object store, most are on it.
+    /// The path of a new folder. If the simulation has an object store, most folders are on it.
     pub(super) fn place(&self, name: &str) -> PathBuf {
         let is_remote = self.objects.is_some() && !self.world.one_in(4);
         Path::new(if is_remote { BUCKET } else { "/" }).join(name)
     }
 
-    /// What one run sees.
+    /// The disk as one attempt sees it.
     pub(super) fn mount(&self, local: SimDisk) -> Arc<dyn Disk> {
         let Some(store) = &self.objects else { return Arc::new(local) };
         let (world, same) = (self.world.clone(), store.clone());
@@ -56,7 +56,7 @@ impl Simulation {
         hash.finish()
     }
 
-    /// Runs another life on the same folder, while the present one stands still.
+    /// Runs another attempt on the same folder, while the present one is paused.
     pub(super) fn supersede(&self) -> Result<()> {
         Rare::PausedRunSuperseded.reached();
         let mut plan = LifePlan::stalled(&self.world, self.world.pick(0..4));

@@ -1,4 +1,4 @@
-//! The choices for one life: its settings, its faults, and how it ends.
+//! The choices for one attempt: its settings, its faults, and how it ends.
 
 use std::time::Duration;
 
@@ -7,9 +7,9 @@ use crate::{CheckpointMode, Config, RecoveryCheckpoints, RecoveryMode};
 
 #[derive(Clone)]
 pub struct LifePlan {
-    /// All but the memory and the folders.
+    /// Every setting but the memory and the folders.
     pub config: Config,
-    /// At most: each needs a task.
+    /// The most processes. There are fewer if there are fewer tasks, since each process needs one.
     pub processes: usize,
     pub spare_segments: u64,
     /// Records per second for the keyed stages, if limited.
@@ -23,14 +23,14 @@ pub struct LifePlan {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum End {
-    /// It must finish.
+    /// The attempt must finish the job.
     Never,
-    /// It must complete this many checkpoints, or finish.
+    /// The attempt must complete this many checkpoints, or finish the job.
     AfterCheckpoints(u64),
-    /// After so many turns of the scheduler.
+    /// The attempt crashes after this many turns of the scheduler.
     Crash(u64),
     Cancel(u64),
-    /// It stands still while another life takes its folder over, and then goes on.
+    /// The attempt is paused while another takes its folder over, and then goes on.
     Superseded(u64),
     Stop {
         turn: u64,
@@ -41,7 +41,7 @@ pub enum End {
 impl LifePlan {
     pub fn healthy(world: &World) -> Self {
         let parallelism = world.choose(&[1, 1, 2, 2, 2, 3, 3, 4, 7]);
-        // Without regular checkpoints, nothing would wake a core whose wake-up had been lost.
+        // Some attempts have no periodic checkpoints, whose triggers would hide a lost wake-up.
         let every = (!world.one_in(3)).then(|| Duration::from_millis(world.choose(&[5, 30, 100])));
         let config = Config::default()
             .parallelism(parallelism)

@@ -23,7 +23,7 @@ impl Signal for Flag {
     }
 }
 
-/// Each with its id and the time at which it happens.
+/// The submitted requests, each with the time at which it is carried out and its id.
 type Requests = Rc<RefCell<Vec<(Duration, usize, Request)>>>;
 
 /// Carries requests out in any order, so that a sync covers no write that was still under way.
@@ -41,13 +41,8 @@ impl Backend for SlowBackend {
 
     fn reap(&mut self, wait: bool, finished: &mut Vec<(usize, Outcome)>) {
         let mut requests = self.requests.borrow_mut();
-        if wait {
-            requests
-                .iter()
-                .map(|request| request.0)
-                .min()
-                .into_iter()
-                .for_each(|time| self.world.advance_to(time));
+        if wait && let Some(first) = requests.iter().map(|request| request.0).min() {
+            self.world.advance_to(first);
         }
         let now = self.world.now();
         let mut due: Vec<_> = requests.extract_if(.., |request| request.0 <= now).collect();
@@ -65,7 +60,8 @@ pub struct SimCore {
     rung: Arc<Flag>,
     requests: Requests,
     pub sockets: Vec<SimSocket>,
-    /// After one round in which nothing moved it dozes, and after two it is parked.
+    /// After one round in which nothing moved the core prepares to park, and after two it is
+    /// parked.
     quiet_rounds: u32,
 }
 
@@ -99,7 +95,7 @@ impl SimCore {
         })
     }
 
-    /// When it could next run. `None` if only another's ring can wake it.
+    /// When the core could next run. `None` if only its doorbell can wake it.
     pub fn due(&self) -> Option<Duration> {
         if self.quiet_rounds < 2 || self.rung.0.load(Relaxed) {
             return Some(Duration::ZERO);

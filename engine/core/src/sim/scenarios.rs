@@ -45,7 +45,7 @@ impl Simulation {
         outcome
     }
 
-    /// Consumes slowly while it takes a few checkpoints.
+    /// A plan that consumes slowly while it takes a few checkpoints.
     fn crawl(&self) -> LifePlan {
         let plan = LifePlan::stalled(&self.world, 3);
         LifePlan {

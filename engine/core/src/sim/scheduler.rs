@@ -24,7 +24,8 @@ pub struct Scheduler<'a> {
     world: World,
     plan: &'a LifePlan,
     pub controller: Controller,
-    /// Of all processes' tasks. Control messages between processes are only delayed, like any notice.
+    /// The links to the tasks of all processes. Control messages between processes are not
+    /// simulated, only delayed like any notice.
     pub links: JobLinks,
     /// `None` once a core has failed.
     pub cores: Vec<Option<SimCore>>,
@@ -32,7 +33,7 @@ pub struct Scheduler<'a> {
     reports: mpsc::Receiver<Report>,
     unread: Option<Report>,
     control_at: Option<Duration>,
-    /// Each with the time at which it arrives, and its task.
+    /// The notices on their way, each with its time of arrival and its task.
     notices: Vec<(Duration, usize, Notice)>,
 }
 
@@ -132,7 +133,7 @@ impl<'a> Scheduler<'a> {
         }))
     }
 
-    /// Lets one of the threads that can run do so. False if none ever can again.
+    /// Runs one step of a random runnable thread. Returns false if no thread can ever run again.
     pub fn turn(&mut self) -> bool {
         self.unread = self.unread.take().or_else(|| self.reports.try_recv().ok());
         let control = if self.unread.is_some() { Some(Duration::ZERO) } else { self.control_at };
@@ -176,7 +177,8 @@ impl<'a> Scheduler<'a> {
         self.control_at = self.controller.poll(now);
         let odds = self.plan.faults.lost_notices;
         for notice in self.controller.take_notices() {
-            // A lost trigger costs a timeout, and three of those end the life.
+            // Lose fewer triggers than other notices: each costs a timeout, and three end the
+            // attempt.
             let losses = if matches!(notice, Notice::Trigger(_)) { odds * 3 } else { odds };
             for task in 0..self.links.tasks.len() {
                 if !self.world.one_in(losses) {

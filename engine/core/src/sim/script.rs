@@ -1,4 +1,4 @@
-//! The input of a simulated job, and its shape. Both are fixed for all lives.
+//! The input of a simulated job, and its shape. Both are fixed for all attempts.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use super::world::World;
 pub struct Script {
     pub segment_bytes: usize,
     pub splits: Vec<Vec<Item>>,
-    /// The most items that one call emits. Many make output outrun the pool.
+    /// The most items that one operator call emits. A large burst makes output outrun the pool.
     pub burst: usize,
     /// Whether the odd splits come through a source of their own.
     pub two_sources: bool,
@@ -20,7 +20,8 @@ pub struct Script {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
-    /// Checks each key's order against its state. Only while the path has been keyed by that key.
+    /// Checks each key's order against its state. This holds only while the path has been keyed by
+    /// that key.
     Ordered,
     Rebalance,
     /// Counts by another key, and emits the counts at the end.
@@ -33,20 +34,21 @@ pub enum Shape {
     Session { gap: u64 },
 }
 
-/// A record that knows where it belongs.
+/// A record that carries what is needed to check its order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Item {
     pub split: usize,
     pub position: usize,
     pub key: u64,
-    /// Its place in an episode: a run of items of one key and split, whose last clears the state.
+    /// Its place in an episode: a series of items of one key and split, whose last clears the
+    /// state.
     pub rank: u32,
     pub ends_episode: bool,
     pub time: i64,
     pub padding_bytes: usize,
 }
 
-/// No item is further behind its position than this.
+/// No item's time is further behind its position than this.
 pub const DISORDER: i64 = 8;
 
 /// The size of the windows that add up the first windows' counts.
@@ -94,7 +96,7 @@ impl Script {
         }
     }
 
-    /// About `items` in all, one in `large` of them longer than a segment.
+    /// Makes `count` splits with about `items` in all, of which one in `large` is a large record.
     pub fn splits(
         world: &World,
         count: usize,
@@ -113,7 +115,9 @@ impl Script {
             let item = |position| {
                 let (key, ends_episode) = (world.pick(0..keys), world.one_in(5));
                 let rank = ranks.remove(&key).unwrap_or(0);
-                ranks.extend((!ends_episode).then_some((key, rank + 1)));
+                if !ends_episode {
+                    ranks.insert(key, rank + 1);
+                }
                 let time = position as i64 - world.pick(0..DISORDER as u64) as i64;
                 Item {
                     split,

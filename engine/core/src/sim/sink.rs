@@ -44,7 +44,7 @@ pub enum Fact {
 #[derive(Clone)]
 pub struct PublishedLog {
     world: World,
-    /// A batch is named by its place here.
+    /// A batch is identified by its index here.
     batches: Shared<Vec<Batch>>,
 }
 
@@ -127,7 +127,7 @@ impl Sink for SimSink {
     }
 }
 
-/// No injected fault gives this kind of error, so none excuses it.
+/// The error for a broken invariant. No injected fault gives this kind, so it is never excused.
 pub fn violation(message: String) -> Error {
     Error::new(ErrorKind::Input, message)
 }

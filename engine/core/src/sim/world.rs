@@ -1,4 +1,5 @@
-//! What all simulated parts share: the dice, the clock, and the faults that are switched on.
+//! What all simulated parts share: the random numbers, the clock, and the faults that are switched
+//! on.
 
 use std::hash::{Hash, Hasher};
 use std::io;
@@ -8,7 +9,7 @@ use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-/// The engine wants `Sync` parts. There is only one thread, so the lock is never waited for.
+/// A shared value. The engine needs it to be `Sync`, but the one thread never waits for the lock.
 pub struct Shared<T>(Arc<Mutex<T>>);
 
 impl<T> Shared<T> {
@@ -33,7 +34,7 @@ pub struct Faults {
     pub failed_io: u64,
     pub short_io: u64,
     pub lost_notices: u64,
-    /// The disk is full during these operations, counted from the start of the life.
+    /// The disk is full during these operations, counted from the start of the attempt.
     pub full_disk: Range<u64>,
     /// No delete of a file with this in its name ever succeeds.
     pub undeletable: Option<&'static str>,
@@ -117,7 +118,7 @@ impl World {
         self.0.get().trace.finish()
     }
 
-    /// Starts a life, whose clock starts at zero like a real job's.
+    /// Starts an attempt, whose clock starts at zero like a real job's.
     pub fn begin(&self, faults: Faults) {
         let state = &mut *self.0.get();
         (state.faults, state.now, state.operations, state.injected) =
@@ -128,7 +129,7 @@ impl World {
         self.0.get().faults.clone()
     }
 
-    /// Whether this life has met a fault that may excuse a failure.
+    /// Whether this attempt has met a fault that may excuse a failure.
     pub fn has_injected(&self) -> bool {
         self.0.get().injected
     }
@@ -165,6 +166,9 @@ impl World {
         if bytes == 0 || !self.one_in(self.faults().short_io) {
             return Ok(bytes);
         }
-        Some(self.index(bytes)).filter(|&bytes| bytes > 0).ok_or(io::ErrorKind::Interrupted.into())
+        match self.index(bytes) {
+            0 => Err(io::ErrorKind::Interrupted.into()),
+            fewer => Ok(fewer),
+        }
     }
 }

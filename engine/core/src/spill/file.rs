@@ -10,12 +10,13 @@ use crate::memory::{Account, Segment};
 use crate::metrics::Rare;
 
 const WRITES_IN_FLIGHT_MAX: usize = 8;
-/// Drained space goes back in steps of this many blocks, since each step costs a journal entry.
+/// Drained space is given back in steps of this many blocks, since each step costs the file system
+/// a journal entry.
 const DISCARD_BLOCKS: u64 = 64;
 
 pub(super) struct SpillFile {
     file: BlockFile,
-    /// How many blocks can be read back. Checkpoints that are reading the file share it.
+    /// How many blocks can be read back. Each checkpoint that is reading the file holds a clone.
     written: Rc<Cell<u64>>,
     writes: VecDeque<Completion>,
     reader: BlockReader,
@@ -51,6 +52,7 @@ impl SpillFile {
 
     pub fn read(&mut self, account: &Account) -> Result<Option<Segment>> {
         let drained = self.reader.remaining().start;
+        debug_assert!(self.discarded <= drained, "unread blocks were discarded (I6)");
         let checkpoint_is_reading = Rc::strong_count(&self.written) > 1;
         if drained - self.discarded >= DISCARD_BLOCKS && !checkpoint_is_reading {
             Rare::SpillSpaceReturned.reached();
@@ -75,7 +77,8 @@ impl SpillFile {
     }
 }
 
-/// A second reader of the blocks that were pending at one moment. They are kept until it is dropped.
+/// A checkpoint's reader of the blocks that were on disk at its barrier. Their space is not given
+/// back until this is dropped.
 pub struct Spilled {
     reader: BlockReader,
     written: Rc<Cell<u64>>,

@@ -56,6 +56,7 @@ impl SpillQueue {
     /// Counts the first `bytes` of the room as written.
     #[inline]
     pub fn advance(&mut self, bytes: usize) {
+        debug_assert!(bytes <= self.room().len(), "more was written than there is room for");
         if let Some(open) = &mut self.open {
             open.advance(bytes);
         }
@@ -84,9 +85,10 @@ impl SpillQueue {
         self.seal(!self.has_room());
     }
 
-    /// Like [`Self::overflow`], but there is room on return. For a writer that cannot be paused,
-    /// such as an operator in the middle of a call, so it waits for the disk if it must.
+    /// Like [`Self::overflow`], but waits for the disk until there is room. This is for a writer
+    /// that cannot be paused, such as an operator in the middle of a call.
     pub fn make_room(&mut self) -> Result<()> {
+        debug_assert!(!self.closed, "a closed queue was written to");
         self.overflow();
         loop {
             self.reap_writes()?;
@@ -101,6 +103,7 @@ impl SpillQueue {
     /// Appends a whole segment without copying it. The queue must have nothing unflushed or on disk.
     pub fn push(&mut self, segment: Segment) {
         assert!(self.disk.is_none() && !self.has_unflushed());
+        debug_assert!(!self.closed, "a closed queue was written to");
         self.ready.push_back(segment);
     }
 
@@ -132,7 +135,9 @@ impl SpillQueue {
                 self.ready.push_back(segment);
                 moved = true;
             }
-            self.disk.take_if(|disk| disk.is_drained());
+            if disk.is_drained() {
+                self.disk = None;
+            }
         }
         if self.open.is_none() && !self.closed {
             self.open = self.account.take();
@@ -154,12 +159,14 @@ impl SpillQueue {
                 return;
             }
         } else {
+            debug_assert!(self.disk.is_none(), "new bytes overtook spilled ones (I6)");
             self.ready.push_back(segment);
         }
         self.open = self.account.take();
     }
 
-    /// A written segment is reused directly: back in the pool, another holder might take it.
+    /// Collects finished writes. Their segments are reused directly, because another holder might
+    /// take one that went back to the pool.
     fn reap_writes(&mut self) -> Result<bool> {
         let mut moved = false;
         while let Some(written) = self.disk.as_mut().map_or(Ok(None), SpillFile::take_written)? {

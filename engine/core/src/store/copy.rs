@@ -8,8 +8,8 @@ use super::manifest::Manifest;
 use super::names::FileId;
 use crate::error::Result;
 
-/// Copies just the blocks that `manifest` refers to, as files of run number `attempt`, verifying each.
-/// Afterwards the manifest refers to the copies.
+/// Copies just the blocks that `manifest` refers to, verifying each, into files named for
+/// `attempt`. Afterwards the manifest refers to the copies.
 pub fn copy_files(manifest: &mut Manifest, from: &Folder, to: &Folder, attempt: u64) -> Result<()> {
     let mut ranges = BTreeMap::<FileId, Vec<Range<u64>>>::new();
     for used in manifest.extents() {

@@ -1,4 +1,4 @@
-//! Runs: how a manifest refers to stored frames, in-flight records and keyed state alike.
+//! Extents: how a manifest refers to stored frames, for in-flight records and keyed state alike.
 
 use std::ops::Range;
 
@@ -9,7 +9,7 @@ use crate::ids::{GroupRange, KEY_GROUPS};
 
 /// Consecutive blocks of a shared file, and the key groups in them that still count.
 ///
-/// Runs come in lists, to be read in order. A large record may continue from one into the next.
+/// Extents come in lists, to be read in order. A large record may continue from one into the next.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Extent {
     pub file: FileId,
@@ -41,7 +41,8 @@ impl Extent {
         self.live != self.stored
     }
 
-    /// Exact without a filter. With one it assumes that keys are spread evenly.
+    /// The size of the live frames. If the extent needs a filter, this is an estimate that assumes
+    /// evenly spread keys.
     pub fn live_bytes(&self) -> u64 {
         (u128::from(self.bytes) * self.live.count() as u128 / self.stored.count() as u128) as u64
     }

@@ -12,9 +12,10 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::ids::CheckpointId;
 use crate::io::{Disk, File, Mode, block};
 
-/// A manifest lists positions and file ranges, never bulk data. One this large is something else.
+/// A manifest lists positions and file ranges, never bulk data, so a larger file is not a manifest.
 const MANIFEST_BYTES_MAX: u64 = 1 << 30;
-/// On an object store each takes a round trip.
+/// Files' last blocks are requested this many at a time, since each takes a round trip on an object
+/// store.
 const ENDS_CHECKED_AT_ONCE: usize = 32;
 
 #[derive(Clone)]
@@ -46,7 +47,8 @@ impl Folder {
         self.disk.create_dir(&self.dir).map_err(|cause| Error::io("create", &self.dir, cause))
     }
 
-    /// Creates the folder if need be, and makes this run its one owner while the guard lives (I13).
+    /// Creates the folder if need be, and makes this attempt its one owner while the guard lives
+    /// (I13).
     pub fn own(&self) -> Result<Box<dyn Any + Send>> {
         self.create()?;
         let guard =
@@ -61,16 +63,22 @@ impl Folder {
         self.disk.is_fenced(&self.dir)
     }
 
-    /// Supersedes the run that owns a fenced folder, and gives this run's number.
+    /// Supersedes the attempt that owns a fenced folder, and returns this attempt's number.
     pub fn take_over(&self) -> Result<u64> {
         self.disk.take_over(&self.dir).map_err(|cause| Error::io("take over", &self.dir, cause))
     }
 
-    /// A run that has been superseded may notice it first as a file that is missing.
+    /// Replaces an I/O or damage error by its real cause, if a later attempt has taken the folder
+    /// over. A superseded attempt may first notice that as a missing file.
     pub fn explain(&self, error: Error) -> Error {
-        let may_be = self.is_fenced() && matches!(error.kind(), ErrorKind::Io | ErrorKind::Damaged);
-        let found = may_be.then(|| self.list().err()).flatten();
-        found.filter(|found| found.kind() == ErrorKind::Locked).unwrap_or(error)
+        if self.is_fenced()
+            && matches!(error.kind(), ErrorKind::Io | ErrorKind::Damaged)
+            && let Err(cause) = self.list()
+            && cause.kind() == ErrorKind::Locked
+        {
+            return cause;
+        }
+        error
     }
 
     /// The engine's files: manifests first, oldest first.
@@ -111,7 +119,7 @@ impl Folder {
         self.write_file(name, &block::whole(&name.to_string(), 0, payload))
     }
 
-    /// Takes a run number, durably.
+    /// Records durably that this attempt number is taken.
     pub fn claim(&self, attempt: u64) -> Result<()> {
         self.write_file(Name::Claim(attempt), &[]).and_then(|()| self.sync())
     }
@@ -129,7 +137,7 @@ impl Folder {
         self.write_file(Name::Draft { attempt, id: manifest.id }, &bytes)
     }
 
-    /// The rest of I8. If this fails, nobody can tell whether a restart will find the checkpoint.
+    /// The remaining steps of I8. If this fails, a restart may or may not find the checkpoint.
     pub fn publish(&self, attempt: u64, id: CheckpointId) -> Result<()> {
         let (draft, manifest) =
             (self.path(Name::Draft { attempt, id }), self.path(Name::Manifest(id)));
@@ -234,7 +242,7 @@ impl Folder {
             .map_err(|cause| self.unread("open", name, cause))
     }
 
-    /// An object is found to be missing only when it is read.
+    /// The error for a failed open or read. On an object store, only a read finds a file missing.
     fn unread(&self, action: &str, name: Name, cause: io::Error) -> Error {
         match cause.kind() {
             io::ErrorKind::NotFound => Error::damaged(&self.path(name), "the file is missing"),

@@ -33,7 +33,7 @@ pub struct StageRecord {
     pub name: String,
     pub kind: StageKind,
     pub splits: Vec<Vec<u8>>,
-    /// Oldest first. Each task's runs follow one another; no two tasks' share a live group.
+    /// Oldest first. Each task's extents follow one another, and no two tasks share a live group.
     pub state: Vec<Extent>,
     /// What was on its way into this stage, in the order in which it is due.
     pub in_flight: Vec<Extent>,

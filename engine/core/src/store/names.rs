@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::{CheckpointId, TaskId};
 
-/// A data file's key. It begins with the number of the run that wrote it, so none is ever reused (I13).
+/// A data file's key. It begins with the attempt that wrote the file, so no key is reused (I13).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct FileId {
     pub attempt: u64,
@@ -43,9 +43,9 @@ pub enum Name {
         attempt: u64,
         id: CheckpointId,
     },
-    /// An empty file that shows a run's number to be taken.
+    /// An empty file that shows an attempt's number to be taken.
     Claim(u64),
-    /// Tells a run's other processes how to reach rank 0.
+    /// Tells an attempt's other processes how to reach rank 0.
     Invitation(u64),
     Data(FileId),
 }
@@ -66,7 +66,7 @@ impl fmt::Display for Name {
 }
 
 impl Name {
-    /// The run that wrote the file, or 0 if its name does not say.
+    /// The attempt that wrote the file, or 0 if its name does not say.
     pub fn attempt(self) -> u64 {
         match self {
             Self::Manifest(_) => 0,
@@ -84,7 +84,8 @@ impl Name {
     /// `None` for any file that the engine would not have named so, and must therefore leave alone.
     pub fn parse(text: &str) -> Option<Self> {
         let digits = text.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty());
-        // The bound leaves room to count on, and for the mailbox's flags beside an id.
+        // The bound leaves room for later numbers, and for the flags that the mailbox packs beside
+        // an id.
         let number = |digits: &str| digits.parse().ok().filter(|&number: &u64| number < 1 << 60);
         let candidates = match *digits.map(number).collect::<Option<Vec<_>>>()? {
             [number] => vec![

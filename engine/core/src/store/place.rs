@@ -1,6 +1,5 @@
-//! Decides what serves a path.
+//! The disk through which a job reaches both local folders and object stores.
 
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
 #[cfg(feature = "s3")]
@@ -11,11 +10,10 @@ use crate::io::LocalDisk;
 /// The disk for every path that one job uses, local or `s3://`. The job's threads must share it,
 /// and no two jobs may.
 pub fn job_disk() -> Arc<ObjectDisk> {
-    // Its keys come from the system's random numbers, and differ from one call to the next.
-    #[allow(clippy::disallowed_types, reason = "the simulator deals out tokens of its own")]
-    let random = std::hash::RandomState::new();
-    let token = u128::from(random.hash_one(0)) << 64 | u128::from(random.hash_one(1));
-    Arc::new(ObjectDisk::new(Arc::new(LocalDisk), token, Sizes::S3, connect))
+    // The token tells this job's ledger entries from those of every other.
+    let mut token = [0; size_of::<u128>()];
+    getrandom::fill(&mut token).expect("the kernel provides random numbers");
+    Arc::new(ObjectDisk::new(Arc::new(LocalDisk), u128::from_le_bytes(token), Sizes::S3, connect))
 }
 
 #[cfg(not(feature = "s3"))]

@@ -1,4 +1,4 @@
-//! Reads a list of runs from a core, and can say at any moment what is left of it.
+//! Reads a list of extents from a core, and can say at any moment what is left of it.
 
 use std::collections::VecDeque;
 
@@ -12,12 +12,12 @@ use crate::record::frame;
 
 pub struct ExtentReader {
     store: StoreHandle,
-    /// The first run is kept trimmed to its first unconsumed byte.
+    /// The first extent is kept trimmed to its first unconsumed byte.
     extents: VecDeque<Extent>,
-    /// Kept between runs, since neighbours are often in one file.
+    /// The open file is kept from one extent to the next, since neighbours are often in one file.
     file: Option<(FileId, BlockFile)>,
     blocks: Option<BlockReader>,
-    /// The unconsumed part of the first run's first block, once it has arrived.
+    /// The unconsumed part of the first extent's first block, once it has arrived.
     block: Option<Segment>,
 }
 
@@ -26,7 +26,7 @@ impl ExtentReader {
         Self { store, extents: extents.into(), file: None, blocks: None, block: None }
     }
 
-    /// What has not been consumed. It may have been read.
+    /// The extents that have not been consumed, although some of their blocks may have been read.
     pub fn rest(&self) -> &VecDeque<Extent> {
         &self.extents
     }
@@ -73,7 +73,8 @@ impl ExtentReader {
 
     /// Consumes the next block whole.
     pub fn take(&mut self, account: &Account) -> Result<Option<Segment>> {
-        let block = self.peek(account)?.cloned();
-        Ok(block.inspect(|block| self.consume(block.bytes().len())))
+        let Some(block) = self.peek(account)?.cloned() else { return Ok(None) };
+        self.consume(block.bytes().len());
+        Ok(Some(block))
     }
 }

@@ -1,4 +1,4 @@
-//! Writes one data file from a core, and describes it as runs.
+//! Writes one data file from a core, and describes it as extents.
 
 use std::collections::VecDeque;
 
@@ -65,6 +65,7 @@ impl ExtentWriter {
 
     /// Writes a block straight from a shared segment.
     pub fn write(&mut self, segment: Segment) {
+        debug_assert!(!self.sync_asked, "a block was written after its file's sync (I8)");
         self.flush();
         let file = self.file.get_or_insert_with(|| {
             self.store.io.open(&self.store.dir, &Name::Data(self.id).to_string(), Mode::Create)
@@ -73,7 +74,7 @@ impl ExtentWriter {
         self.count_block(&segment);
     }
 
-    /// Copies in the frames of groups in `keep`, as far as staging allows. Says how far that was.
+    /// Copies in the frames of groups in `keep`, as far as staging allows. Returns the bytes read.
     pub fn copy_frames(&mut self, frames: &[u8], keep: GroupRange) -> Result<usize> {
         let Some(open) = self.staged() else { return Ok(0) };
         let filtered = frame::filter(frames, keep, open.room())?;
@@ -84,7 +85,8 @@ impl ExtentWriter {
         Ok(filtered.read)
     }
 
-    /// Copies in a piece of a record from `place` on, as far as staging allows. Says how far that was.
+    /// Copies in a piece of a record from `place` on, as far as staging allows. Returns the bytes
+    /// copied.
     pub fn copy_piece(&mut self, place: Place, bytes: &[u8]) -> usize {
         if self.open.as_mut().is_some_and(|open| open.room().len() <= FRAGMENT_HEADER_BYTES) {
             self.flush();
@@ -104,16 +106,18 @@ impl ExtentWriter {
         length
     }
 
-    /// Takes all that there is to write, if it is so little that it is not worth a file. It still
-    /// counts as one block in the next cut.
+    /// Takes the staged bytes, if they are the file's only contents and too few to be worth a file.
+    /// They still count as one block in the next cut.
     pub fn take_inline(&mut self, bytes_max: usize) -> Option<Vec<u8>> {
-        let small = |open: &mut SegmentMut| (1..=bytes_max).contains(&open.len());
-        let payload = self.open.take_if(|open| self.file.is_none() && small(open))?.seal();
+        if self.file.is_some() {
+            return None;
+        }
+        let payload = self.open.take_if(|open| (1..=bytes_max).contains(&open.len()))?.seal();
         self.count_block(&payload);
         Some(payload.bytes().to_vec())
     }
 
-    /// Ends the current run, all of whose frames are of `groups`.
+    /// Ends the current extent, all of whose frames are of `groups`.
     pub fn cut(&mut self, groups: GroupRange) -> Option<Extent> {
         self.flush();
         let end = self.uncut.end;
@@ -128,7 +132,9 @@ impl ExtentWriter {
         self.poll_ready()?;
         if self.in_flight.is_empty() && !self.sync_asked {
             self.sync_asked = true;
-            self.in_flight.extend(self.file.as_ref().map(BlockFile::sync));
+            if let Some(file) = &self.file {
+                self.in_flight.push_back(file.sync());
+            }
         }
         Ok(self.in_flight.is_empty())
     }

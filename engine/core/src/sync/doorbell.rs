@@ -1,4 +1,4 @@
-//! Wakes a parked core, at the price of a fence while it is awake.
+//! Wakes a parked core. While the core is awake, a ring costs only a fence and a load.
 //!
 //! A waker publishes its work and then looks at `asleep`. The core sets `asleep` and then looks
 //! for work. With a fence between the two steps on both sides, at least one sees the other (I2).
@@ -11,7 +11,7 @@ use crossbeam_utils::CachePadded;
 
 use super::shim::{AtomicBool, fence};
 
-/// Ends a park. One raised before the park begins must end it too.
+/// Wakes a parked thread. A signal that is raised before the thread parks must wake it too.
 pub trait Signal: Send + Sync {
     fn raise(&self);
 }
@@ -34,7 +34,7 @@ impl Doorbell {
         }
     }
 
-    /// Runs `park` unless `found_work`, the core's last look, says otherwise.
+    /// Runs `park`, unless `found_work`, the core's last look for work, returns true.
     pub fn park_unless(&self, found_work: impl FnOnce() -> bool, park: impl FnOnce()) {
         self.doze();
         if !found_work() {

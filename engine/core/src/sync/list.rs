@@ -15,7 +15,8 @@ use crossbeam_epoch::{self as epoch, Guard};
 
 use super::shim::{Arc, AtomicPtr, Mutex, MutexGuard};
 
-/// A flush allocates, so it covers several nodes. A model has too few to wait for that.
+/// An epoch flush allocates, so it is done once for this many nodes. A loom model has too few nodes
+/// for that, and flushes each.
 const FLUSH_EVERY: usize = if cfg!(resurge_loom) { 1 } else { 32 };
 
 thread_local! {
@@ -56,7 +57,7 @@ impl<T: Send + Sync> Clone for List<T> {
 }
 
 impl<T: Send + Sync> List<T> {
-    /// Adds at the front, so that no walk is prolonged by it. A closed list never shows the value.
+    /// Adds a value at the front, so that it prolongs no walk. A closed list never shows the value.
     pub fn push(&self, value: T) -> Entry<T> {
         let open = self.lock();
         let first = self.0.first.load(Relaxed);
@@ -86,7 +87,7 @@ impl<T: Send + Sync> List<T> {
         }
     }
 
-    /// Runs a long walk, and then helps to free what the walk has held up.
+    /// Runs a long walk, and then helps to free the nodes that its guard has kept alive.
     pub fn read<R>(&self, walk: impl FnOnce(&Self) -> R) -> R {
         let found = walk(self);
         epoch::pin().flush();
@@ -142,7 +143,7 @@ impl<T: Send + Sync> Drop for Entry<T> {
     }
 }
 
-/// Gives up the list's count of `node` once today's readers have left.
+/// Gives up the list's count of `node` once the current readers have left.
 ///
 /// # Safety
 /// `node` must just have been unlinked, by the caller.
@@ -150,8 +151,9 @@ unsafe fn retire<T: Send + Sync + 'static>(node: *const Node<T>, guard: &Guard) 
     // SAFETY: `push` made this pointer from a count of its own, which is taken back only here.
     let count = unsafe { Arc::from_raw(node) };
     guard.defer(move || drop(count));
-    UNFLUSHED.set(Some(UNFLUSHED.get() + 1).filter(|&count| count < FLUSH_EVERY).unwrap_or(0));
-    if UNFLUSHED.get() == 0 {
+    UNFLUSHED.set(UNFLUSHED.get() + 1);
+    if UNFLUSHED.get() == FLUSH_EVERY {
+        UNFLUSHED.set(0);
         guard.flush();
     }
 }

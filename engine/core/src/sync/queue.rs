@@ -1,7 +1,8 @@
 //! A bounded queue from many senders to one receiver, after Dmitry Vyukov's array queue.
 //!
-//! A slot's `turn` says who may touch it. At `position`, it is the sender that wins that position
-//! from `tail`; at `position + 1`, the receiver; and the receiver then moves it on by one lap.
+//! A slot's `turn` says who may touch it. When it equals `position`, that is the sender that wins
+//! the position from `tail`. When it equals `position + 1`, that is the receiver, which then
+//! advances the turn by one lap.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 

@@ -27,7 +27,7 @@ impl<T> Shared<T> {
 pub struct Producer<T> {
     shared: Arc<Shared<T>>,
     tail: usize,
-    /// Reloaded only when the ring looks full, to leave the consumer's cache line alone.
+    /// The consumer's index, reloaded only when the ring looks full, to leave its cache line alone.
     known_head: usize,
 }
 

@@ -3,20 +3,21 @@
 use crate::channel::link::{Message, Sender};
 use crate::memory::{Account, SegmentMut};
 
-/// However large a backlog, one channel leaves the other floating segments to its neighbours.
+/// The most segments that one channel holds, so that a large backlog leaves floating segments for
+/// the other channels.
 const SEGMENTS_MAX: usize = 16;
 
 pub struct Incoming {
     gate: Sender,
     account: Account,
     reserve: usize,
-    /// One for each credit that the sender has, or is about to get.
+    /// One segment for each credit that the sender has, or is about to get.
     promised: Vec<SegmentMut>,
     backlog: usize,
 }
 
 impl Incoming {
-    /// `reserve` is the account's.
+    /// `reserve` is the number of segments that are reserved in `account`.
     pub fn new(gate: Sender, account: Account, reserve: usize) -> Self {
         Self { gate, account, reserve, promised: Vec::new(), backlog: 0 }
     }
@@ -25,9 +26,14 @@ impl Incoming {
         self.gate.is_receiver_recovering()
     }
 
-    /// The new credit. There is none until the gate has consumed its restored data.
+    /// Sets segments aside, and returns the new credit. There is none until the gate has consumed
+    /// its restored data.
     pub(super) fn grant(&mut self) -> u64 {
         let before = self.promised.len();
+        debug_assert!(
+            before == 0 || !self.is_receiver_recovering(),
+            "a sender has credit during recovery"
+        );
         while !self.is_receiver_recovering()
             && self.promised.len() < self.reserve + self.backlog
             && self.account.held() < SEGMENTS_MAX
@@ -35,11 +41,12 @@ impl Incoming {
         {
             self.promised.push(segment);
         }
+        debug_assert!(self.promised.len() <= self.account.held(), "a credit has no segment");
         (self.promised.len() - before) as u64
     }
 
-    /// The segment for a credit, unless the sender had none.
-    pub(super) fn take_result(&mut self, backlog: u64) -> Option<SegmentMut> {
+    /// Spends a credit, and returns its segment. `None` if the sender had no credit.
+    pub(super) fn spend_credit(&mut self, backlog: u64) -> Option<SegmentMut> {
         self.backlog = backlog.min(SEGMENTS_MAX as u64) as usize;
         self.promised.pop()
     }

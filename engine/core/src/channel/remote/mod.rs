@@ -44,7 +44,7 @@ pub struct Connection {
 #[derive(Default)]
 struct Unsent {
     frames: VecDeque<([u8; HEADER_BYTES], Option<Segment>)>,
-    /// How much of the first has gone.
+    /// How many bytes of the first frame have been sent.
     sent: usize,
 }
 
@@ -100,7 +100,7 @@ impl Connection {
         Ok(self.send().map_err(|cause| lost(self, cause))? | moved)
     }
 
-    /// What a parked core must watch, and whether for room to write as well.
+    /// The socket that a parked core must watch, and whether it also waits for room to write.
     pub fn interest(&self) -> Option<(BorrowedFd<'_>, bool)> {
         Some((self.socket.descriptor()?, !self.unsent.frames.is_empty()))
     }
@@ -170,11 +170,12 @@ impl Connection {
         let channel = channel as usize;
         match kind {
             Kind::Request { needs_recovery } => {
+                tracing::trace!(peer = self.peer, channel, needs_recovery, "a channel is opened");
                 self.outgoing.get(channel)?.requested(needs_recovery)
             }
             Kind::Credit(segments) => self.outgoing.get(channel)?.add_credit(segments),
             Kind::Segment { bytes, backlog } => {
-                let mut segment = self.incoming.get_mut(channel)?.take_result(backlog)?;
+                let mut segment = self.incoming.get_mut(channel)?.spend_credit(backlog)?;
                 let missing = usize::try_from(bytes)
                     .ok()
                     .filter(|bytes| (1..=segment.room().len()).contains(bytes))?;

@@ -1,4 +1,4 @@
-//! The sending end of a remote channel: takes from its link what the output had credit for.
+//! The sending end of a remote channel. Its link carries only segments that have credit.
 
 use std::sync::Arc;
 

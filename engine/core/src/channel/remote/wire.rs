@@ -10,7 +10,7 @@ use crate::ids::{Barrier, CheckpointId};
 
 pub const HEADER_BYTES: usize = 24;
 
-/// A channel is named by its place among those that run the same way on the connection.
+/// A channel is numbered among those that run in the same direction on the connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
     pub channel: u32,
@@ -19,14 +19,15 @@ pub struct Header {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// The partition request, with which a receiver opens a channel. A sender starts at zero credit.
-    /// With `needs_recovery` it will stay there a while, and so should take no floating segments.
+    /// The partition request, with which a receiver opens a channel. A sender starts at zero
+    /// credit. With `needs_recovery` it stays at zero for a while, and so should take no floating
+    /// segments.
     Request {
         needs_recovery: bool,
     },
     /// The receiver has set so many more segments aside.
     Credit(u64),
-    /// It uses up one credit. `backlog` more are waiting for theirs.
+    /// A segment, which uses up one credit. `backlog` more segments are waiting for credit.
     Segment {
         bytes: u64,
         backlog: u64,
@@ -65,6 +66,7 @@ impl Header {
             5 => Kind::End,
             _ => return None,
         };
-        Some(Self { channel: (front >> 32) as u32, kind }).filter(|header| header.encode() == bytes)
+        let header = Self { channel: (front >> 32) as u32, kind };
+        (header.encode() == bytes).then_some(header)
     }
 }

@@ -1,4 +1,4 @@
-//! How much is moved in one request, and the bound on what is under way ahead of need.
+//! The sizes of requests, and the limit on the bytes that read-ahead and uploads may hold.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -11,12 +11,13 @@ pub struct Sizes {
     pub part_bytes: usize,
     /// How far behind the end of a file a write may still land.
     pub reorder_bytes: usize,
-    /// For reading ahead, all files together. As much again is for parts on their way out.
+    /// The limit on bytes read ahead, for all files together. Parts being uploaded have the same
+    /// limit.
     pub ahead_bytes: usize,
 }
 
 impl Sizes {
-    /// A part must have at least 5 MiB.
+    /// The sizes for S3, which wants at least 5 MiB in a part.
     pub const S3: Self = Self {
         first_read_bytes: 256 << 10,
         read_bytes_max: 2 << 20,
@@ -29,7 +30,7 @@ impl Sizes {
 #[derive(Clone)]
 pub struct Allowance(Arc<AtomicUsize>);
 
-/// Goes back to its allowance when dropped.
+/// Bytes taken from an allowance. Dropping the permit gives them back.
 pub struct Permit(Allowance, usize);
 
 impl Allowance {

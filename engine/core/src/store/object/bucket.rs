@@ -15,8 +15,9 @@ pub struct Piece {
     pub object_bytes: u64,
 }
 
-/// Each call starts a request. One that fails may have taken effect, or may yet; and one that was
-/// sent twice may give the second's answer. Reads and lists see every write that has succeeded.
+/// Each call starts a request. A request that fails may have taken effect, or may do so later. A
+/// request that was sent twice may return the second answer. Reads and lists see every write that
+/// has succeeded.
 pub trait Bucket: Send + Sync {
     /// As much of the range as the object has.
     fn get(&self, key: &str, range: Range<u64>) -> Reply<Piece>;
@@ -35,18 +36,19 @@ pub trait Bucket: Send + Sync {
 
 const CREATE_ATTEMPTS: usize = 4;
 
-/// Creates an object. If the key holds other bytes, gives the start of those.
+/// Creates an object. If the key already holds other bytes, returns the start of those.
 ///
-/// `AlreadyExists` alone proves nothing: it may be our own request arriving twice, or a conflict
-/// that wrote nothing. And after any other error the object may be there. So this reads it back.
+/// After any error the object is read back. `AlreadyExists` may come from our own request arriving
+/// twice, or from a conflict that wrote nothing, and after other errors the object may exist.
 pub fn create_or_read(bucket: &dyn Bucket, key: &str, bytes: &Bytes) -> io::Result<Option<Bytes>> {
     let mut attempts = 0;
     loop {
         let Err(cause) = bucket.create(key, bytes.clone())() else { return Ok(None) };
         attempts += 1;
-        // The margin takes in the token of a ledger entry, whatever the length of ours.
+        // Read a little more than we wrote, so that another writer's token is always included.
         match bucket.get(key, 0..bytes.len() as u64 + 64)() {
-            Ok(found) => return Ok(Some(found.bytes).filter(|found| found != bytes)),
+            Ok(found) if found.bytes == bytes => return Ok(None),
+            Ok(found) => return Ok(Some(found.bytes)),
             Err(absent) if absent.kind() == io::ErrorKind::NotFound => {
                 let is_final = [io::ErrorKind::PermissionDenied, io::ErrorKind::Unsupported];
                 if attempts == CREATE_ATTEMPTS || is_final.contains(&cause.kind()) {

@@ -17,12 +17,12 @@ use crate::error::ErrorKind;
 use crate::io::{Disk, File, Mode, Scratch};
 use crate::store::Name;
 
-/// One at a time, deletes would fall behind a job with many tasks.
+/// Deletes run side by side. One at a time, they would fall behind a job with many tasks.
 const DELETES_UNDER_WAY_MAX: usize = 32;
 
 type Connect = dyn Fn(&str) -> io::Result<Arc<dyn Bucket>> + Send + Sync;
 
-/// One run's view of the store. An object appears when its file is synced, and never changes.
+/// One attempt's view of the store. An object appears when its file is synced, and never changes.
 pub struct ObjectDisk {
     local: Arc<dyn Disk>,
     connect: Box<Connect>,
@@ -31,13 +31,13 @@ pub struct ObjectDisk {
     reading: Allowance,
     writing: Allowance,
     buckets: Mutex<BTreeMap<String, Arc<dyn Bucket>>>,
-    /// Held while requests are under way, so data files must do without it.
+    /// This lock is held across requests, so reads and writes of data files must not take it.
     logs: Mutex<BTreeMap<(String, String), FencingLog>>,
     deletes: Mutex<VecDeque<Reply<()>>>,
 }
 
 impl ObjectDisk {
-    /// `connect` opens a bucket by name. No other run may have the same `token`.
+    /// `connect` opens a bucket by name. No other attempt may have the same `token`.
     pub fn new(
         local: Arc<dyn Disk>,
         token: u128,
@@ -99,11 +99,13 @@ impl ObjectDisk {
         self.bucket(dir_of(path)).map(|(bucket, dir)| (bucket, join(dir, &object)))
     }
 
-    /// Waits until at most `left` are under way. What could not be deleted is listed again.
+    /// Waits until at most `left` deletes are under way. The next sweep retries any that failed.
     fn finish_deletes(&self, left: usize) {
         let mut deletes = lock(&self.deletes);
         let done = deletes.len().saturating_sub(left);
-        deletes.drain(..done).for_each(|reply| drop(reply()));
+        for reply in deletes.drain(..done) {
+            let _ = reply();
+        }
     }
 }
 
@@ -152,7 +154,7 @@ impl Disk for ObjectDisk {
         if !is_url(from) {
             return self.local.rename(from, to);
         }
-        // An object store cannot rename, and the ledger does so only for manifests.
+        // An object store cannot rename. The ledger stands in for that, but only for manifests.
         let Some(Name::Draft { attempt, id }) = name_of(from) else {
             return Err(io::ErrorKind::Unsupported.into());
         };
@@ -169,8 +171,10 @@ impl Disk for ObjectDisk {
         }
         // An owner deletes only what the ledger has ceased to name, and such a name is never used
         // again. So it does not matter when the delete lands, or who owns the folder by then.
-        let is_garbage =
-            self.with_log(dir, |log| log.refuse_if_superseded().map(|()| !log.is_reader()))?;
+        let is_garbage = self.with_log(dir, |log| {
+            log.refuse_if_superseded()?;
+            Ok(!log.is_reader())
+        })?;
         let (bucket, key) = self.locate(path)?;
         if !is_garbage {
             return bucket.delete(&key)();

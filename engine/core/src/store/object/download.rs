@@ -25,13 +25,14 @@ pub struct Download {
 /// Consecutive ranges of the object: those that have arrived, and then those asked for.
 #[derive(Default)]
 struct Window {
-    /// Two at most. The older stays because a read can overtake the one before it.
+    /// At most two ranges. The older is kept because reads may arrive slightly out of order.
     arrived: VecDeque<Chunk<Bytes>>,
     asked: VecDeque<Chunk<Reply<Piece>>>,
     /// How many ranges have arrived since the last jump.
     streak: usize,
     object_bytes: Option<u64>,
-    /// Kept, so that the reads queued behind a failed one do not each wait out the retries.
+    /// The first failure is kept, so that the reads queued behind it do not each wait out the
+    /// retries.
     failure: Option<io::Error>,
 }
 
@@ -69,9 +70,14 @@ impl Download {
             return Err(again(failure));
         }
         self.seek(window, offset);
-        let Chunk { range, content, permit } = window.asked.pop_front().expect("it was sought");
-        let piece = content().and_then(|piece| whole(piece, &range));
-        let piece = piece.inspect_err(|cause| window.failure = Some(again(cause)))?;
+        let Chunk { range, content, permit } = window.asked.pop_front().expect("`seek` asked");
+        let piece = match content().and_then(|piece| whole(piece, &range)) {
+            Ok(piece) => piece,
+            Err(cause) => {
+                window.failure = Some(again(&cause));
+                return Err(cause);
+            }
+        };
         if window.arrived.len() == 2 {
             window.arrived.pop_front();
         }
@@ -87,14 +93,16 @@ impl Download {
         let bytes = bytes.min(self.sizes.read_bytes_max);
         while window.asked.len() < (2 * window.streak).min(REQUESTS_AHEAD_MAX) {
             let start = window.asked.back().map_or(from, |last| last.range.end);
-            let permit = (start < object_bytes).then(|| self.allowance.take(bytes)).flatten();
-            let Some(permit) = permit else { break };
+            if start >= object_bytes {
+                break;
+            }
+            let Some(permit) = self.allowance.take(bytes) else { break };
             self.ask(window, start, bytes, Some(permit));
         }
     }
 }
 
-/// A short answer must not pass for the end of the object.
+/// Refuses a short answer, which would otherwise pass for the end of the object.
 fn whole(piece: Piece, range: &Range<u64>) -> io::Result<Piece> {
     let due = range.end.min(piece.object_bytes).saturating_sub(range.start);
     let message = "the store answered with another range than was asked for";

@@ -1,10 +1,10 @@
 //! Fencing (I13): who owns a folder on an object store, and which of its manifests count.
 //!
-//! The ledger is a row of numbered entries, of which only the last counts. Taking over, publishing
-//! a manifest and dropping one are all the same step: create the next number if it is absent, and
-//! then see that there is no later one. So of two writers only one goes on, and it has seen all
-//! that the other did. The look afterwards is needed because old entries are deleted, and a paused
-//! writer could create one of them again.
+//! The log is a series of numbered objects under `ledger/`, of which only the last counts. Taking
+//! over, publishing a manifest and dropping one are all the same step: create the next entry if it
+//! is absent, and then check that there is no later one. So of two writers only one goes on, and it
+//! has seen all that the other did. The check is needed because old entries are deleted, and a
+//! paused writer could create one of them again.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -22,18 +22,18 @@ use crate::io::block;
 use crate::record;
 use crate::store::Name;
 
-/// More than one, for stores whose listing is not a snapshot.
+/// Several entries are kept, so that a listing that is not a snapshot still finds one.
 const ENTRIES_KEPT: usize = 4;
 const ENTRY_BYTES_MAX: u64 = 64 << 20;
-/// Each attempt that is lost means that another writer has made progress.
-const ATTEMPTS: usize = 64;
+/// How often to race other writers. Each lost race means that one of them has made progress.
+const TRIES: usize = 64;
 
 pub struct FencingLog {
     bucket: Arc<dyn Bucket>,
     dir: String,
     token: u128,
     role: Role,
-    /// The last entry that this run has read or written. Number 0 stands for none.
+    /// The number of the last entry that this attempt has read or written, or 0 for none.
     number: u64,
     entry: Entry,
     tidying: Vec<Reply<()>>,
@@ -41,21 +41,22 @@ pub struct FencingLog {
 
 enum Role {
     Reader,
-    /// With the manifests that the next entry is to leave out.
+    /// This attempt owns the folder. The next entry is to leave out these manifests.
     Owner(BTreeSet<CheckpointId>),
     Superseded,
 }
 
-/// Stored as the writer's token, and then this in postcard as one block.
+/// Stored as the writer's token, followed by one block that holds this in postcard.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Entry {
     attempt: u64,
-    /// The completed checkpoints, each with the run that wrote its manifest.
+    /// The completed checkpoints, each with the attempt that wrote its manifest.
     manifests: BTreeMap<CheckpointId, u64>,
 }
 
-/// A manifest is written once and never renamed. Its run is in its name, so that a late one takes
-/// no name from a later run. Run 0 is a savepoint's, which so has the names that it has on a disk.
+/// The name of a manifest's object, which is written once and never renamed. It includes the
+/// attempt, so that a late write cannot take a later attempt's name. A savepoint has attempt 0, and
+/// the same names as on a disk.
 pub fn manifest_object(attempt: u64, id: CheckpointId) -> String {
     let plain = Name::Manifest(id);
     if attempt == 0 { plain.to_string() } else { format!("{plain}.{attempt}") }
@@ -80,7 +81,7 @@ impl FencingLog {
         matches!(self.role, Role::Reader)
     }
 
-    /// The folder as a disk would show it: a manifest that does not count is a draft.
+    /// Lists the folder as a disk would show it. A manifest that the log does not name is a draft.
     pub fn names(&mut self) -> io::Result<Vec<String>> {
         let objects = self.bucket.list(&self.dir);
         let objects = if self.is_reader() {
@@ -100,7 +101,9 @@ impl FencingLog {
             });
         }
         names.extend(self.entry.manifests.keys().map(|&id| Name::Manifest(id).to_string()));
-        names.extend((self.number > 0).then(|| Name::Claim(self.entry.attempt).to_string()));
+        if self.number > 0 {
+            names.insert(Name::Claim(self.entry.attempt).to_string());
+        }
         Ok(names.into_iter().collect())
     }
 
@@ -113,15 +116,16 @@ impl FencingLog {
         Ok(manifest_object(*attempt, id))
     }
 
-    /// Supersedes the owner, if there is one, and gives a run number that no other run gets.
+    /// Supersedes the owner, if there is one, and returns a number that no other attempt gets.
     pub fn take_over(&mut self) -> io::Result<u64> {
         self.demand_conditional_writes()?;
-        for _ in 0..ATTEMPTS {
+        for _ in 0..TRIES {
             let names = self.names()?;
             let attempts = names.iter().filter_map(|text| Some(Name::parse(text)?.attempt()));
             let entry = Entry { attempt: attempts.max().unwrap_or(0) + 1, ..self.entry.clone() };
             if self.append(entry)? {
                 self.role = Role::Owner(BTreeSet::new());
+                tracing::debug!(attempt = self.entry.attempt, "earlier attempts are fenced out");
                 return Ok(self.entry.attempt);
             }
         }
@@ -133,7 +137,8 @@ impl FencingLog {
         if self.is_reader() && attempt == 0 { Ok(()) } else { self.record(Some((id, attempt))) }
     }
 
-    /// Takes effect with the next entry. Only then does the object show as a draft, to be deleted.
+    /// Drops a manifest with the next entry. Only then does its object show as a draft, to be
+    /// deleted.
     pub fn drop_manifest(&mut self, id: CheckpointId) -> io::Result<()> {
         self.dropped()?.insert(id);
         Ok(())
@@ -143,21 +148,26 @@ impl FencingLog {
         if self.is_reader() || self.dropped()?.is_empty() { Ok(()) } else { self.record(None) }
     }
 
-    /// Fails if this run is known to have lost the folder.
+    /// Fails if this attempt is known to have lost the folder.
     pub fn refuse_if_superseded(&self) -> io::Result<()> {
         if matches!(self.role, Role::Superseded) { Err(superseded()) } else { Ok(()) }
     }
 
-    /// Finds out whether the owner still is the owner.
+    /// Asks the store whether this attempt still owns the folder.
     fn check(&mut self) -> io::Result<()> {
         if let Role::Owner(_) = self.role {
             let last = self.numbers()?.last().copied().unwrap_or(0);
             // A later entry may be our own, from a request that seemed to fail.
             if last != self.number && self.read(last)?.is_none_or(|(by, _)| by != self.token) {
-                self.role = Role::Superseded;
+                self.note_superseded();
             }
         }
         self.refuse_if_superseded()
+    }
+
+    fn note_superseded(&mut self) {
+        tracing::debug!(attempt = self.entry.attempt, "this attempt is superseded");
+        self.role = Role::Superseded;
     }
 
     fn dropped(&mut self) -> io::Result<&mut BTreeSet<CheckpointId>> {
@@ -173,12 +183,15 @@ impl FencingLog {
         let dropped = self.dropped()?;
         entry.manifests.retain(|id, _| !dropped.contains(id));
         entry.manifests.extend(published);
-        let is_owner = self.append(entry)?;
-        self.role = if is_owner { Role::Owner(BTreeSet::new()) } else { Role::Superseded };
+        if self.append(entry)? {
+            self.role = Role::Owner(BTreeSet::new());
+        } else {
+            self.note_superseded();
+        }
         self.refuse_if_superseded()
     }
 
-    /// Says whether the entry is now the last one.
+    /// Writes the next entry, and returns whether it is now the last one.
     fn append(&mut self, entry: Entry) -> io::Result<bool> {
         let mut payload = Vec::new();
         record::append(&entry, &mut payload).expect("an entry is plain data");
@@ -188,7 +201,7 @@ impl FencingLog {
             let bytes = Bytes::from([&token[..], &header, &payload].concat());
             match create_or_read(&*self.bucket, &self.key(number), &bytes)? {
                 None => break,
-                // Ours, from an earlier step that seemed to fail.
+                // This entry is our own, from an earlier step that seemed to fail.
                 Some(found) if found.starts_with(&token) => number += 1,
                 Some(_) => return Ok(false),
             }
@@ -198,25 +211,30 @@ impl FencingLog {
             return Ok(false);
         }
         (self.number, self.entry) = (number, entry);
+        tracing::trace!(number, "a ledger entry is written");
         self.tidy(&numbers);
         Ok(true)
     }
 
-    /// The answers are collected next time, so that a checkpoint does not wait for them.
+    /// Starts to delete old entries. The replies are collected next time, so that a checkpoint does
+    /// not wait for them.
     fn tidy(&mut self, numbers: &[u64]) {
         self.finish_tidying();
         let old = numbers.iter().rev().skip(ENTRIES_KEPT);
         self.tidying = old.map(|&number| self.bucket.delete(&self.key(number))).collect();
     }
 
-    /// What could not be deleted is found again.
+    /// Waits for the deletes of old entries. One that failed is retried after the next entry.
     fn finish_tidying(&mut self) {
-        self.tidying.drain(..).for_each(|reply| drop(reply()));
+        for reply in self.tidying.drain(..) {
+            let _ = reply();
+        }
     }
 
-    /// Reads the last entry. `objects` were listed before, and speak for a folder that has none.
+    /// Reads the last entry. If there is none, `objects`, an earlier listing, shows what the folder
+    /// holds.
     fn catch_up(&mut self, objects: &[(String, u64)]) -> io::Result<()> {
-        for _ in 0..ATTEMPTS {
+        for _ in 0..TRIES {
             let Some(&last) = self.numbers()?.last() else { return self.do_without(objects) };
             if let Some((_, entry)) = self.read(last)? {
                 (self.number, self.entry) = (last, entry);
@@ -226,7 +244,7 @@ impl FencingLog {
         Err(contended())
     }
 
-    /// The folder is new, a savepoint, or a copy of a local folder.
+    /// Reads a folder that has no log: a new one, a savepoint, or a copy of a local folder.
     fn do_without(&mut self, objects: &[(String, u64)]) -> io::Result<()> {
         let found = objects.iter().filter_map(|(name, _)| parse_manifest_object(name));
         let manifests: BTreeMap<_, _> = found.map(|(attempt, id)| (id, attempt)).collect();
@@ -259,12 +277,14 @@ impl FencingLog {
         Ok(numbers)
     }
 
-    /// Padded, so that a listing meets the entries in the order in which they are written.
+    /// The number is padded, so that a listing gives the entries in the order in which they were
+    /// written.
     fn key(&self, number: u64) -> String {
         join(&self.dir, &format!("ledger/{number:020}"))
     }
 
-    /// Some stores take the condition and ignore it, so only a refused write is proof.
+    /// Checks that the store has conditional writes. Some stores accept the condition and ignore
+    /// it, so only a refused write is proof.
     fn demand_conditional_writes(&self) -> io::Result<()> {
         let key = join(&self.dir, "ledger/probe");
         let mut message = String::from(
@@ -274,7 +294,8 @@ impl FencingLog {
             match self.bucket.create(&key, Bytes::new())() {
                 Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => return Ok(()),
                 Err(cause) if cause.kind() == io::ErrorKind::Unsupported => {
-                    // It may mean another header, such as one that asks for encryption.
+                    // The store may be refusing another header, such as one that asks for
+                    // encryption.
                     message = format!(
                         "the store lacks conditional writes, or what an AWS_* variable asks for ({cause})"
                     );

@@ -1,4 +1,4 @@
-//! A bucket in memory that keeps S3's rules, and whose requests meet whatever fate a test chooses.
+//! A bucket in memory that keeps S3's rules. A test chooses what happens to each request.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -50,7 +50,7 @@ type Delayed = Box<dyn FnOnce(&mut Contents) + Send>;
 pub struct Contents {
     pub objects: BTreeMap<String, Bytes>,
     pub uploads: BTreeMap<String, BTreeMap<usize, Bytes>>,
-    /// Makes it a store that takes `If-None-Match` and pays no heed.
+    /// Makes the store accept `If-None-Match` and ignore it.
     pub ignores_conditions: bool,
     delayed: Vec<Delayed>,
     serial: u64,
@@ -64,7 +64,7 @@ impl Contents {
 }
 
 impl Store {
-    /// `sizes.part_bytes` is also the least that it takes for a part.
+    /// `sizes.part_bytes` is also the smallest part that this store accepts.
     pub fn new(sizes: Sizes) -> Self {
         Self { sizes, contents: Arc::default() }
     }
@@ -73,7 +73,7 @@ impl Store {
         lock(&self.contents)
     }
 
-    /// A disk for one run. `fate` is asked before each request.
+    /// A disk for one attempt. `fate` is asked before each request.
     pub fn mount(
         &self,
         local: Arc<dyn Disk>,

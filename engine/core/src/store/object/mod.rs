@@ -1,7 +1,7 @@
 //! State folders on an object store.
 //!
-//! [`ObjectDisk`] makes a [`Bucket`] look like the folders that the rest of the engine knows. Only
-//! `s3` speaks to a real server, so the simulator drives all the rest.
+//! [`ObjectDisk`] makes a [`bucket::Bucket`] look like the folders that the rest of the engine
+//! knows. Only the `s3` module talks to a real server, so the simulator can drive all the others.
 
 mod address;
 mod allowance;
@@ -30,7 +30,7 @@ fn refusal(kind: ErrorKind, message: impl Into<String>, hint: &str) -> io::Error
     io::Error::other(Error::new(kind, message).with_hint(hint))
 }
 
-/// A panic while the lock was held has already ended the job.
+/// Ignores poisoning, since a panic under the lock has already ended the job.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

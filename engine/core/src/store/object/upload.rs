@@ -12,7 +12,8 @@ use super::lock;
 use crate::io::File;
 
 const PARTS_UNDER_WAY_MAX: usize = 4;
-/// S3 takes 10,000 parts of up to 5 GiB. Doubling this often keeps within both up to 7.8 TiB.
+/// S3 takes 10,000 parts of up to 5 GiB. Doubling the size after this many parts keeps within both
+/// limits for objects of up to 7.8 TiB.
 const PARTS_OF_ONE_SIZE: usize = 1000;
 const PARTS_MAX: usize = 10_000;
 
@@ -26,14 +27,15 @@ pub struct Upload {
 
 #[derive(Default)]
 struct Progress {
-    /// What follows the first `sent_bytes`. Gaps between blocks are zeros.
+    /// The bytes after the first `sent_bytes`. Gaps between blocks are zeros.
     buffer: Vec<u8>,
     sent_bytes: u64,
-    /// Set from the first part until the object is complete. A small object needs none.
+    /// The multipart upload's id, from the first part until the object is complete. A small object
+    /// has none.
     id: Option<String>,
     tags: Vec<String>,
     under_way: VecDeque<(Reply<String>, Permit)>,
-    /// The sync's outcome, or an earlier failure. Nothing more can be written.
+    /// The sync's outcome, or an earlier failure. Once this is set, nothing more can be written.
     end: Option<io::Result<()>>,
 }
 
@@ -81,8 +83,10 @@ impl Upload {
         let rest = Bytes::from(std::mem::take(&mut progress.buffer));
         let Some(id) = progress.id.clone() else {
             progress.sent_bytes = rest.len() as u64;
-            let other = create_or_read(&*self.bucket, &self.key, &rest)?;
-            return other.map_or(Ok(()), |_| Err(io::ErrorKind::AlreadyExists.into()));
+            return match create_or_read(&*self.bucket, &self.key, &rest)? {
+                None => Ok(()),
+                Some(_) => Err(io::ErrorKind::AlreadyExists.into()),
+            };
         };
         self.send_part(progress, rest)?;
         progress.collect(0)?;
@@ -129,8 +133,10 @@ impl File for Upload {
             progress.buffer[end..][..piece.len()].copy_from_slice(piece);
             end += piece.len();
         }
-        self.send_full_parts(progress)
-            .inspect_err(|cause| progress.end = Some(Err(again(cause))))?;
+        if let Err(cause) = self.send_full_parts(progress) {
+            progress.end = Some(Err(again(&cause)));
+            return Err(cause);
+        }
         Ok(end - start)
     }
 
@@ -151,7 +157,8 @@ impl File for Upload {
 }
 
 impl Drop for Upload {
-    /// Parts are billed until their upload ends. This may run on a core, so it does not wait.
+    /// Aborts an unfinished upload, whose parts would otherwise go on being billed. This may run on
+    /// a core, so it does not wait for the reply.
     fn drop(&mut self) {
         if let Some(id) = &lock(&self.progress).id {
             drop(self.bucket.abort_upload(&self.key, id));

@@ -1,6 +1,6 @@
 //! Turns the client's errors into short ones with a remedy.
 //!
-//! The client keeps an answer's status and body to itself, so they are read from its text.
+//! The client does not expose a response's status and body, so they are read from the error's text.
 
 use std::error::Error as _;
 use std::io;
@@ -19,7 +19,7 @@ pub fn is_unanswered(failure: &Failure) -> bool {
     status(&failure.to_string()).is_none()
 }
 
-/// Whether the same request may do better later.
+/// Whether the same request may succeed later.
 pub fn is_passing(failure: &Failure) -> bool {
     let text = failure.to_string();
     match status(&text).and_then(|status| status.get(..3)?.parse().ok()) {
@@ -27,12 +27,13 @@ pub fn is_passing(failure: &Failure) -> bool {
         Some(408 | 429 | 500..=599) => true,
         // S3 gives these the status 400.
         Some(_) => matches!(element(&text, "Code"), Some("RequestTimeout" | "IncompleteBody")),
-        // No answer, half of one, or a completion that fails after its 200.
+        // There was no response or half of one, or an upload's completion failed after its status
+        // 200.
         None => matches!(failure, Failure::Generic { .. }) && !text.contains(WRONG_REGION),
     }
 }
 
-/// What lies at the bottom of the client's many wrappings.
+/// The innermost of the client's nested errors.
 pub fn root_cause(failure: &Failure) -> String {
     let root = std::iter::successors(failure.source(), |&cause| cause.source()).last();
     root.map_or_else(|| failure.to_string(), ToString::to_string)
@@ -44,7 +45,7 @@ pub fn explain(failure: Failure) -> io::Error {
     let (code, status) = (element(&text, "Code"), status(&text));
     let region = Some("set AWS_REGION to the bucket's region");
     let (kind, hint) = match (code.unwrap_or_default(), &failure) {
-        // It is a 404 too, and must not pass for a missing file.
+        // A missing bucket is a 404 too, and must not pass for a missing file.
         ("NoSuchBucket", _) => (Other, Some("create the bucket, or correct its name")),
         ("NotImplemented", _) | (_, Failure::NotImplemented { .. }) => (Unsupported, None),
         (_, Failure::NotFound { .. }) => (NotFound, None),
@@ -83,14 +84,17 @@ pub fn explain(failure: Failure) -> io::Error {
         }
     };
     let error = Error::new(ErrorKind::Io, message.replace(char::is_control, " "));
-    io::Error::new(kind, hint.into_iter().fold(error, Error::with_hint))
+    match hint {
+        Some(hint) => io::Error::new(kind, error.with_hint(hint)),
+        None => io::Error::new(kind, error),
+    }
 }
 
 fn element<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     Some(text.split_once(&format!("<{name}>"))?.1.split_once('<')?.0)
 }
 
-/// Such as "503 Service Unavailable".
+/// The response's status, such as "503 Service Unavailable".
 fn status(text: &str) -> Option<&str> {
     text.split_once("non-2xx status code: ")?.1.split(':').next()
 }

@@ -17,19 +17,19 @@ use tokio::runtime::{Builder, Runtime};
 
 use super::bucket::{Bucket, Piece, Reply};
 
-/// They sign, encrypt and copy. The waiting takes no thread.
+/// The client's threads only sign, encrypt and copy. Waiting for a response takes no thread.
 const THREADS_MAX: usize = 4;
 
 struct S3 {
     client: AmazonS3,
     attempts_max: u32,
-    /// Gone only while this is dropped.
+    /// `None` only while this is being dropped.
     runtime: Option<Runtime>,
 }
 
 /// Opens a bucket with the settings in the `AWS_*` variables. It sends no request yet.
 pub fn connect(bucket: &str) -> io::Result<Arc<dyn Bucket>> {
-    // An error means that the program has chosen a provider itself.
+    // Installing fails if the program has already chosen a provider, which is then used.
     #[allow(deprecated, reason = "ring lacks only post-quantum key exchange, and builds quickly")]
     drop(rustls::crypto::ring::default_provider().install_default());
     let variables = std::env::vars_os();
@@ -58,7 +58,7 @@ impl S3 {
         let attempts = async move {
             retry::persist(attempts_max, path?, move |path| request(client.clone(), path)).await
         };
-        // A channel and not `block_on`, which panics on a thread of the user's own runtime.
+        // Wait on a channel, because `block_on` panics on a thread of the user's own runtime.
         let (answer, answered) = mpsc::sync_channel(1);
         if let Some(runtime) = &self.runtime {
             runtime.spawn(async move { drop(answer.send(attempts.await)) });
@@ -139,8 +139,10 @@ impl Bucket for S3 {
 }
 
 impl Drop for S3 {
-    /// A plain drop would wait, and so panic on a thread of the user's own runtime.
+    /// Dropping the runtime would wait for it, which panics on a thread of the user's own runtime.
     fn drop(&mut self) {
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
     }
 }

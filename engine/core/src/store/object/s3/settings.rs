@@ -22,7 +22,8 @@ pub fn client(bucket: &str, variables: &Variables) -> io::Result<AmazonS3> {
         .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() })
         // Keys are deleted one by one, and a plain DELETE is what every store has.
         .with_config(AmazonS3ConfigKey::DisableBulkDelete, "true");
-    // In the order of their names, so AWS_REGION comes after AWS_DEFAULT_REGION.
+    // The variables are applied in the order of their names, so AWS_REGION overrides
+    // AWS_DEFAULT_REGION.
     for (name, value) in variables {
         if let (true, Ok(key)) = (name.starts_with("AWS_"), name.to_ascii_lowercase().parse())
             && !value.is_empty()
@@ -45,7 +46,7 @@ fn get<'a>(variables: &'a Variables, name: &str) -> Option<&'a str> {
     variables.get(name).map(String::as_str).filter(|value| !value.is_empty())
 }
 
-/// Left without any, the client would ask EC2's metadata service, and elsewhere wait for it in vain.
+/// Without credentials the client would ask EC2's metadata service, and outside EC2 wait in vain.
 fn demand_credentials(variables: &Variables) -> io::Result<()> {
     let sources: [&[&str]; 4] = [
         &["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"],
@@ -66,7 +67,8 @@ fn demand_credentials(variables: &Variables) -> io::Result<()> {
     ))
 }
 
-/// The client panics on what it cannot put in a header or a URL. The value may be a secret.
+/// Refuses a value that cannot go in a header or a URL, on which the client would panic. The error
+/// leaves the value out, since it may be a secret.
 fn demand_plain(name: &str, value: &str) -> io::Result<()> {
     let is_word =
         |text: &str| text.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_".contains(&c));
