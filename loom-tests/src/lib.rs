@@ -2,7 +2,7 @@
 #![cfg(all(test, resurge_loom))]
 
 mod doorbell;
-mod letters;
+mod messages;
 mod metrics;
 mod notices;
 mod ring;

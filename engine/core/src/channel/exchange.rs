@@ -1,6 +1,6 @@
 //! One task's channels to all the tasks of a later stage.
 
-use super::held::{BacklogPosition, InFlight};
+use super::in_flight::{BacklogPosition, InFlight};
 use super::output::Output;
 use crate::error::Result;
 use crate::ids::{Barrier, KeyHash, Watermark};

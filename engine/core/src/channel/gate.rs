@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::barriers::Barriers;
 use super::feed::{Consume, Fed, feed};
 use super::gather::Gatherer;
-use super::held::{BacklogPosition, InFlight, Part, Side};
+use super::in_flight::{BacklogPosition, InFlight, Part, Side};
 use super::link::{Message, Receiver};
 use crate::error::Result;
 use crate::ids::{Barrier, CheckpointId, TaskId, Watermark};

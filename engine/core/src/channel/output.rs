@@ -1,6 +1,6 @@
 //! The sending side of one channel.
 
-use super::held::{BacklogPosition, InFlight};
+use super::in_flight::{BacklogPosition, InFlight};
 use super::link::{Message, Sender};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{Barrier, KeyHash};

@@ -4,23 +4,23 @@
 //! it, and each is told where the rest are. Then every core connects to every core of the other
 //! processes. After that nobody listens any more.
 
-mod door;
+mod listener;
 mod launcher;
-mod line;
-mod meeting;
+mod control;
+mod rendezvous;
 mod sent;
 #[cfg(test)]
 mod tests;
-mod watch;
+mod keepalive;
 
 pub use launcher::Cluster;
-pub use line::{Line, Post};
-pub use meeting::{Meeting, Peer};
+pub use control::{Line, Post};
+pub use rendezvous::{Meeting, Peer};
 pub use sent::{sent_error, sent_result};
-pub use watch::Watch;
+pub use keepalive::Watch;
 #[cfg(feature = "internals")]
 pub use {
-    line::{frame, read_message},
-    meeting::{Greeting, Member},
+    control::{frame, read_message},
+    rendezvous::{Greeting, Member},
     sent::SentError,
 };

@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::{scope, sleep};
 use std::time::Duration;
 
-use super::door::{Door, Invitation};
+use super::listener::{Door, Invitation};
 use super::{Cluster, Line, Meeting};
 use crate::error::{ErrorKind, Result};
 use crate::io::{Clock, LocalDisk};

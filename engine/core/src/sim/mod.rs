@@ -7,7 +7,7 @@
 mod audit;
 mod disk;
 mod job;
-mod life;
+mod attempt;
 mod network;
 mod objects;
 mod plan;

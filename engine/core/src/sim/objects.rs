@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::Simulation;
 use super::disk::SimDisk;
-use super::life::AttemptOutcome;
+use super::attempt::AttemptOutcome;
 use super::plan::{End, LifePlan};
 use super::world::{Trace, World};
 use crate::Result;

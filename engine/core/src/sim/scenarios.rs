@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::life::AttemptOutcome;
+use super::attempt::AttemptOutcome;
 use super::plan::{End, LifePlan};
 use super::script::{Script, Shape, Step};
 use super::world::{Faults, World};

@@ -6,7 +6,7 @@ mod folder;
 mod manifest;
 mod names;
 pub mod object;
-mod place;
+mod job_disk;
 mod reader;
 mod writer;
 
@@ -15,7 +15,7 @@ pub use extent::Extent;
 pub use folder::Folder;
 pub use manifest::{CheckpointInfo, Manifest, SinkRecord, StageKind, StageRecord};
 pub use names::{Contents, FileId, Name};
-pub use place::job_disk;
+pub use job_disk::job_disk;
 pub use reader::ExtentReader;
 pub use writer::ExtentWriter;
 

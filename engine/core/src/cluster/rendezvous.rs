@@ -9,11 +9,11 @@ use rustix::event::PollFlags;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::door::{Door, Invitation, knock, new_secret};
+use super::listener::{Door, Invitation, knock, new_secret};
 use super::launcher::Cluster;
-use super::line::{Control, frame, lost, read_message};
+use super::control::{Control, frame, lost, read_message};
 use super::sent::SentError;
-use super::watch::{first_ready, probe};
+use super::keepalive::{first_ready, probe};
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::{Clock, Parker};
 use crate::record;
