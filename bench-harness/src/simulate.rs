@@ -80,7 +80,7 @@ fn sweep(flags: &Flags, runs: u64) -> Result<Totals> {
                     .with_hint(format!("resurge simulate --seed {seed}"))
             })?;
             let (lives, checkpoints, records, trace) =
-                (summary.lives, summary.checkpoints, summary.records, summary.trace);
+                (summary.attempts, summary.checkpoints, summary.records, summary.trace);
             totals.add(Totals {
                 seeds: 1,
                 lives,

@@ -7,7 +7,7 @@ use crate::support::{Core, barrier, explore, explore_bounded};
 
 /// Like [`Mail`], but ordered, so that a model can list the histories that it allows.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum FromLeader {
+enum Received {
     Completed(u64),
     Aborted(u64),
     /// With the completed checkpoint that it carries.
@@ -16,9 +16,9 @@ enum FromLeader {
     Cancel,
 }
 
-use FromLeader::{Aborted, Cancel, Completed, TaskMessage, Trigger};
+use Received::{Aborted, Cancel, Completed, TaskMessage, Trigger};
 
-fn hear(mailbox: &mut Mailbox<()>) -> Option<FromLeader> {
+fn receive(mailbox: &mut Mailbox<()>) -> Option<Received> {
     Some(match mailbox.receive()? {
         Mail::Completed(id) => Completed(id.0),
         Mail::Aborted(id) => Aborted(id.0),
@@ -29,7 +29,7 @@ fn hear(mailbox: &mut Mailbox<()>) -> Option<FromLeader> {
 }
 
 /// What a task hears, up to `last`, from `senders` that each have a thread.
-fn history(senders: &[fn(&Address<()>)], last: FromLeader) -> Vec<FromLeader> {
+fn history(senders: &[fn(&Address<()>)], last: Received) -> Vec<Received> {
     let mut core = Core::new();
     let (address, mut mailbox) = mailbox(2, core.doorbell());
     let address = std::sync::Arc::new(address);
@@ -38,14 +38,14 @@ fn history(senders: &[fn(&Address<()>)], last: FromLeader) -> Vec<FromLeader> {
         spawn(move || send(&address))
     };
     let threads: Vec<_> = senders.iter().map(start).collect();
-    let mut heard = Vec::new();
-    while heard.last() != Some(&last) {
-        heard.push(core.wait_for(|| hear(&mut mailbox)));
+    let mut received = Vec::new();
+    while received.last() != Some(&last) {
+        received.push(core.wait_for(|| receive(&mut mailbox)));
     }
     for thread in threads {
         thread.join().unwrap();
     }
-    heard
+    received
 }
 
 fn trigger_after_the_first(address: &Address<()>) {
@@ -89,12 +89,12 @@ fn a_trigger_is_never_heard_after_its_abort() {
         let (address, mut mailbox) = mailbox(2, Core::new().doorbell());
         let other = address.clone();
         let trigger = spawn(move || other.trigger(barrier(1)));
-        let mut heard = Vec::from_iter(hear(&mut mailbox));
+        let mut received = Vec::from_iter(receive(&mut mailbox));
         address.abort(CheckpointId(1));
-        heard.extend(hear(&mut mailbox));
+        received.extend(receive(&mut mailbox));
         trigger.join().unwrap();
-        heard.extend(std::iter::from_fn(|| hear(&mut mailbox)));
-        heard
+        received.extend(std::iter::from_fn(|| receive(&mut mailbox)));
+        received
     });
     assert_eq!(histories, [vec![Aborted(1)], vec![Trigger(1, 0), Aborted(1)]]);
 }
@@ -124,9 +124,9 @@ fn control_passes_a_full_mailbox() {
         let (address, mut mailbox) = mailbox(2, Core::new().doorbell());
         assert_eq!([(); 3].map(|()| address.post(())), [Ok(()), Ok(()), Err(())]);
         let coordinator = spawn(move || address.trigger(barrier(1)));
-        let first = hear(&mut mailbox);
+        let first = receive(&mut mailbox);
         coordinator.join().unwrap();
-        [first, hear(&mut mailbox)].map(Option::unwrap)
+        [first, receive(&mut mailbox)].map(Option::unwrap)
     });
     assert_eq!(histories, [[Trigger(1, 0), TaskMessage], [TaskMessage, Trigger(1, 0)]]);
 }

@@ -62,7 +62,7 @@ pub trait Consume {
 
 /// What one call of [`feed`] did.
 #[derive(Default)]
-pub struct Fed {
+pub struct FeedOutcome {
     pub records: usize,
     pub bytes: usize,
     pub watermark: Option<Watermark>,
@@ -75,10 +75,11 @@ pub fn feed(
     gatherer: &mut Gatherer,
     consumer: &mut dyn Consume,
     limit: usize,
-) -> Result<Option<Fed>> {
+) -> Result<Option<FeedOutcome>> {
     let Some(segment) = queue.front_mut() else { return Ok(None) };
     let mut frames = segment.bytes();
-    let mut fed = Fed { records: consumer.records(&mut frames, limit)?, ..Fed::default() };
+    let mut fed =
+        FeedOutcome { records: consumer.records(&mut frames, limit)?, ..FeedOutcome::default() };
     if fed.records == 0 {
         match frame::take_frame(&mut frames)? {
             Frame::Fragment(place, bytes) => {

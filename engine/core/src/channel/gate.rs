@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::barriers::Barriers;
-use super::feed::{Consume, Fed, feed};
+use super::feed::{Consume, FeedOutcome, feed};
 use super::gather::Gatherer;
 use super::in_flight::{BacklogPosition, InFlight, Part, Side};
 use super::link::{Message, Receiver};
@@ -150,14 +150,14 @@ impl Gate {
         if let Phase::Recovering { queue, gatherer } = &mut self.phase {
             let position = BacklogPosition { receiver: self.task, part: Part::Recovered };
             queue.flush();
-            hold(gatherer, queue.ready(), |held| save(position, held));
+            save_unconsumed(gatherer, queue.ready(), |held| save(position, held));
             if let Some(spilled) = queue.spilled() {
                 Rare::SpillSaved.reached();
                 save(position, InFlight::Spilled(spilled));
             }
         }
         for (index, input) in self.inputs.iter().enumerate() {
-            hold(&input.gatherer, &input.queue, |held| {
+            save_unconsumed(&input.gatherer, &input.queue, |held| {
                 save(input_position(self.task, index), held)
             });
         }
@@ -179,7 +179,11 @@ impl Gate {
     }
 
     /// Feeds `consumer` up to `limit` records from one segment. `None` if there is nothing to show.
-    pub fn feed(&mut self, consumer: &mut dyn Consume, limit: usize) -> Result<Option<Fed>> {
+    pub fn feed(
+        &mut self,
+        consumer: &mut dyn Consume,
+        limit: usize,
+    ) -> Result<Option<FeedOutcome>> {
         if let Phase::Recovering { queue, gatherer } = &mut self.phase {
             Rare::ConsumedBetweenBarriers
                 .reached_if(self.barriers.is_waiting() && !queue.ready().is_empty());
@@ -228,7 +232,7 @@ fn input_position(receiver: TaskId, input: usize) -> BacklogPosition {
     BacklogPosition { receiver, part: Part::Channel { input, side: Side::Receiver } }
 }
 
-fn hold(gatherer: &Gatherer, queue: &VecDeque<Segment>, mut save: impl FnMut(InFlight)) {
+fn save_unconsumed(gatherer: &Gatherer, queue: &VecDeque<Segment>, mut save: impl FnMut(InFlight)) {
     if let Some(prefix) = gatherer.prefix() {
         Rare::HalfGatheredRecordSaved.reached();
         save(InFlight::Prefix(prefix));

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::io::{Io, Scratch};
 use crate::metrics::Rare;
 use crate::record::MAX_RECORD_BYTES;
-use crate::record::frame::{self, Place};
+use crate::record::frame::{self, FragmentPosition};
 use crate::store::ExtentWriter;
 
 /// From this many segments' worth, which is 5 MiB, a record is gathered in a mapped spill file.
@@ -26,7 +26,7 @@ pub struct Gatherer {
 #[derive(Clone)]
 pub struct Prefix {
     buffer: Rc<RefCell<Scratch>>,
-    next: Place,
+    next: FragmentPosition,
     saved: usize,
 }
 
@@ -38,7 +38,7 @@ impl Gatherer {
     /// Adds a fragment. If it completes the record, passes that to `whole` and returns true.
     pub fn add(
         &mut self,
-        place: Place,
+        place: FragmentPosition,
         bytes: &[u8],
         whole: impl FnOnce(&[u8]) -> Result<()>,
     ) -> Result<bool> {
@@ -71,7 +71,7 @@ impl Gatherer {
         if self.partial.is_some() { Err(frame::malformed()) } else { Ok(()) }
     }
 
-    fn begin(&mut self, place: Place) -> Result<Prefix> {
+    fn begin(&mut self, place: FragmentPosition) -> Result<Prefix> {
         if place.total > MAX_RECORD_BYTES {
             return Err(frame::malformed());
         }
@@ -83,7 +83,7 @@ impl Gatherer {
             }
             None => Box::new(vec![0; place.total]),
         };
-        let next = Place { offset: 0, ..place };
+        let next = FragmentPosition { offset: 0, ..place };
         Ok(Prefix { buffer: Rc::new(RefCell::new(buffer)), next, saved: 0 })
     }
 }
@@ -91,7 +91,7 @@ impl Gatherer {
 impl Prefix {
     /// Copies the next piece into a checkpoint, and says whether there was room for any.
     pub fn save_piece(&mut self, writer: &mut ExtentWriter) -> bool {
-        let place = Place { offset: self.saved, ..self.next };
+        let place = FragmentPosition { offset: self.saved, ..self.next };
         let copied = writer.copy_piece(place, &self.buffer.borrow()[self.saved..self.next.offset]);
         self.saved += copied;
         copied > 0

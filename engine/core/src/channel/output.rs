@@ -6,7 +6,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{Barrier, KeyHash};
 use crate::memory::prefetch_to_write;
 use crate::metrics::Rare;
-use crate::record::frame::{self, FRAGMENT_HEADER_BYTES, HEADER_BYTES, Place};
+use crate::record::frame::{self, FRAGMENT_HEADER_BYTES, FragmentPosition, HEADER_BYTES};
 use crate::record::{Encoder, Record, measure};
 use crate::spill::SpillQueue;
 
@@ -55,7 +55,8 @@ impl Output {
             let fits = self.try_write::<T>(hash, view)?;
             return if fits { Ok(()) } else { Err(length_changed::<T>()) };
         }
-        let mut fragments = Fragments { place: Place { hash, offset: 0, total }, left: 0 };
+        let mut fragments =
+            Fragments { place: FragmentPosition { hash, offset: 0, total }, left: 0 };
         let mut written = Ok(());
         let length = Encoder::stream::<T>(view, &mut |bytes| {
             if written.is_ok() {
@@ -159,7 +160,7 @@ impl Output {
 
 /// Cuts a large record into fragments as its encoder produces it.
 struct Fragments {
-    place: Place,
+    place: FragmentPosition,
     /// How many bytes the current fragment still lacks.
     left: usize,
 }

@@ -47,9 +47,9 @@ pub fn read_message<T: DeserializeOwned>(mut from: impl Read) -> io::Result<T> {
 /// Sends on a [`ControlConnection`], from any thread and without waiting. A `None` in the queue
 /// ends the writing thread.
 #[derive(Clone)]
-pub struct Post(mpsc::Sender<Option<Vec<u8>>>);
+pub struct ControlSender(mpsc::Sender<Option<Vec<u8>>>);
 
-impl Post {
+impl ControlSender {
     /// Never fails. If the connection is broken, its listener gets the error.
     pub fn send(&self, message: &impl Serialize) {
         let _ = self.0.send(Some(frame(message)));
@@ -57,50 +57,50 @@ impl Post {
 }
 
 /// A control connection that is not yet in use.
-pub struct Control {
+pub struct ControlEndpoint {
     pub stream: TcpStream,
     /// The other process, as errors name it.
     pub peer: String,
     /// How long the peer may take to open its end.
-    pub patience: Duration,
+    pub start_timeout: Duration,
     /// How long the peer may be silent after that.
     pub silence: Duration,
 }
 
 /// Dropping the connection sends what is queued, and waits for the peer to close or fall silent.
-pub struct Line {
-    pub post: Post,
+pub struct ControlConnection {
+    pub sender: ControlSender,
     threads: Vec<JoinHandle<()>>,
 }
 
-impl Line {
+impl ControlConnection {
     /// `listener` gets each message, and finally an error that names the peer.
     pub fn open<T: DeserializeOwned>(
-        Control { stream, peer, patience, silence }: Control,
-        mut listener: impl FnMut(Result<T>, &Post) + Send + 'static,
+        ControlEndpoint { stream, peer, start_timeout, silence }: ControlEndpoint,
+        mut listener: impl FnMut(Result<T>, &ControlSender) + Send + 'static,
     ) -> io::Result<Self> {
-        stream.set_read_timeout(Some(patience))?;
+        stream.set_read_timeout(Some(start_timeout))?;
         stream.set_write_timeout(Some(silence))?;
-        let ((sender, frames), writing) = (mpsc::channel(), stream.try_clone()?);
-        let (spawner, post) = (Spawner::like_this_thread(), Post(sender));
-        let mut line = Self { post: post.clone(), threads: Vec::new() };
-        post.send(&());
+        let ((queue, frames), writing) = (mpsc::channel(), stream.try_clone()?);
+        let (spawner, sender) = (Spawner::like_this_thread(), ControlSender(queue));
+        let mut connection = Self { sender: sender.clone(), threads: Vec::new() };
+        sender.send(&());
         let write = move || write_all_frames(writing, &frames, silence / HEARTBEATS_PER_TIMEOUT);
-        line.threads.push(spawner.spawn("resurge-post", write)?);
-        line.threads.push(spawner.spawn("resurge-listen", move || {
+        connection.threads.push(spawner.spawn("resurge-sender", write)?);
+        connection.threads.push(spawner.spawn("resurge-listen", move || {
             let opened = (&stream).read_exact(&mut [0; size_of::<u32>()]);
             if let Err(cause) = opened.and_then(|()| stream.set_read_timeout(Some(silence))) {
-                return listener(Err(lost(&peer, cause, patience)), &post);
+                return listener(Err(lost(&peer, cause, start_timeout)), &sender);
             }
             let cause = loop {
                 match read_message(&stream) {
-                    Ok(message) => listener(Ok(message), &post),
+                    Ok(message) => listener(Ok(message), &sender),
                     Err(cause) => break cause,
                 }
             };
-            listener(Err(lost(&peer, cause, silence)), &post);
+            listener(Err(lost(&peer, cause, silence)), &sender);
         })?);
-        Ok(line)
+        Ok(connection)
     }
 }
 
@@ -133,9 +133,9 @@ fn write_all_frames(
     let _ = stream.shutdown(Shutdown::Write);
 }
 
-impl Drop for Line {
+impl Drop for ControlConnection {
     fn drop(&mut self) {
-        let _ = self.post.0.send(None);
+        let _ = self.sender.0.send(None);
         for thread in self.threads.drain(..) {
             let _ = thread.join();
         }

@@ -1,4 +1,4 @@
-//! Detects a cut link between two processes that have no [`super::Line`], by the kernel's
+//! Detects a cut link between two processes that have no [`super::ControlConnection`], by the kernel's
 //! keep-alive probes on an idle connection.
 //!
 //! A data connection cannot do that. The kernel probes only while it has nothing to send, and a
@@ -16,13 +16,13 @@ use rustix::net::sockopt;
 use crate::error::Error;
 use crate::io::Spawner;
 
-pub struct Watch {
+pub struct LinkWatcher {
     /// The idle connections, each with the name of its peer.
     links: Arc<[(String, TcpStream)]>,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Watch {
+impl LinkWatcher {
     /// `listener` gets an error for the first link that breaks. A peer that closes its end is not
     /// reported here, since the data connections find that out.
     pub fn start(
@@ -52,7 +52,7 @@ impl Watch {
     }
 }
 
-impl Drop for Watch {
+impl Drop for LinkWatcher {
     fn drop(&mut self) {
         for (_, stream) in self.links.iter() {
             let _ = stream.shutdown(Shutdown::Read);
@@ -64,7 +64,7 @@ impl Drop for Watch {
 }
 
 /// Has the kernel break an idle connection whose other end has been unreachable for about `silence`.
-pub fn probe(stream: &TcpStream, silence: Duration) -> io::Result<()> {
+pub fn enable_keepalive(stream: &TcpStream, silence: Duration) -> io::Result<()> {
     // The kernel counts in whole seconds, and sends at most 127 probes.
     let seconds = silence.as_secs().clamp(3, 86_400);
     let interval = seconds.div_ceil(10);

@@ -39,14 +39,14 @@ pub struct Cluster {
     pub(crate) size: usize,
     pub(crate) address: IpAddr,
     pub(crate) silence: Duration,
-    pub(crate) patience: Duration,
+    pub(crate) start_timeout: Duration,
 }
 
 impl Cluster {
     /// Process `rank`, counted from 0, of `size`.
     pub fn new(rank: usize, size: usize) -> Self {
-        let (silence, patience) = (Duration::from_secs(10), Duration::from_secs(120));
-        Self { rank, size, address: Ipv4Addr::LOCALHOST.into(), silence, patience }
+        let (silence, start_timeout) = (Duration::from_secs(10), Duration::from_secs(120));
+        Self { rank, size, address: Ipv4Addr::LOCALHOST.into(), silence, start_timeout }
     }
 
     /// What Open MPI, Slurm or a Kubernetes indexed Job says, or else `RESURGE_RANK` and
@@ -68,8 +68,8 @@ impl Cluster {
     }
 
     /// How long each step of a start waits for the other processes: 2 minutes by default.
-    pub fn start_timeout(self, patience: Duration) -> Self {
-        Self { patience, ..self }
+    pub fn start_timeout(self, start_timeout: Duration) -> Self {
+        Self { start_timeout, ..self }
     }
 
     /// This process's number, from 0.
@@ -88,7 +88,7 @@ impl Cluster {
             let message = format!("other processes cannot reach this one at {}", self.address);
             return refuse(message, "one address of this machine in RESURGE_ADDRESS");
         }
-        if self.silence.is_zero() || self.patience.is_zero() {
+        if self.silence.is_zero() || self.start_timeout.is_zero() {
             return refuse("a cluster's timeouts cannot be 0".into(), "some seconds");
         }
         Ok(())

@@ -12,7 +12,7 @@ use crate::io::Clock;
 
 /// The protocol's version, which must change with any change to what processes send each other.
 const PROTOCOL: [u8; 8] = *b"resurge2";
-const KNOCK_BYTES: usize = PROTOCOL.len() + size_of::<Secret>();
+const HANDSHAKE_BYTES: usize = PROTOCOL.len() + size_of::<Secret>();
 /// With more unauthenticated callers than this, the oldest is disconnected.
 const CALLERS_MAX: usize = 128;
 
@@ -28,8 +28,8 @@ pub struct Invitation {
 }
 
 impl Invitation {
-    pub fn to(door: &Door) -> io::Result<Self> {
-        Ok(Self { protocol: PROTOCOL, address: door.address()?, secret: door.secret })
+    pub fn to(listener: &AuthListener) -> io::Result<Self> {
+        Ok(Self { protocol: PROTOCOL, address: listener.address()?, secret: listener.secret })
     }
 
     pub fn speaks_our_protocol(&self) -> bool {
@@ -44,38 +44,38 @@ pub fn new_secret() -> io::Result<Secret> {
 }
 
 /// Connects to an [`AuthListener`], and sends the handshake: the protocol version and the secret.
-pub fn knock(address: SocketAddr, secret: Secret, timeout: Duration) -> io::Result<TcpStream> {
+pub fn connect(address: SocketAddr, secret: Secret, timeout: Duration) -> io::Result<TcpStream> {
     let mut stream = TcpStream::connect_timeout(&address, timeout)?;
     stream.set_nodelay(true)?;
     stream.write_all(&[&PROTOCOL[..], &secret].concat())?;
     Ok(stream)
 }
 
-pub struct Door {
-    listener: TcpListener,
+pub struct AuthListener {
+    socket: TcpListener,
     pub secret: Secret,
     /// Unauthenticated callers, each with the bytes that it has sent so far. They are read without
     /// blocking, so a silent caller delays no other.
     callers: Vec<(TcpStream, Vec<u8>)>,
 }
 
-impl Door {
+impl AuthListener {
     pub fn open(address: IpAddr, secret: Secret) -> io::Result<Self> {
-        let listener = TcpListener::bind((address, 0))?;
+        let socket = TcpListener::bind((address, 0))?;
         // Every core of every other process may call while this one is busy.
-        rustix::net::listen(&listener, i32::MAX)?;
-        listener.set_nonblocking(true)?;
-        Ok(Self { listener, secret, callers: Vec::new() })
+        rustix::net::listen(&socket, i32::MAX)?;
+        socket.set_nonblocking(true)?;
+        Ok(Self { socket, secret, callers: Vec::new() })
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
-        self.listener.local_addr()
+        self.socket.local_addr()
     }
 
     /// The next caller that knows the secret, unless `clock` reaches `deadline` first.
     pub fn admit(&mut self, clock: Clock, deadline: Duration) -> io::Result<Option<TcpStream>> {
         while let Some(left) = deadline.checked_sub(clock.now()) {
-            let accepted = match self.listener.accept() {
+            let accepted = match self.socket.accept() {
                 Err(cause) if cause.raw_os_error() == Some(libc::EMFILE) => return Err(cause),
                 accepted => accepted,
             };
@@ -84,11 +84,12 @@ impl Door {
                 self.callers.drain(..(self.callers.len() + 1).saturating_sub(CALLERS_MAX));
                 self.callers.push((stream, Vec::new()));
             }
-            self.callers.retain_mut(|(stream, said)| {
-                hear(stream, said) && (said.len() < KNOCK_BYTES || is_knock(said, self.secret))
+            self.callers.retain_mut(|(stream, received)| {
+                read_handshake(stream, received)
+                    && (received.len() < HANDSHAKE_BYTES || is_handshake(received, self.secret))
             });
             if let Some(member) =
-                self.callers.iter().position(|(_, said)| said.len() == KNOCK_BYTES)
+                self.callers.iter().position(|(_, received)| received.len() == HANDSHAKE_BYTES)
             {
                 let (stream, _) = self.callers.remove(member);
                 stream.set_nonblocking(false)?;
@@ -97,7 +98,7 @@ impl Door {
             }
             let callers = self.callers.iter().map(|(stream, _)| PollFd::new(stream, PollFlags::IN));
             let mut watched: Vec<_> =
-                callers.chain([PollFd::new(&self.listener, PollFlags::IN)]).collect();
+                callers.chain([PollFd::new(&self.socket, PollFlags::IN)]).collect();
             let _ = poll(&mut watched, Timespec::try_from(left).ok().as_ref());
         }
         Ok(None)
@@ -105,14 +106,15 @@ impl Door {
 }
 
 /// Reads what has arrived of the handshake, and no more. Returns false if the caller has gone.
-fn hear(stream: &TcpStream, said: &mut Vec<u8>) -> bool {
-    match stream.take((KNOCK_BYTES - said.len()) as u64).read_to_end(said) {
-        Ok(_) => said.len() == KNOCK_BYTES,
+fn read_handshake(stream: &TcpStream, received: &mut Vec<u8>) -> bool {
+    match stream.take((HANDSHAKE_BYTES - received.len()) as u64).read_to_end(received) {
+        Ok(_) => received.len() == HANDSHAKE_BYTES,
         Err(cause) => cause.kind() == io::ErrorKind::WouldBlock,
     }
 }
 
 /// Compares in constant time, so that the timing reveals nothing of the secret.
-fn is_knock(said: &[u8], secret: Secret) -> bool {
-    PROTOCOL.iter().chain(&secret).zip(said).fold(0, |difference, (a, b)| difference | a ^ b) == 0
+fn is_handshake(received: &[u8], secret: Secret) -> bool {
+    PROTOCOL.iter().chain(&secret).zip(received).fold(0, |difference, (a, b)| difference | a ^ b)
+        == 0
 }

@@ -4,20 +4,20 @@
 //! it, and each is told where the rest are. Then every core connects to every core of the other
 //! processes. After that nobody listens any more.
 
-mod listener;
-mod launcher;
 mod control;
+mod keepalive;
+mod launcher;
+mod listener;
 mod rendezvous;
 mod sent;
 #[cfg(test)]
 mod tests;
-mod keepalive;
 
+pub use control::{ControlConnection, ControlSender};
+pub use keepalive::LinkWatcher;
 pub use launcher::Cluster;
-pub use control::{Line, Post};
-pub use rendezvous::{Meeting, Peer};
+pub use rendezvous::{Peer, Rendezvous};
 pub use sent::{sent_error, sent_result};
-pub use keepalive::Watch;
 #[cfg(feature = "internals")]
 pub use {
     control::{frame, read_message},

@@ -9,11 +9,11 @@ use rustix::event::PollFlags;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::listener::{Door, Invitation, knock, new_secret};
+use super::control::{ControlEndpoint, frame, lost, read_message};
+use super::keepalive::{enable_keepalive, first_ready};
 use super::launcher::Cluster;
-use super::control::{Control, frame, lost, read_message};
+use super::listener::{AuthListener, Invitation, connect, new_secret};
 use super::sent::SentError;
-use super::keepalive::{first_ready, probe};
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::{Clock, Parker};
 use crate::record;
@@ -57,16 +57,16 @@ pub enum Greeting {
         from: Peer,
         to_core: usize,
     },
-    /// Opens an idle connection for a [`super::Watch`].
+    /// Opens an idle connection for a [`super::LinkWatcher`].
     Idle {
         rank: usize,
     },
 }
 
-pub struct Meeting {
+pub struct Rendezvous {
     cluster: Cluster,
     clock: Clock,
-    door: Door,
+    listener: AuthListener,
     /// All the job's processes, by rank.
     pub members: Vec<Member>,
     /// The control connections. Rank 0 has one to each other rank, in order; any other has one to
@@ -76,7 +76,7 @@ pub struct Meeting {
     idle: BTreeMap<usize, TcpStream>,
 }
 
-impl Meeting {
+impl Rendezvous {
     /// For rank 0, which has claimed `attempt`: waits for all the others, and gives each its `assignments`.
     pub fn host<B: Serialize>(
         cluster: &Cluster,
@@ -84,27 +84,27 @@ impl Meeting {
         (job, cores): (&str, usize),
         assignments: impl Fn(usize) -> B,
     ) -> Result<Self> {
-        let (mut meeting, own) = Self::open(cluster, cores)?;
+        let (mut rendezvous, own) = Self::open(cluster, cores)?;
         let invitation =
-            Invitation::to(&meeting.door).map_err(|cause| cannot_listen(cluster, cause))?;
-        folder.write_note(Name::Invitation(attempt), &record::to_bytes(&invitation)?)?;
+            Invitation::to(&rendezvous.listener).map_err(|cause| cannot_listen(cluster, cause))?;
+        folder.write_single_block(Name::Invitation(attempt), &record::to_bytes(&invitation)?)?;
         tracing::debug!(attempt, address = %invitation.address, "rank 0 has left its invitation");
         let mut joined = BTreeMap::new();
-        let gathered = meeting.gather(job, &mut joined);
+        let gathered = rendezvous.admit_members(job, &mut joined);
         let _ = folder.remove(Name::Invitation(attempt));
-        meeting.members =
+        rendezvous.members =
             [own].into_iter().chain(joined.values().map(|(member, _)| member.clone())).collect();
         for (rank, (_, mut stream)) in joined {
             let answer = gathered
                 .as_ref()
                 .map_err(SentError::of)
-                .map(|()| (&meeting.members, assignments(rank)));
+                .map(|()| (&rendezvous.members, assignments(rank)));
             // A failure here is reported later, when the control connection is opened.
             let _ = stream.set_write_timeout(Some(cluster.silence));
             let _ = stream.write_all(&frame(&answer));
-            meeting.controls.push(stream);
+            rendezvous.controls.push(stream);
         }
-        gathered.map(|()| meeting)
+        gathered.map(|()| rendezvous)
     }
 
     /// For any other rank: waits for an invitation, and joins rank 0. Returns `None` if `is_over`
@@ -115,12 +115,12 @@ impl Meeting {
         (job, cores): (&str, usize),
         is_over: impl Fn() -> bool,
     ) -> Result<Option<(Self, B)>> {
-        let (mut meeting, member) = Self::open(cluster, cores)?;
+        let (mut rendezvous, member) = Self::open(cluster, cores)?;
         let greeting = frame(&Greeting::Join { member, job: job.to_owned() });
         let pause = Parker::new().map_err(|cause| cannot_listen(cluster, cause))?;
         let uninvited = format!("it has left no invitation in {}", folder.dir().display());
         let mut obstacle = uninvited.clone();
-        while meeting.clock.now() < cluster.patience {
+        while rendezvous.clock.now() < cluster.start_timeout {
             if is_over() {
                 return Ok(None);
             }
@@ -130,16 +130,16 @@ impl Meeting {
                 Ok(Some((name, invitation))) => {
                     let is_outdated =
                         || matches!(latest_invitation(folder), Ok(Some((new, _))) if new > name);
-                    match meeting.accept::<Result<_, SentError>>(
+                    match rendezvous.ask_to_join::<Result<_, SentError>>(
                         &invitation,
                         &greeting,
                         is_outdated,
                     ) {
                         Ok(answer) => {
                             let (members, assignments) = answer.map_err(SentError::into_error)?;
-                            meeting.members = members;
+                            rendezvous.members = members;
                             tracing::debug!(rank = cluster.rank, "this process has joined rank 0");
-                            return Ok(Some((meeting, assignments)));
+                            return Ok(Some((rendezvous, assignments)));
                         }
                         Err(cause) => obstacle = format!("at {}, {cause}", invitation.address),
                     }
@@ -147,7 +147,7 @@ impl Meeting {
                 Err(error) if error.kind() == ErrorKind::Config => return Err(error),
                 Err(error) => obstacle = error.to_string(),
             }
-            pause.park([], Some((meeting.clock.now() / 10).clamp(RETRY_MIN, RETRY_MAX)));
+            pause.park([], Some((rendezvous.clock.now() / 10).clamp(RETRY_MIN, RETRY_MAX)));
         }
         Err(Error::new(ErrorKind::Peer, format!("cannot reach rank 0: {obstacle}")).with_hint(
             "see what rank 0 says; all ranks need one state folder, and across machines RESURGE_ADDRESS",
@@ -163,35 +163,39 @@ impl Meeting {
                 (0..own_cores).flat_map(|core| (0..member.cores).map(move |other| (core, other)))
             {
                 let from = Peer { rank, core };
-                let stream = self.call(member, &Greeting::Data { from, to_core })?;
+                let stream = self.connect_to(member, &Greeting::Data { from, to_core })?;
                 streams.insert((core, Peer { rank: member.rank, core: to_core }), stream);
             }
             if member.rank > 0 {
-                self.idle.insert(member.rank, self.call(member, &Greeting::Idle { rank })?);
+                self.idle.insert(member.rank, self.connect_to(member, &Greeting::Idle { rank })?);
             }
         }
-        self.take_calls(&mut streams)?;
+        self.accept_connections(&mut streams)?;
         let data = streams.iter().map(|((_, peer), stream)| (&peer.rank, stream));
         for (&rank, stream) in data.chain(&self.idle) {
-            let readied = probe(stream, silence).and_then(|()| stream.set_nonblocking(true));
+            let readied =
+                enable_keepalive(stream, silence).and_then(|()| stream.set_nonblocking(true));
             readied.map_err(|cause| lost(&self.members[rank].to_string(), cause, silence))?;
         }
         tracing::debug!(rank, connections = streams.len(), "all cores are connected");
         Ok(streams)
     }
 
-    fn call(&self, member: &Member, greeting: &Greeting) -> Result<TcpStream> {
-        let Cluster { patience, .. } = self.cluster;
-        knock(member.address, self.door.secret, patience)
+    fn connect_to(&self, member: &Member, greeting: &Greeting) -> Result<TcpStream> {
+        let Cluster { start_timeout, .. } = self.cluster;
+        connect(member.address, self.listener.secret, start_timeout)
             .and_then(|mut stream| stream.write_all(&frame(greeting)).map(|()| stream))
-            .map_err(|it| out_of_files(&it).unwrap_or(lost(&member.to_string(), it, patience)))
+            .map_err(|it| out_of_files(&it).unwrap_or(lost(&member.to_string(), it, start_timeout)))
     }
 
     /// Accepts the connections of all higher ranks. A caller may first read a large manifest from a
     /// slow store, so this waits for the whole start timeout unless a process ends.
-    fn take_calls(&mut self, streams: &mut BTreeMap<(usize, Peer), TcpStream>) -> Result<()> {
-        let Cluster { rank, patience, .. } = self.cluster;
-        let deadline = self.clock.now().saturating_add(patience);
+    fn accept_connections(
+        &mut self,
+        streams: &mut BTreeMap<(usize, Peer), TcpStream>,
+    ) -> Result<()> {
+        let Cluster { rank, start_timeout, .. } = self.cluster;
+        let deadline = self.clock.now().saturating_add(start_timeout);
         let own_cores = self.members[rank].cores;
         let calls = |it: &Member| (it.rank, own_cores * it.cores + usize::from(rank > 0));
         let mut due: BTreeMap<_, _> = self.members[rank + 1..].iter().map(calls).collect();
@@ -231,45 +235,51 @@ impl Meeting {
             .sum()
     }
 
-    /// The connections for a [`super::Watch`], each with the name of its peer.
+    /// The connections for a [`super::LinkWatcher`], each with the name of its peer.
     pub fn take_idle(&mut self) -> Vec<(String, TcpStream)> {
         let idle = std::mem::take(&mut self.idle).into_iter();
         idle.map(|(rank, stream)| (self.members[rank].to_string(), stream)).collect()
     }
 
     /// Ends the rendezvous, which closes the listener.
-    pub fn into_controls(self) -> impl Iterator<Item = Control> {
-        let Cluster { rank, patience, silence, .. } = self.cluster;
+    pub fn into_controls(self) -> impl Iterator<Item = ControlEndpoint> {
+        let Cluster { rank, start_timeout, silence, .. } = self.cluster;
         let others = self.members.into_iter().filter(move |member| member.rank != rank);
         let names = others.map(|member| member.to_string());
-        names.zip(self.controls).map(move |(peer, stream)| Control {
+        names.zip(self.controls).map(move |(peer, stream)| ControlEndpoint {
             stream,
             peer,
-            patience,
+            start_timeout,
             silence,
         })
     }
 
     fn open(cluster: &Cluster, cores: usize) -> Result<(Self, Member)> {
         cluster.check()?;
-        let door = new_secret().and_then(|secret| Door::open(cluster.address, secret));
-        let door = door.map_err(|cause| cannot_listen(cluster, cause))?;
-        let address = door.address().map_err(|cause| cannot_listen(cluster, cause))?;
+        let listener = new_secret().and_then(|secret| AuthListener::open(cluster.address, secret));
+        let listener = listener.map_err(|cause| cannot_listen(cluster, cause))?;
+        let address = listener.address().map_err(|cause| cannot_listen(cluster, cause))?;
         let (members, controls, idle) = Default::default();
-        let meeting =
-            Self { cluster: cluster.clone(), clock: Clock::start(), door, members, controls, idle };
-        Ok((meeting, Member { rank: cluster.rank, address, cores }))
+        let rendezvous = Self {
+            cluster: cluster.clone(),
+            clock: Clock::start(),
+            listener,
+            members,
+            controls,
+            idle,
+        };
+        Ok((rendezvous, Member { rank: cluster.rank, address, cores }))
     }
 
-    fn gather(
+    fn admit_members(
         &mut self,
         job: &str,
         joined: &mut BTreeMap<usize, (Member, TcpStream)>,
     ) -> Result<()> {
         while let Some(missing) = (1..self.cluster.size).find(|rank| !joined.contains_key(rank)) {
-            let Some((greeting, stream)) = self.next_greeting(self.cluster.patience)? else {
+            let Some((greeting, stream)) = self.next_greeting(self.cluster.start_timeout)? else {
                 let message =
-                    format!("rank {missing} has not joined in {:?}", self.cluster.patience);
+                    format!("rank {missing} has not joined in {:?}", self.cluster.start_timeout);
                 return Err(
                     Error::new(ErrorKind::Peer, message).with_hint("see what that process says")
                 );
@@ -290,7 +300,7 @@ impl Meeting {
 
     fn next_greeting(&mut self, deadline: Duration) -> Result<Option<(Greeting, TcpStream)>> {
         while let Some(stream) = self
-            .door
+            .listener
             .admit(self.clock, deadline)
             .map_err(|cause| cannot_listen(&self.cluster, cause))?
         {
@@ -304,7 +314,7 @@ impl Meeting {
         Ok(None)
     }
 
-    fn accept<A: DeserializeOwned>(
+    fn ask_to_join<A: DeserializeOwned>(
         &mut self,
         invitation: &Invitation,
         greeting: &[u8],
@@ -313,11 +323,11 @@ impl Meeting {
         if !invitation.speaks_our_protocol() {
             return Err(io::Error::other("it runs another version of Resurge"));
         }
-        let mut stream = knock(invitation.address, invitation.secret, self.cluster.silence)?;
+        let mut stream = connect(invitation.address, invitation.secret, self.cluster.silence)?;
         stream.write_all(greeting)?;
         // Rank 0 answers only when the last process has joined. A frozen rank 0 of an older attempt
         // never answers, so keep looking for a newer invitation.
-        let deadline = self.clock.now().saturating_add(self.cluster.patience);
+        let deadline = self.clock.now().saturating_add(self.cluster.start_timeout);
         while first_ready([&stream], PollFlags::IN, Some(RETRY_MAX)).is_none() {
             if self.clock.now() > deadline || is_outdated() {
                 return Err(io::Error::other("it does not answer"));
@@ -325,7 +335,7 @@ impl Meeting {
         }
         stream.set_read_timeout(Some(self.cluster.silence))?;
         let answer = read_message(&stream)?;
-        self.door.secret = invitation.secret;
+        self.listener.secret = invitation.secret;
         self.controls.push(stream);
         Ok(answer)
     }
@@ -336,7 +346,7 @@ fn latest_invitation(folder: &Folder) -> Result<Option<(Name, Invitation)>> {
     let Some(name) = names.rev().find(|name| matches!(name, Name::Invitation(_))) else {
         return Ok(None);
     };
-    Ok(Some((name, record::deserialize(&folder.read_note(name)?)?)))
+    Ok(Some((name, record::deserialize(&folder.read_single_block(name)?)?)))
 }
 
 fn cannot_listen(cluster: &Cluster, cause: io::Error) -> Error {

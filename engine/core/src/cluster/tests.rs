@@ -6,15 +6,15 @@ use std::sync::{Arc, mpsc};
 use std::thread::{scope, sleep};
 use std::time::Duration;
 
-use super::listener::{Door, Invitation};
-use super::{Cluster, Line, Meeting};
+use super::listener::{AuthListener, Invitation};
+use super::{Cluster, ControlConnection, Rendezvous};
 use crate::error::{ErrorKind, Result};
 use crate::io::{Clock, LocalDisk};
 use crate::record;
 use crate::store::{Folder, Name};
 
 const SILENCE: Duration = Duration::from_secs(1);
-const RUN: u64 = 2;
+const ATTEMPT: u64 = 2;
 
 fn folder() -> (tempfile::TempDir, Folder) {
     let dir = tempfile::tempdir().unwrap();
@@ -22,12 +22,12 @@ fn folder() -> (tempfile::TempDir, Folder) {
     (dir, folder)
 }
 
-fn meet(folder: &Folder, cluster: Cluster) -> Result<Meeting> {
+fn meet(folder: &Folder, cluster: Cluster) -> Result<Rendezvous> {
     let cluster = cluster.silence_timeout(SILENCE);
     if cluster.rank == 0 {
-        return Meeting::host(&cluster, (folder, RUN), ("job", 2), |rank| rank);
+        return Rendezvous::host(&cluster, (folder, ATTEMPT), ("job", 2), |rank| rank);
     }
-    let joined = Meeting::join::<usize>(&cluster, folder, ("job", 2), || false)?;
+    let joined = Rendezvous::join::<usize>(&cluster, folder, ("job", 2), || false)?;
     Ok(joined.unwrap().0)
 }
 
@@ -36,19 +36,19 @@ fn a_process_that_is_slow_to_start_is_not_taken_for_lost() {
     let (_dir, folder) = folder();
     let run = |rank| {
         // Before the cores connect it reads the manifest, and afterwards it lays its tasks out.
-        let dawdle = || sleep(SILENCE * 2 * u32::from(rank == 1));
-        let mut meeting = meet(&folder, Cluster::new(rank, 3)).unwrap();
-        dawdle();
-        assert_eq!(meeting.connect_cores().unwrap().len(), 2 * 4);
-        dawdle();
+        let delay = || sleep(SILENCE * 2 * u32::from(rank == 1));
+        let mut rendezvous = meet(&folder, Cluster::new(rank, 3)).unwrap();
+        delay();
+        assert_eq!(rendezvous.connect_cores().unwrap().len(), 2 * 4);
+        delay();
         let open = |control| {
             let (sender, heard) = mpsc::channel();
             let forward = move |message: Result<u8>, _: &_| drop(sender.send(message));
-            (Line::open(control, forward).unwrap(), heard)
+            (ControlConnection::open(control, forward).unwrap(), heard)
         };
-        let lines: Vec<_> = meeting.into_controls().map(open).collect();
-        lines.iter().for_each(|(line, _)| line.post.send(&7u8));
-        lines.iter().for_each(|(_, heard)| assert_eq!(heard.recv().unwrap().unwrap(), 7));
+        let connections: Vec<_> = rendezvous.into_controls().map(open).collect();
+        connections.iter().for_each(|(connection, _)| connection.sender.send(&7u8));
+        connections.iter().for_each(|(_, heard)| assert_eq!(heard.recv().unwrap().unwrap(), 7));
     };
     scope(|scope| (0..3).for_each(|rank| drop(scope.spawn(move || run(rank)))));
 }
@@ -66,7 +66,7 @@ fn a_process_that_dies_before_its_cores_connect_is_not_waited_for() {
 #[test]
 fn a_refused_process_gets_the_whole_of_the_error() {
     let (_dir, folder) = folder();
-    let join = || Meeting::join::<usize>(&Cluster::new(1, 2), &folder, ("other", 2), || false);
+    let join = || Rendezvous::join::<usize>(&Cluster::new(1, 2), &folder, ("other", 2), || false);
     let (sent, heard) = scope(|scope| {
         let heard = scope.spawn(|| join().err().unwrap());
         (meet(&folder, Cluster::new(0, 2)).err().unwrap(), heard.join().unwrap())
@@ -78,9 +78,9 @@ fn a_refused_process_gets_the_whole_of_the_error() {
 #[test]
 fn the_frozen_host_of_an_older_run_is_left_for_the_new_one() {
     let (_dir, folder) = folder();
-    let mut frozen = Door::open(Ipv4Addr::LOCALHOST.into(), [7; 24]).unwrap();
+    let mut frozen = AuthListener::open(Ipv4Addr::LOCALHOST.into(), [7; 24]).unwrap();
     let invitation = record::to_bytes(&Invitation::to(&frozen).unwrap()).unwrap();
-    folder.write_note(Name::Invitation(RUN - 1), &invitation).unwrap();
+    folder.write_single_block(Name::Invitation(ATTEMPT - 1), &invitation).unwrap();
     scope(|scope| {
         scope.spawn(|| meet(&folder, Cluster::new(1, 2)).unwrap());
         let _unanswered = frozen.admit(Clock::start(), Duration::MAX).unwrap().unwrap();

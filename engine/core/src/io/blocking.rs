@@ -121,7 +121,7 @@ impl Blocking {
 impl Backend for Blocking {
     fn submit(&mut self, id: usize, request: Request) {
         if let Some(request) = self.submit_if_cached(id, request) {
-            self.queue_for(&request).send((id, request)).expect("helpers outlive their lanes");
+            self.queue_for(&request).send((id, request)).expect("helpers outlive their queues");
         }
     }
 
@@ -129,7 +129,7 @@ impl Backend for Blocking {
         finished.append(&mut self.from_cache);
         finished.extend(self.outcomes.try_iter());
         if wait && finished.is_empty() {
-            finished.push(self.outcomes.recv().expect("helpers outlive their lanes"));
+            finished.push(self.outcomes.recv().expect("helpers outlive their queues"));
         }
     }
 }

@@ -28,14 +28,14 @@ struct Driver {
 
 struct Pending {
     file: Rc<OpenFile>,
-    answer: Option<Answer>,
+    answer: Option<ResultSlot>,
 }
 
-type Answer = Rc<Cell<Option<Result<Option<Segment>>>>>;
+type ResultSlot = Rc<Cell<Option<Result<Option<Segment>>>>>;
 
 /// A handle to an operation's result. If it is dropped early, the driver keeps the buffer until the
 /// operation has finished.
-pub struct Completion(Answer);
+pub struct Completion(ResultSlot);
 
 impl Completion {
     /// Takes the result, if it has arrived: the block that was read or written, if there was one.
@@ -59,7 +59,7 @@ struct OpenFile {
 }
 
 enum State {
-    Opening(Vec<(Op, Answer)>),
+    Opening(Vec<(Op, ResultSlot)>),
     Open(Arc<dyn File>),
     Failed(Error),
 }
@@ -163,7 +163,7 @@ impl Io {
         any
     }
 
-    fn start(&self, file: &Rc<OpenFile>, op: Op, answer: Answer) {
+    fn start(&self, file: &Rc<OpenFile>, op: Op, answer: ResultSlot) {
         match &mut *file.state.borrow_mut() {
             State::Opening(waiting) => waiting.push((op, answer)),
             State::Open(open) => {
@@ -188,7 +188,7 @@ impl Io {
         }
     }
 
-    fn done(&self, file: &Rc<OpenFile>, op: Op, result: io::Result<usize>, answer: Answer) {
+    fn done(&self, file: &Rc<OpenFile>, op: Op, result: io::Result<usize>, answer: ResultSlot) {
         let interrupted =
             matches!(&result, Err(cause) if cause.kind() == io::ErrorKind::Interrupted);
         let result = match (op, result) {
@@ -285,7 +285,7 @@ impl BlockFile {
     }
 
     fn start(&self, op: Op) -> Completion {
-        let answer = Answer::default();
+        let answer = ResultSlot::default();
         self.io.start(&self.file, op, answer.clone());
         Completion(answer)
     }

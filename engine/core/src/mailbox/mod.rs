@@ -12,14 +12,14 @@ use crate::sync::{Doorbell, queue};
 
 /// What a task finds in its mailbox, the most urgent kind first.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Mail<L> {
+pub enum Mail<M> {
     Cancel,
     /// This checkpoint is complete, which covers every earlier one.
     Completed(CheckpointId),
     /// No checkpoint up to this one is still running.
     Aborted(CheckpointId),
     Trigger(Barrier),
-    TaskMessage(L),
+    TaskMessage(M),
 }
 
 struct Registers {
@@ -35,45 +35,49 @@ const SYNCHRONOUS: u64 = 2;
 const FLAG_BITS: u32 = 2;
 
 /// The sending side, for any number of threads.
-pub struct Address<L> {
+pub struct Address<M> {
     registers: Arc<Registers>,
-    letters: queue::Sender<L>,
+    messages: queue::Sender<M>,
     doorbell: std::sync::Arc<Doorbell>,
 }
 
 /// The task's side.
-pub struct Mailbox<L> {
+pub struct Mailbox<M> {
     registers: Arc<Registers>,
-    letters: queue::Receiver<L>,
+    messages: queue::Receiver<M>,
     completed: u64,
     aborted: u64,
     trigger: u64,
 }
 
-/// A mailbox for `capacity` letters, whose mail rings `doorbell`.
-pub fn mailbox<L>(capacity: usize, doorbell: std::sync::Arc<Doorbell>) -> (Address<L>, Mailbox<L>) {
+/// A mailbox for `capacity` messages, whose mail rings `doorbell`.
+pub fn mailbox<M>(capacity: usize, doorbell: std::sync::Arc<Doorbell>) -> (Address<M>, Mailbox<M>) {
     let registers = Arc::new(Registers {
         cancelled: AtomicBool::new(false),
         completed: AtomicU64::new(0),
         aborted: AtomicU64::new(0),
         trigger: AtomicU64::new(0),
     });
-    let (sender, letters) = queue::queue(capacity);
-    let address = Address { registers: registers.clone(), letters: sender, doorbell };
-    (address, Mailbox { registers, letters, completed: 0, aborted: 0, trigger: 0 })
+    let (sender, messages) = queue::queue(capacity);
+    let address = Address { registers: registers.clone(), messages: sender, doorbell };
+    (address, Mailbox { registers, messages, completed: 0, aborted: 0, trigger: 0 })
 }
 
-impl<L> Clone for Address<L> {
+impl<M> Clone for Address<M> {
     fn clone(&self) -> Self {
-        let Self { registers, letters, doorbell } = self;
-        Self { registers: registers.clone(), letters: letters.clone(), doorbell: doorbell.clone() }
+        let Self { registers, messages, doorbell } = self;
+        Self {
+            registers: registers.clone(),
+            messages: messages.clone(),
+            doorbell: doorbell.clone(),
+        }
     }
 }
 
-impl<L> Address<L> {
-    /// Hands the letter back if the mailbox is full.
-    pub fn post(&self, letter: L) -> Result<(), L> {
-        self.letters.push(letter)?;
+impl<M> Address<M> {
+    /// Hands the message back if the mailbox is full.
+    pub fn post(&self, message: M) -> Result<(), M> {
+        self.messages.push(message)?;
         self.doorbell.ring();
         Ok(())
     }
@@ -102,8 +106,8 @@ impl<L> Address<L> {
     }
 }
 
-impl<L> Mailbox<L> {
-    pub fn receive(&mut self) -> Option<Mail<L>> {
+impl<M> Mailbox<M> {
+    pub fn receive(&mut self) -> Option<Mail<M>> {
         let registers = &*self.registers;
         if registers.cancelled.load(Relaxed) {
             return Some(Mail::Cancel);
@@ -125,7 +129,7 @@ impl<L> Mailbox<L> {
                 synchronous: trigger & SYNCHRONOUS != 0,
             }));
         }
-        self.letters.pop().map(Mail::TaskMessage)
+        self.messages.pop().map(Mail::TaskMessage)
     }
 }
 
@@ -143,7 +147,10 @@ mod tests {
     #[test]
     fn control_passes_a_full_mailbox_and_goes_first() {
         let (address, mut mailbox) = mailbox(2, doorbell());
-        assert_eq!(['a', 'b', 'c'].map(|letter| address.post(letter)), [Ok(()), Ok(()), Err('c')]);
+        assert_eq!(
+            ['a', 'b', 'c'].map(|message| address.post(message)),
+            [Ok(()), Ok(()), Err('c')]
+        );
         let trigger = Barrier { completed: CheckpointId(4), synchronous: true, ..barrier(5) };
         address.trigger(trigger);
         assert_eq!(mailbox.receive(), Some(Mail::Completed(CheckpointId(4))));

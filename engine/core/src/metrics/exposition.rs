@@ -48,7 +48,7 @@ impl Metrics {
     pub fn render(&self) -> String {
         let (mut page, now) = (Page::default(), self.clock.now());
         let groups = self.tree.walk(&mut |labels, series| {
-            let labels = spell(labels);
+            let labels = format_labels(labels);
             series.read(now, &mut |name, value| page.add(name, &labels, value));
         });
         page.add(GROUPS, "", Value::Gauge(groups as f64));
@@ -137,15 +137,15 @@ fn line(f: &mut impl Write, name: &str, suffix: &str, labels: &str, value: f64) 
 }
 
 /// Formats labels as `name="value",`, with a comma after each.
-fn spell(labels: &[Label<'_>]) -> String {
+fn format_labels(labels: &[Label<'_>]) -> String {
     let mut text = String::new();
     for (name, value) in labels {
         text.extend([name, "=\""]);
-        for letter in value.chars() {
-            match letter {
+        for character in value.chars() {
+            match character {
                 '\n' => text.push_str(r"\n"),
-                '\\' | '"' => text.extend(['\\', letter]),
-                _ => text.push(letter),
+                '\\' | '"' => text.extend(['\\', character]),
+                _ => text.push(character),
             }
         }
         text.push_str("\",");

@@ -65,18 +65,18 @@ impl Stopwatch {
     pub fn run_if(&self, running: bool, now: Duration) {
         let state = self.state.get();
         if running != (state & 1 == 1) {
-            self.state.set(less(now, state) << 1 | u64::from(running));
+            self.state.set(since_offset(now, state) << 1 | u64::from(running));
         }
     }
 
     pub(super) fn counter(&self, now: Duration) -> Value {
         let state = self.state.get();
-        let total = if state & 1 == 1 { less(now, state) } else { state >> 1 };
+        let total = if state & 1 == 1 { since_offset(now, state) } else { state >> 1 };
         Value::Counter(self.highest_read.fetch_max(total, Relaxed).max(total) as f64 / 1e9)
     }
 }
 
-fn less(now: Duration, state: u64) -> u64 {
+fn since_offset(now: Duration, state: u64) -> u64 {
     (now.as_nanos() as u64).saturating_sub(state >> 1)
 }
 

@@ -20,7 +20,7 @@ const WATERMARK_BYTES: usize = 14;
 
 /// A fragment's place in its record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Place {
+pub struct FragmentPosition {
     pub hash: KeyHash,
     pub offset: usize,
     pub total: usize,
@@ -29,7 +29,7 @@ pub struct Place {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Frame<'a> {
     Record(KeyHash, &'a [u8]),
-    Fragment(Place, &'a [u8]),
+    Fragment(FragmentPosition, &'a [u8]),
     Watermark(Watermark),
 }
 
@@ -40,7 +40,7 @@ pub fn header(length: usize, hash: KeyHash) -> [u8; HEADER_BYTES] {
 }
 
 /// Writes a fragment's header at the front of `room`.
-pub fn put_fragment_header(room: &mut [u8], place: Place, length: usize) {
+pub fn put_fragment_header(room: &mut [u8], place: FragmentPosition, length: usize) {
     room[..6].copy_from_slice(&header(FRAGMENT.into(), place.hash));
     room[6..8].copy_from_slice(&(length as u16).to_le_bytes());
     room[8..12].copy_from_slice(&(place.offset as u32).to_le_bytes());
@@ -86,7 +86,7 @@ fn take_fragment<'a>(frames: &mut &'a [u8]) -> Option<Frame<'a>> {
     let (header, rest) = frames.split_first_chunk::<FRAGMENT_HEADER_BYTES>()?;
     let header = u128::from_le_bytes(*header);
     let (bytes, rest) = rest.split_at_checked(((header >> 48) as u16).into())?;
-    let place = Place {
+    let place = FragmentPosition {
         hash: KeyHash((header >> 16) as u32),
         offset: (header >> 64) as u32 as usize,
         total: (header >> 96) as usize,
@@ -106,7 +106,7 @@ impl Frame<'_> {
     #[inline]
     pub fn is_in(&self, groups: GroupRange) -> bool {
         match *self {
-            Self::Record(hash, _) | Self::Fragment(Place { hash, .. }, _) => {
+            Self::Record(hash, _) | Self::Fragment(FragmentPosition { hash, .. }, _) => {
                 groups.contains(hash.group())
             }
             Self::Watermark(_) => false,
@@ -180,7 +180,7 @@ mod tests {
 
     #[test]
     fn a_fragment_is_read_back_and_a_cut_one_is_refused() {
-        let place = Place { hash: KeyHash(0xdead_beef), offset: 70_000, total: 1 << 30 };
+        let place = FragmentPosition { hash: KeyHash(0xdead_beef), offset: 70_000, total: 1 << 30 };
         let mut frames = [9; FRAGMENT_HEADER_BYTES + 3];
         put_fragment_header(&mut frames, place, 3);
         assert_eq!(take_record(&mut &frames[..]), None);

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 
-use super::plan::{End, LifePlan};
+use super::plan::{AttemptPlan, End};
 use super::scheduler::{Launch, Scheduler};
 use super::script::Step;
 use super::world::{Faults, Shared};
@@ -32,8 +32,8 @@ pub struct AttemptOutcome {
 }
 
 impl Simulation {
-    pub(super) fn live(&mut self, plan: &LifePlan) -> Checked<AttemptOutcome> {
-        self.summary.lives += 1;
+    pub(super) fn run_attempt(&mut self, plan: &AttemptPlan) -> Checked<AttemptOutcome> {
+        self.summary.attempts += 1;
         self.world.begin(plan.faults.clone());
         let (disk, mut pools, mut outcome) =
             (self.disk.mounted(), Vec::new(), AttemptOutcome::default());
@@ -47,8 +47,8 @@ impl Simulation {
             }
             _ => false,
         };
-        let life = self.summary.lives;
-        let blame = |violation: String| format!("in life {life}: {violation}");
+        let attempt = self.summary.attempts;
+        let blame = |violation: String| format!("in attempt {attempt}: {violation}");
         if let Some(error) = failure.filter(|error| !excused(error)) {
             return Err(blame(error.to_string()));
         }
@@ -70,7 +70,7 @@ impl Simulation {
             return Err(blame("the savepoint was changed".into()));
         }
         if let Some(dir) = outcome.saved_to.take() {
-            self.state_dir = self.place(&format!("state-{life}"));
+            self.state_dir = self.place(&format!("state-{attempt}"));
             self.savepoint = Some((dir.clone(), self.fingerprint(&dir)));
         }
         Ok(outcome)
@@ -81,7 +81,7 @@ impl Simulation {
     }
 
     /// Checks the bounds of I9 and I11.
-    fn check_costs(&self, plan: &LifePlan, outcome: &AttemptOutcome) -> Checked {
+    fn check_costs(&self, plan: &AttemptPlan, outcome: &AttemptOutcome) -> Checked {
         let AttemptOutcome { checkpoints, stats, memory_bytes, .. } = outcome;
         if stats.source_segments_peak > 1 {
             return Err(format!("a filter held {} source segments", stats.source_segments_peak));
@@ -103,7 +103,7 @@ impl Simulation {
         }
     }
 
-    fn configure(&self, plan: &LifePlan, completed: Shared<Vec<CheckpointInfo>>) -> Config {
+    fn configure(&self, plan: &AttemptPlan, completed: Shared<Vec<CheckpointInfo>>) -> Config {
         let config = plan.config.clone().state_dir(&self.state_dir).on_event(move |event| {
             if let JobEvent::CheckpointCompleted(info) = event {
                 completed.get().push(info.clone());
@@ -117,7 +117,7 @@ impl Simulation {
 
     pub(super) fn run(
         &self,
-        plan: &LifePlan,
+        plan: &AttemptPlan,
         disk: Arc<dyn Disk>,
         pools: &mut Vec<Pool>,
         outcome: &mut AttemptOutcome,
@@ -130,15 +130,15 @@ impl Simulation {
             Folder::new(disk.clone(), &self.state_dir, segment_bytes),
         );
         let launch = Launch { graph, config, disk, folder, segment_bytes };
-        let Some(mut life) = Scheduler::start(&self.world, plan, launch, pools)? else {
+        let Some(mut scheduler) = Scheduler::start(&self.world, plan, launch, pools)? else {
             return Ok(());
         };
-        outcome.memory_bytes = life.memory_bytes;
+        outcome.memory_bytes = scheduler.memory_bytes;
 
         let (sender, answer) = mpsc::channel();
-        let savepoint = self.place(&format!("savepoint-{}", self.summary.lives));
+        let savepoint = self.place(&format!("savepoint-{}", self.summary.attempts));
         let (mut turn, mut completed_as_owner) = (0, usize::MAX);
-        while !life.controller.has_ended() && !self.world.is_dead() {
+        while !scheduler.controller.has_ended() && !self.world.is_dead() {
             match plan.end {
                 End::Crash(last) if turn == last => break,
                 End::AfterCheckpoints(enough) if completed.get().len() as u64 >= enough => break,
@@ -147,29 +147,31 @@ impl Simulation {
                     self.supersede()?;
                 }
                 End::Cancel(last) if turn == last => {
-                    life.links.reporter.send(Report::Failed(Error::cancelled()))
+                    scheduler.links.reporter.send(Report::Failed(Error::cancelled()))
                 }
                 End::Stop { turn: last, savepoint: saves } if turn == last => {
                     let sender = sender.clone();
                     let reply = Box::new(move |answer| drop(sender.send(answer)));
                     let request =
                         Request { savepoint: saves.then(|| savepoint.clone()), stop: true, reply };
-                    life.links.reporter.send(Report::Requested(request));
+                    scheduler.links.reporter.send(Report::Requested(request));
                 }
                 _ => {}
             }
             turn += 1;
-            if !life.turn() || turn == TURNS_MAX {
+            if !scheduler.turn() || turn == TURNS_MAX {
                 return Err(super::sink::violation(format!("the job is stuck after {turn} turns")));
             }
         }
         if completed.get().len() > completed_as_owner {
-            return Err(super::sink::violation("a superseded run completed a checkpoint".into()));
+            return Err(super::sink::violation(
+                "a superseded attempt completed a checkpoint".into(),
+            ));
         }
-        (outcome.checkpoints, outcome.stats) = (completed.get().clone(), life.links.stats());
-        if life.controller.has_ended() {
-            drop(life.cores);
-            life.controller.close()?;
+        (outcome.checkpoints, outcome.stats) = (completed.get().clone(), scheduler.links.stats());
+        if scheduler.controller.has_ended() {
+            drop(scheduler.cores);
+            scheduler.controller.close()?;
             outcome.tidy = true;
             let saved = matches!(
                 (plan.end, answer.try_recv()),

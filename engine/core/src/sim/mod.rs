@@ -4,10 +4,10 @@
 //! A simulation is a series of attempts on one state folder. Each ends in a crash, a failure or a
 //! stop. The last has no faults, and must finish with every record published exactly once.
 
+mod attempt;
 mod audit;
 mod disk;
 mod job;
-mod attempt;
 mod network;
 mod objects;
 mod plan;
@@ -23,7 +23,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use self::disk::SimDisk;
-use self::plan::LifePlan;
+use self::plan::AttemptPlan;
 use self::script::Script;
 use self::sink::PublishedLog;
 use self::world::World;
@@ -39,7 +39,7 @@ type Checked<T = ()> = Result<T, String>;
 pub struct Summary {
     /// A hash of every random choice and disk operation, in order.
     pub trace: u64,
-    pub lives: u64,
+    pub attempts: u64,
     pub checkpoints: u64,
     pub records: u64,
 }
@@ -53,8 +53,8 @@ pub fn simulate(seed: u64) -> Checked<Summary> {
         }
         for _ in 0..simulation.world.pick(1..8) {
             let is_paused = is_url(&simulation.state_dir) && simulation.world.one_in(4);
-            let plan = if is_paused { LifePlan::superseded } else { LifePlan::random };
-            simulation.live(&plan(&simulation.world))?;
+            let plan = if is_paused { AttemptPlan::superseded } else { AttemptPlan::random };
+            simulation.run_attempt(&plan(&simulation.world))?;
         }
         simulation.finish()
     };
@@ -97,8 +97,8 @@ impl Simulation {
         if let Some(store) = &self.objects {
             store.land_delayed();
         }
-        let last = LifePlan::healthy(&self.world);
-        self.live(&last)?;
+        let last = AttemptPlan::healthy(&self.world);
+        self.run_attempt(&last)?;
         self.summary.records = audit::output(&self.script, &self.published_log)?;
         Ok(Summary { trace: self.world.trace(), ..self.summary })
     }

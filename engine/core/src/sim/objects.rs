@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Simulation;
-use super::disk::SimDisk;
 use super::attempt::AttemptOutcome;
-use super::plan::{End, LifePlan};
+use super::disk::SimDisk;
+use super::plan::{AttemptPlan, End};
 use super::world::{Trace, World};
 use crate::Result;
 use crate::io::Disk;
@@ -59,15 +59,16 @@ impl Simulation {
     /// Runs another attempt on the same folder, while the present one is paused.
     pub(super) fn supersede(&self) -> Result<()> {
         Rare::PausedRunSuperseded.reached();
-        let mut plan = LifePlan::stalled(&self.world, self.world.pick(0..4));
+        let mut plan = AttemptPlan::stalled(&self.world, self.world.pick(0..4));
         plan.rate = self.world.choose(&[Some(0), Some(1_000), None]);
         let disk = self.mount(self.disk.mounted());
         let outcome = self.run(&plan, disk, &mut Vec::new(), &mut AttemptOutcome::default());
-        outcome.map_err(|error| super::sink::violation(format!("the later run failed: {error}")))
+        outcome
+            .map_err(|error| super::sink::violation(format!("the later attempt failed: {error}")))
     }
 }
 
-impl LifePlan {
+impl AttemptPlan {
     pub fn superseded(world: &World) -> Self {
         let end = End::Superseded(world.pick(0..world.choose(&[30, 200, 800])));
         let rate = world.choose(&[None, Some(1_000), Some(5_000)]);

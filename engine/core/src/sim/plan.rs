@@ -6,7 +6,7 @@ use super::world::{Faults, World};
 use crate::{CheckpointMode, Config, RecoveryCheckpoints, RecoveryMode};
 
 #[derive(Clone)]
-pub struct LifePlan {
+pub struct AttemptPlan {
     /// Every setting but the memory and the folders.
     pub config: Config,
     /// The most processes. There are fewer if there are fewer tasks, since each process needs one.
@@ -38,7 +38,7 @@ pub enum End {
     },
 }
 
-impl LifePlan {
+impl AttemptPlan {
     pub fn healthy(world: &World) -> Self {
         let parallelism = world.choose(&[1, 1, 2, 2, 2, 3, 3, 4, 7]);
         // Some attempts have no periodic checkpoints, whose triggers would hide a lost wake-up.

@@ -106,7 +106,7 @@ impl SimCore {
 
     pub fn round(&mut self) -> Result<()> {
         if self.quiet_rounds == 2 {
-            self.doorbell.rouse();
+            self.doorbell.mark_awake();
             self.rung.0.store(false, Relaxed);
             self.quiet_rounds = 0;
         }
@@ -117,8 +117,8 @@ impl SimCore {
         };
         self.quiet_rounds = if self.core.round(clock)? { 0 } else { self.quiet_rounds + 1 };
         match self.quiet_rounds {
-            0 => self.doorbell.rouse(),
-            1 => self.doorbell.doze(),
+            0 => self.doorbell.mark_awake(),
+            1 => self.doorbell.prepare_to_park(),
             _ => {}
         }
         Ok(())

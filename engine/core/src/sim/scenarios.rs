@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::attempt::AttemptOutcome;
-use super::plan::{End, LifePlan};
+use super::plan::{AttemptPlan, End};
 use super::script::{Script, Shape, Step};
 use super::world::{Faults, World};
 use super::{Simulation, simulate};
@@ -30,25 +30,25 @@ fn keyed(seed: u64, adjust: impl FnOnce(&mut Script, &World)) -> Simulation {
 }
 
 impl Simulation {
-    fn must_live(&mut self, parallelism: usize, mut plan: LifePlan) -> AttemptOutcome {
+    fn must_run(&mut self, parallelism: usize, mut plan: AttemptPlan) -> AttemptOutcome {
         (plan.config, plan.processes) = (plan.config.parallelism(parallelism), 1);
-        self.live(&plan).unwrap()
+        self.run_attempt(&plan).unwrap()
     }
 
     /// Leaves a checkpoint with full queues.
     fn crash_busy(&mut self, parallelism: usize) -> AttemptOutcome {
-        let outcome = self.must_live(
+        let outcome = self.must_run(
             parallelism,
-            LifePlan { spare_segments: 300, ..LifePlan::stalled(&self.world, 2) },
+            AttemptPlan { spare_segments: 300, ..AttemptPlan::stalled(&self.world, 2) },
         );
         assert!(outcome.checkpoints[1].in_flight_bytes > 0);
         outcome
     }
 
     /// A plan that consumes slowly while it takes a few checkpoints.
-    fn crawl(&self) -> LifePlan {
-        let plan = LifePlan::stalled(&self.world, 3);
-        LifePlan {
+    fn slow_plan(&self) -> AttemptPlan {
+        let plan = AttemptPlan::stalled(&self.world, 3);
+        AttemptPlan {
             rate: Some(1_000),
             config: plan.config.checkpoint_every(Some(Duration::from_millis(5))),
             ..plan
@@ -61,7 +61,7 @@ impl Simulation {
     }
 
     fn must_finish(mut self, parallelism: usize) {
-        self.must_live(parallelism, LifePlan::healthy(&self.world));
+        self.must_run(parallelism, AttemptPlan::healthy(&self.world));
         self.finish().unwrap();
     }
 }
@@ -115,16 +115,16 @@ fn data_in_flight_on_one_edge_or_on_one_side_of_it_survives_a_rescale() {
             script.windows = Some((0, Shape::Session { gap: 5 }));
         });
         // A sender holds data back where it waits for credit from another process.
-        let plan = simulation.crawl();
+        let plan = simulation.slow_plan();
         let every = Duration::from_micros(100 + seed * 40);
-        let plan = LifePlan {
+        let plan = AttemptPlan {
             config: plan.config.parallelism(from).checkpoint_every(Some(every)),
             processes: simulation.world.choose(&[1, from]),
             rate: simulation.world.choose(&[None, plan.rate]),
             end: End::AfterCheckpoints(1),
             ..plan
         };
-        let outcome = simulation.live(&plan).unwrap();
+        let outcome = simulation.run_attempt(&plan).unwrap();
         let stages = simulation.last_manifest(&outcome).stages;
         if stages.iter().filter(|stage| !stage.in_flight.is_empty()).count() == 1 {
             reached.insert((from, "one edge"));
@@ -149,13 +149,13 @@ fn tasks_whose_watermarks_differ_merge_with_no_window_twice_and_no_record_late()
             script.two_sources = true;
             script.windows = Some((0, Shape::Sliding { size: 8, slide: 4 }));
         });
-        let plan = LifePlan { spare_segments: 0, rate: Some(5_000), ..simulation.crawl() };
-        let outcome = simulation.must_live(3, plan);
+        let plan = AttemptPlan { spare_segments: 0, rate: Some(5_000), ..simulation.slow_plan() };
+        let outcome = simulation.must_run(3, plan);
         let manifest = simulation.last_manifest(&outcome);
         let windows = manifest.stages.iter().find(|stage| stage.name == "window").unwrap();
         let times: BTreeSet<_> = windows.watermarks.iter().map(|&(_, time)| time).collect();
         merges += usize::from(times.len() > 1 && times.last() > Some(&8));
-        simulation.must_live(1, simulation.crawl());
+        simulation.must_run(1, simulation.slow_plan());
         simulation.must_finish(2);
     }
     assert!(merges > 0, "no task had fired a window ahead of another");
@@ -166,13 +166,16 @@ fn barriers_that_cross_their_aborts_leave_every_checkpoint_whole() {
     reaches(&[Rare::BarrierSuperseded, Rare::StaleBarrier, Rare::CheckpointTimedOut], || {
         for seed in 0..60 {
             let mut simulation = keyed(seed, |script, _| script.two_sources = seed % 4 < 2);
-            let mut plan =
-                LifePlan { delay_micros: 4_000, end: End::Crash(1_500), ..simulation.crawl() };
+            let mut plan = AttemptPlan {
+                delay_micros: 4_000,
+                end: End::Crash(1_500),
+                ..simulation.slow_plan()
+            };
             let mode = [CheckpointMode::Unaligned, CheckpointMode::Aligned][seed as usize % 2];
             plan.config =
                 plan.config.checkpoint_mode(mode).checkpoint_timeout(Duration::from_millis(18));
             plan.faults.lost_notices = 2;
-            simulation.must_live(3, plan);
+            simulation.must_run(3, plan);
             simulation.finish().unwrap();
         }
     });
@@ -183,7 +186,8 @@ fn seven_tasks_become_two_under_a_thousand_schedules() {
     for seed in 0..1_000 {
         let mut simulation =
             keyed(seed, |script, _| script.splits.iter_mut().for_each(|split| split.truncate(20)));
-        simulation.must_live(7, LifePlan { end: End::AfterCheckpoints(1), ..simulation.crawl() });
+        simulation
+            .must_run(7, AttemptPlan { end: End::AfterCheckpoints(1), ..simulation.slow_plan() });
         simulation.must_finish(2);
     }
 }
@@ -195,11 +199,12 @@ fn the_least_memory_restores_ten_times_as_much_from_eight_tasks_into_one() {
             script.splits = Script::splits(world, 8, 4_000, 300, 0, 256)
         });
         let in_flight_bytes = simulation.crash_busy(8).checkpoints[1].in_flight_bytes;
-        for plan in [LifePlan::stalled(&simulation.world, 1), LifePlan::healthy(&simulation.world)]
+        for plan in
+            [AttemptPlan::stalled(&simulation.world, 1), AttemptPlan::healthy(&simulation.world)]
         {
             let plan =
-                LifePlan { spare_segments: 0, config: plan.config.recovery_mode(mode), ..plan };
-            assert!(in_flight_bytes > 10 * simulation.must_live(1, plan).memory_bytes);
+                AttemptPlan { spare_segments: 0, config: plan.config.recovery_mode(mode), ..plan };
+            assert!(in_flight_bytes > 10 * simulation.must_run(1, plan).memory_bytes);
         }
         simulation.finish().unwrap();
     }
@@ -211,7 +216,7 @@ fn nothing_is_saved_twice_when_restored_data_is_consumed_between_two_barriers() 
         for seed in 0..40 {
             let mut simulation = keyed(seed, |script, _| script.two_sources = seed % 2 == 0);
             simulation.crash_busy(2);
-            simulation.must_live(2, LifePlan { delay_micros: 4_000, ..simulation.crawl() });
+            simulation.must_run(2, AttemptPlan { delay_micros: 4_000, ..simulation.slow_plan() });
             simulation.finish().unwrap();
         }
     });
@@ -222,7 +227,7 @@ fn a_checkpoint_completes_in_recovery_while_the_consumer_is_parked() {
     for seed in 0..20 {
         let mut simulation = keyed(seed, |_, _| ());
         simulation.crash_busy(2);
-        let outcome = simulation.must_live(3, LifePlan::stalled(&simulation.world, 3));
+        let outcome = simulation.must_run(3, AttemptPlan::stalled(&simulation.world, 3));
         assert!(outcome.checkpoints[2].during_recovery && outcome.stats.processed_records == 0);
         simulation.finish().unwrap();
     }
@@ -240,11 +245,11 @@ fn all_segments_go_home_whichever_operation_fails_and_wherever_a_cancel_lands() 
         ] {
             let mut simulation = keyed(1, |script, _| script.splits.truncate(3));
             simulation.crash_busy(2);
-            let plan = simulation.crawl();
+            let plan = simulation.slow_plan();
             let config = plan.config.recovery_mode(RecoveryMode::Spill);
-            simulation.must_live(
+            simulation.must_run(
                 3,
-                LifePlan { faults, end, config, spare_segments: 0, power_cut: true, ..plan },
+                AttemptPlan { faults, end, config, spare_segments: 0, power_cut: true, ..plan },
             );
             simulation.finish().unwrap();
         }
@@ -261,12 +266,12 @@ fn a_checkpoint_of_a_half_read_record_in_recovery_restores_at_a_third_parallelis
                     script.splits = Script::splits(world, 3, 60, 20, 2, 256)
                 });
                 simulation.crash_busy(2);
-                let plan = simulation.crawl();
+                let plan = simulation.slow_plan();
                 let mode =
                     [RecoveryCheckpoints::Refer, RecoveryCheckpoints::Copy][seed as usize % 2];
-                simulation.must_live(
+                simulation.must_run(
                     3,
-                    LifePlan { config: plan.config.recovery_checkpoints(mode), ..plan },
+                    AttemptPlan { config: plan.config.recovery_checkpoints(mode), ..plan },
                 );
                 simulation.must_finish(5);
             }
@@ -281,9 +286,13 @@ fn repeated_crashes_before_any_checkpoint_leave_the_store_flat() {
     for _ in 0..30 {
         // Few enough operations to start files, and too few to complete a checkpoint.
         let faults = Faults { fatal_operation: Some(40), ..Faults::default() };
-        let outcome = simulation.must_live(
+        let outcome = simulation.must_run(
             2,
-            LifePlan { faults, spare_segments: 300, ..LifePlan::stalled(&simulation.world, 1) },
+            AttemptPlan {
+                faults,
+                spare_segments: 300,
+                ..AttemptPlan::stalled(&simulation.world, 1)
+            },
         );
         assert!(outcome.checkpoints.is_empty());
         counts.push(simulation.folder(&simulation.state_dir).list().unwrap().len());
@@ -304,10 +313,10 @@ fn a_stop_at_each_turn_around_the_last_record_gives_one_complete_result() {
             script.windows = Some((0, Shape::Sliding { size: 40, slide: 40 }));
         });
         let end = End::Stop { turn, savepoint: turn % 2 == 0 };
-        let life =
-            simulation.must_live(2, LifePlan { end, ..LifePlan::healthy(&simulation.world) });
-        let has_read_all = life.stats.source_records == simulation.script.items().count() as u64;
-        reached.insert((has_read_all, life.checkpoints.last().unwrap().finished));
+        let outcome =
+            simulation.must_run(2, AttemptPlan { end, ..AttemptPlan::healthy(&simulation.world) });
+        let has_read_all = outcome.stats.source_records == simulation.script.items().count() as u64;
+        reached.insert((has_read_all, outcome.checkpoints.last().unwrap().finished));
         simulation.must_finish(3);
     }
     assert_eq!(reached, [(false, false), (true, false), (true, true)].into());
@@ -321,14 +330,14 @@ fn a_stop_with_a_savepoint_saves_or_resumes_whichever_operation_fails() {
         if recovers {
             simulation.crash_busy(2);
         }
-        let plan = simulation.crawl();
-        let plan = LifePlan {
+        let plan = simulation.slow_plan();
+        let plan = AttemptPlan {
             config: plan.config.checkpoint_every(None),
             faults: Faults { failing_operation: Some(step), ..Faults::default() },
             end: End::Stop { turn: 10, savepoint: true },
             ..plan
         };
-        let has_finished = simulation.must_live(2, plan).checkpoints.iter().any(|it| it.finished);
+        let has_finished = simulation.must_run(2, plan).checkpoints.iter().any(|it| it.finished);
         reached.insert((recovers, simulation.savepoint.is_some(), has_finished));
         simulation.must_finish(3);
     }
@@ -342,9 +351,9 @@ fn a_stop_with_a_savepoint_saves_or_resumes_whichever_operation_fails() {
 fn checkpoints_go_on_while_a_file_cannot_be_deleted() {
     for (seed, name) in (0..).zip(["1-1-1-0.flight", "checkpoint-1"]) {
         let mut simulation = keyed(seed, |_, _| ());
-        let plan = LifePlan { rate: Some(100), ..LifePlan::stalled(&simulation.world, 8) };
+        let plan = AttemptPlan { rate: Some(100), ..AttemptPlan::stalled(&simulation.world, 8) };
         let faults = Faults { undeletable: Some(name), ..Faults::default() };
-        assert_eq!(simulation.must_live(2, LifePlan { faults, ..plan }).checkpoints.len(), 8);
+        assert_eq!(simulation.must_run(2, AttemptPlan { faults, ..plan }).checkpoints.len(), 8);
         let names = simulation.folder(&simulation.state_dir).list().unwrap();
         let has = |wanted| names.iter().any(|found| found.to_string() == wanted);
         assert!(has(name) && !has("checkpoint-2"), "{names:?}");
@@ -359,8 +368,8 @@ fn all_output_is_published_when_one_source_task_has_ended_before_a_crash() {
             script.splits = Script::splits(world, 2, 4_000, 40, 0, 256);
             script.splits[0].clear();
         });
-        let plan = LifePlan { spare_segments: 0, ..LifePlan::stalled(&simulation.world, 2) };
-        let outcome = simulation.must_live(2, plan);
+        let plan = AttemptPlan { spare_segments: 0, ..AttemptPlan::stalled(&simulation.world, 2) };
+        let outcome = simulation.must_run(2, plan);
         let manifest = simulation.last_manifest(&outcome);
         assert_eq!(manifest.stages[0].splits.len(), 1, "one has ended, and one has not");
         simulation.finish().unwrap();

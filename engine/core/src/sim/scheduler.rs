@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use super::network::SimSocket;
-use super::plan::LifePlan;
+use super::plan::AttemptPlan;
 use super::process::{Flag, SimCore};
 use super::world::World;
 use crate::cluster::Peer;
@@ -22,7 +22,7 @@ use crate::{Cluster, Config, Result};
 
 pub struct Scheduler<'a> {
     world: World,
-    plan: &'a LifePlan,
+    plan: &'a AttemptPlan,
     pub controller: Controller,
     /// The links to the tasks of all processes. Control messages between processes are not
     /// simulated, only delayed like any notice.
@@ -49,7 +49,7 @@ impl<'a> Scheduler<'a> {
     /// Adds each core's pool to `pools`. `None` if the job had already finished.
     pub fn start(
         world: &World,
-        plan: &'a LifePlan,
+        plan: &'a AttemptPlan,
         launch: Launch<'_>,
         pools: &mut Vec<Pool>,
     ) -> Result<Option<Self>> {
@@ -137,8 +137,8 @@ impl<'a> Scheduler<'a> {
     pub fn turn(&mut self) -> bool {
         self.unread = self.unread.take().or_else(|| self.reports.try_recv().ok());
         let control = if self.unread.is_some() { Some(Duration::ZERO) } else { self.control_at };
-        let post = self.notices.iter().map(|notice| notice.0).min();
-        let dues: Vec<_> = [control, post]
+        let delivery = self.notices.iter().map(|notice| notice.0).min();
+        let dues: Vec<_> = [control, delivery]
             .into_iter()
             .chain(self.cores.iter().map(|core| core.as_ref()?.due()))
             .collect();
@@ -195,7 +195,7 @@ impl<'a> Scheduler<'a> {
 /// A socket from each core to each core of another process.
 fn connect(
     world: &World,
-    plan: &LifePlan,
+    plan: &AttemptPlan,
     processes: &[(String, usize)],
 ) -> BTreeMap<(Peer, Peer), SimSocket> {
     let cores_of = |(rank, (_, cores)): (usize, &(String, usize))| {

@@ -47,7 +47,7 @@ pub struct Faults {
 pub struct World(Shared<State>);
 
 struct State {
-    dice: fastrand::Rng,
+    rng: fastrand::Rng,
     trace: Trace,
     now: Duration,
     faults: Faults,
@@ -72,7 +72,7 @@ impl World {
     pub fn new(seed: u64) -> Self {
         let (trace, now, faults, operations, injected) = Default::default();
         Self(Shared::new(State {
-            dice: fastrand::Rng::with_seed(seed),
+            rng: fastrand::Rng::with_seed(seed),
             trace,
             now,
             faults,
@@ -83,7 +83,7 @@ impl World {
 
     pub fn pick(&self, range: Range<u64>) -> u64 {
         let state = &mut *self.0.get();
-        let picked = state.dice.u64(range);
+        let picked = state.rng.u64(range);
         picked.hash(&mut state.trace);
         picked
     }

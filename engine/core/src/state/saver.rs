@@ -7,7 +7,7 @@ use super::table::Stored;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{GroupRange, KeyHash};
 use crate::record::MAX_RECORD_BYTES;
-use crate::record::frame::Place;
+use crate::record::frame::FragmentPosition;
 use crate::store::{Extent, ExtentWriter};
 
 /// A step encodes a byte for every so many nanoseconds since the last, which takes up to half as
@@ -80,7 +80,8 @@ impl Saver {
         while !self.ended && self.writer.poll_ready()? {
             if self.copied < self.record.len() {
                 let hash = KeyHash::first_in(self.groups.start - 1);
-                let place = Place { hash, offset: self.copied, total: self.record.len() };
+                let place =
+                    FragmentPosition { hash, offset: self.copied, total: self.record.len() };
                 match self.writer.copy_piece(place, &self.record[self.copied..]) {
                     0 => break,
                     bytes => self.copied += bytes,

@@ -96,14 +96,14 @@ impl Folder {
 
     pub fn read_manifest(&self, id: CheckpointId) -> Result<Manifest> {
         let name = Name::Manifest(id);
-        let manifest = Manifest::decode(id, &self.read_note(name)?);
+        let manifest = Manifest::decode(id, &self.read_single_block(name)?);
         manifest.ok_or_else(|| Error::damaged(&self.path(name), "it is not a manifest"))
     }
 
     /// Reads a file that is one block of any length.
-    pub fn read_note(&self, name: Name) -> Result<Vec<u8>> {
+    pub fn read_single_block(&self, name: Name) -> Result<Vec<u8>> {
         let file = self.open(name)?;
-        let size = file.size().map_err(|cause| self.unread("open", name, cause))?;
+        let size = file.size().map_err(|cause| self.read_error("open", name, cause))?;
         if size > MANIFEST_BYTES_MAX {
             return Err(Error::damaged(&self.path(name), "it is too large for a manifest"));
         }
@@ -115,7 +115,7 @@ impl Folder {
             .map_err(|fault| Error::damaged(&self.path(name), format!("it {fault}")))
     }
 
-    pub fn write_note(&self, name: Name, payload: &[u8]) -> Result<()> {
+    pub fn write_single_block(&self, name: Name, payload: &[u8]) -> Result<()> {
         self.write_file(name, &block::whole(&name.to_string(), 0, payload))
     }
 
@@ -239,11 +239,11 @@ impl Folder {
     fn open(&self, name: Name) -> Result<Arc<dyn File>> {
         self.disk
             .open(&self.path(name), Mode::Read)
-            .map_err(|cause| self.unread("open", name, cause))
+            .map_err(|cause| self.read_error("open", name, cause))
     }
 
     /// The error for a failed open or read. On an object store, only a read finds a file missing.
-    fn unread(&self, action: &str, name: Name, cause: io::Error) -> Error {
+    fn read_error(&self, action: &str, name: Name, cause: io::Error) -> Error {
         match cause.kind() {
             io::ErrorKind::NotFound => Error::damaged(&self.path(name), "the file is missing"),
             _ => Error::io(action, &self.path(name), cause),
@@ -258,7 +258,7 @@ impl Folder {
                 Ok(0) => break,
                 Ok(bytes) => filled += bytes,
                 Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
-                Err(cause) => return Err(self.unread("read", name, cause)),
+                Err(cause) => return Err(self.read_error("read", name, cause)),
             }
         }
         Ok(filled)

@@ -3,19 +3,19 @@
 mod copy;
 mod extent;
 mod folder;
+mod job_disk;
 mod manifest;
 mod names;
 pub mod object;
-mod job_disk;
 mod reader;
 mod writer;
 
 pub use copy::copy_files;
 pub use extent::Extent;
 pub use folder::Folder;
+pub use job_disk::job_disk;
 pub use manifest::{CheckpointInfo, Manifest, SinkRecord, StageKind, StageRecord};
 pub use names::{Contents, FileId, Name};
-pub use job_disk::job_disk;
 pub use reader::ExtentReader;
 pub use writer::ExtentWriter;
 

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::ids::GroupRange;
 use crate::io::{BlockFile, Completion, Mode};
 use crate::memory::{Account, HEADROOM_BYTES, Segment, SegmentMut};
-use crate::record::frame::{self, FRAGMENT_HEADER_BYTES, Place};
+use crate::record::frame::{self, FRAGMENT_HEADER_BYTES, FragmentPosition};
 
 const WRITES_IN_FLIGHT_MAX: usize = 32;
 
@@ -87,7 +87,7 @@ impl ExtentWriter {
 
     /// Copies in a piece of a record from `place` on, as far as staging allows. Returns the bytes
     /// copied.
-    pub fn copy_piece(&mut self, place: Place, bytes: &[u8]) -> usize {
+    pub fn copy_piece(&mut self, place: FragmentPosition, bytes: &[u8]) -> usize {
         if self.open.as_mut().is_some_and(|open| open.room().len() <= FRAGMENT_HEADER_BYTES) {
             self.flush();
         }

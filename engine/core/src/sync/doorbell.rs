@@ -36,20 +36,20 @@ impl Doorbell {
 
     /// Runs `park`, unless `found_work`, the core's last look for work, returns true.
     pub fn park_unless(&self, found_work: impl FnOnce() -> bool, park: impl FnOnce()) {
-        self.doze();
+        self.prepare_to_park();
         if !found_work() {
             park();
         }
-        self.rouse();
+        self.mark_awake();
     }
 
     /// From now on a ring raises the signal.
-    pub fn doze(&self) {
+    pub fn prepare_to_park(&self) {
         self.asleep.swap(true, Relaxed);
         fence(SeqCst);
     }
 
-    pub fn rouse(&self) {
+    pub fn mark_awake(&self) {
         self.asleep.swap(false, Relaxed);
     }
 }

@@ -5,7 +5,7 @@ use super::*;
 use crate::error::ErrorKind;
 use crate::ids::{CheckpointId, GroupRange, KeyHash, TaskId};
 use crate::memory::Pool;
-use crate::record::frame::{Frame, Place};
+use crate::record::frame::{FragmentPosition, Frame};
 use crate::store::{Contents, ExtentWriter, FileId, Name};
 use crate::testing::{Rig, SEGMENT_BYTES, on_both_back_ends, pool};
 
@@ -70,7 +70,8 @@ impl<'a> Restore<'a> {
         let mut frames = segment.bytes();
         while !frames.is_empty() {
             match frame::take_frame(&mut frames).unwrap() {
-                Frame::Record(_, bytes) | Frame::Fragment(Place { offset: 0, .. }, bytes) => {
+                Frame::Record(_, bytes)
+                | Frame::Fragment(FragmentPosition { offset: 0, .. }, bytes) => {
                     self.consumed.push(bytes.to_vec());
                 }
                 Frame::Fragment(_, bytes) => self.consumed.last_mut().unwrap().extend(bytes),
@@ -91,8 +92,11 @@ fn store(rig: &Rig, records: &[Vec<u8>]) -> Extent {
     let file = FileId { extent: 1, checkpoint, task, contents: Contents::InFlight };
     let mut writer = ExtentWriter::new(rig.store(), file, pool(4).account(4));
     for (number, record) in records.iter().enumerate() {
-        let mut place =
-            Place { hash: KeyHash::first_in(number % 2), offset: 0, total: record.len() };
+        let mut place = FragmentPosition {
+            hash: KeyHash::first_in(number % 2),
+            offset: 0,
+            total: record.len(),
+        };
         while place.offset < place.total {
             writer.poll_ready().unwrap();
             let copied = writer.copy_piece(place, &record[place.offset..]);

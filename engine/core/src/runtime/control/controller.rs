@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::links::JobLinks;
 use crate::checkpoint::{CheckpointStore, Coordinator, Milestone, Policy, Round, assemble};
-use crate::cluster::Post;
+use crate::cluster::ControlSender;
 use crate::error::{Error, ErrorKind, Result};
 use crate::metrics::{JobCounters, Rare};
 use crate::record;
@@ -31,7 +31,7 @@ pub struct Controller {
     /// The latest checkpoint, and where it was saved to if it was.
     last: Option<(CheckpointInfo, Option<PathBuf>)>,
     /// The other processes, which are told of each event too.
-    pub followers: Vec<Post>,
+    pub followers: Vec<ControlSender>,
 }
 
 impl Controller {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc};
 
 use super::links::JobLinks;
-use crate::cluster::{Line, Meeting, Watch};
+use crate::cluster::{ControlConnection, LinkWatcher, Rendezvous};
 use crate::error::{Error, Result};
 use crate::runtime::core::spec::Plan;
 use crate::runtime::core::threads::{Cores, cannot_start};
@@ -13,26 +13,26 @@ use crate::runtime::messages::{FollowerMessage, JobEvent, LeaderMessage, Reply, 
 pub struct Follower {
     plan: Arc<Plan>,
     links: JobLinks,
-    leader: Line,
-    _others: Watch,
+    leader: ControlConnection,
+    _others: LinkWatcher,
     /// This process's requests that rank 0 has not answered.
     waiting: BTreeMap<u64, Reply>,
     requests: u64,
 }
 
 impl Follower {
-    pub fn new(plan: Arc<Plan>, links: JobLinks, mut meeting: Meeting) -> Result<Self> {
+    pub fn new(plan: Arc<Plan>, links: JobLinks, mut rendezvous: Rendezvous) -> Result<Self> {
         let reporter = links.reporter.clone();
         let fail = move |lost| reporter.send(Report::Failed(lost));
-        let _others = Watch::start(meeting.take_idle(), fail).map_err(cannot_start)?;
-        let control = meeting.into_controls().next().expect("it has joined rank 0");
+        let _others = LinkWatcher::start(rendezvous.take_idle(), fail).map_err(cannot_start)?;
+        let control = rendezvous.into_controls().next().expect("it has joined rank 0");
         let reporter = links.reporter.clone();
         let listener = move |heard: Result<LeaderMessage>, _: &_| {
             reporter.send(Report::FromLeader(
                 heard.unwrap_or_else(|lost| LeaderMessage::End(Err(lost))),
             ));
         };
-        let leader = Line::open(control, listener).map_err(cannot_start)?;
+        let leader = ControlConnection::open(control, listener).map_err(cannot_start)?;
         Ok(Self { plan, links, leader, _others, waiting: BTreeMap::new(), requests: 0 })
     }
 
@@ -63,7 +63,7 @@ impl Follower {
                 }
             }
         };
-        self.leader.post.send(&up);
+        self.leader.sender.send(&up);
         None
     }
 

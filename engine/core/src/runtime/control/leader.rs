@@ -4,7 +4,7 @@ use std::sync::mpsc;
 
 use super::controller::Controller;
 use super::links::JobLinks;
-use crate::cluster::{Line, Meeting, Post};
+use crate::cluster::{ControlConnection, ControlSender, Rendezvous};
 use crate::error::{Error, Result};
 use crate::io::Clock;
 use crate::runtime::core::threads::{Cores, cannot_start};
@@ -13,25 +13,25 @@ use crate::runtime::messages::{FollowerMessage, LeaderMessage, Report, Request};
 pub struct Leader {
     controller: Controller,
     links: JobLinks,
-    followers: Vec<Line>,
+    followers: Vec<ControlConnection>,
 }
 
 impl Leader {
     pub fn new(
         mut controller: Controller,
         links: JobLinks,
-        meeting: Option<Meeting>,
+        rendezvous: Option<Rendezvous>,
     ) -> Result<Self> {
         let mut followers = Vec::new();
-        for control in meeting.into_iter().flat_map(Meeting::into_controls) {
+        for control in rendezvous.into_iter().flat_map(Rendezvous::into_controls) {
             let (reporter, name) = (links.reporter.clone(), control.peer.clone());
-            let listener = move |heard: Result<FollowerMessage>, post: &Post| {
+            let listener = move |heard: Result<FollowerMessage>, sender: &ControlSender| {
                 reporter
-                    .send(heard.map_or_else(Report::Failed, |heard| report(heard, &name, post)));
+                    .send(heard.map_or_else(Report::Failed, |heard| report(heard, &name, sender)));
             };
-            followers.push(Line::open(control, listener).map_err(cannot_start)?);
+            followers.push(ControlConnection::open(control, listener).map_err(cannot_start)?);
         }
-        controller.followers = followers.iter().map(|line| line.post.clone()).collect();
+        controller.followers = followers.iter().map(|follower| follower.sender.clone()).collect();
         Ok(Self { controller, links, followers })
     }
 
@@ -42,7 +42,7 @@ impl Leader {
         clock: Clock,
     ) -> Result<()> {
         let Self { mut controller, links, followers } = self;
-        let tell = |message| followers.iter().for_each(|line| line.post.send(&message));
+        let tell = |message| followers.iter().for_each(|follower| follower.sender.send(&message));
         let served = Error::catch("a sink or an event listener", || {
             while !controller.has_ended() {
                 let deadline = controller.poll(clock.now());
@@ -74,15 +74,15 @@ impl Leader {
     }
 }
 
-fn report(heard: FollowerMessage, follower: &str, post: &Post) -> Report {
+fn report(heard: FollowerMessage, follower: &str, sender: &ControlSender) -> Report {
     match heard {
         FollowerMessage::Passed(milestone) => Report::Passed(milestone),
         FollowerMessage::Acknowledged(ack) => Report::Acknowledged(ack),
         FollowerMessage::Declined(id, error) => Report::Declined(id, error.within(follower)),
         FollowerMessage::Failed(error) => Report::Failed(error.within(follower)),
         FollowerMessage::Requested { number, savepoint, stop } => {
-            let post = post.clone();
-            let reply = Box::new(move |answer| post.send(&LeaderMessage::Answer(number, answer)));
+            let sender = sender.clone();
+            let reply = Box::new(move |answer| sender.send(&LeaderMessage::Answer(number, answer)));
             Report::Requested(Request { savepoint: savepoint.map(Into::into), stop, reply })
         }
     }

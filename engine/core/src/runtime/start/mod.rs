@@ -10,7 +10,7 @@ use std::sync::{Arc, mpsc};
 
 use self::layout::{Topology, lay_out};
 use self::platform::survey;
-use crate::cluster::Meeting;
+use crate::cluster::Rendezvous;
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::Graph;
 use crate::io::{Clock, Disk, Parker, Socket};
@@ -40,7 +40,7 @@ pub fn start(graph: Graph, config: Config) -> Result<Job> {
     let disk: Arc<dyn Disk> = job_disk();
     let mut platform = survey(&graph, &config, &*disk)?;
     let folder = config.state_dir.as_ref().map(|dir| Folder::new(disk.clone(), dir, SEGMENT_BYTES));
-    let Some((role, mut meeting)) = find_role(&graph, &config, folder.as_ref())? else {
+    let Some((role, mut rendezvous)) = find_role(&graph, &config, folder.as_ref())? else {
         tracing::info!("the job had already finished");
         return Ok(Job::finished(platform, clock));
     };
@@ -60,20 +60,20 @@ pub fn start(graph: Graph, config: Config) -> Result<Job> {
 
     let parker = |_| Parker::new().map(Arc::new).map_err(cannot_start);
     let parkers = (0..config.threads()).map(parker).collect::<Result<Vec<_>>>()?;
-    let (topology, streams) = topology(&parkers, meeting.as_mut())?;
+    let (topology, streams) = topology(&parkers, rendezvous.as_mut())?;
     let (sender, reports) = mpsc::channel();
     let plan = Plan::new(graph, config, assignments.attempt, SEGMENT_BYTES, Reporter(sender));
     let (specs, links) = lay_out(&plan, assignments.tasks, restored.as_ref(), topology)?;
-    let first_cpu = meeting.as_ref().map_or(0, Meeting::cores_before_on_this_host);
+    let first_cpu = rendezvous.as_ref().map_or(0, Rendezvous::cores_before_on_this_host);
     let control: Box<dyn FnOnce(Cores) -> Result<()> + Send> = match role {
         Role::Leader(leader_start) => {
             let controller = Controller::new(plan.clone(), *leader_start, &links);
-            let leader = Leader::new(controller, links.clone(), meeting)?;
+            let leader = Leader::new(controller, links.clone(), rendezvous)?;
             Box::new(move |cores| leader.run(reports, cores, clock))
         }
         Role::Follower(_) => {
             let follower =
-                Follower::new(plan.clone(), links.clone(), meeting.expect("it has joined"))?;
+                Follower::new(plan.clone(), links.clone(), rendezvous.expect("it has joined"))?;
             Box::new(move |cores| follower.run(reports, cores))
         }
     };
@@ -103,15 +103,16 @@ fn find_role(
     graph: &Graph,
     config: &Config,
     folder: Option<&Folder>,
-) -> Result<Option<(Role, Option<Meeting>)>> {
+) -> Result<Option<(Role, Option<Rendezvous>)>> {
     let cluster = config.cluster.as_ref().filter(|cluster| cluster.size > 1).zip(folder);
     let job = shape(graph, config);
     let introduction = (job.as_str(), config.threads());
     if let Some((cluster, folder)) = cluster.filter(|(cluster, _)| cluster.rank > 0) {
-        let joined =
-            Meeting::join(cluster, folder, introduction, || has_finished(graph, config, folder))?;
+        let joined = Rendezvous::join(cluster, folder, introduction, || {
+            has_finished(graph, config, folder)
+        })?;
         return Ok(
-            joined.map(|(meeting, assignments)| (Role::Follower(assignments), Some(meeting)))
+            joined.map(|(rendezvous, assignments)| (Role::Follower(assignments), Some(rendezvous)))
         );
     }
     let Some(leader_start) =
@@ -120,13 +121,13 @@ fn find_role(
         return Ok(None);
     };
     let assignments = &leader_start.assignments;
-    let meeting = cluster.map(|(cluster, folder)| {
-        Meeting::host(cluster, (folder, assignments.attempt), introduction, |rank| {
+    let rendezvous = cluster.map(|(cluster, folder)| {
+        Rendezvous::host(cluster, (folder, assignments.attempt), introduction, |rank| {
             assignments.of_rank(rank, cluster.size)
         })
     });
-    let meeting = meeting.transpose()?;
-    Ok(Some((Role::Leader(Box::new(leader_start)), meeting)))
+    let rendezvous = rendezvous.transpose()?;
+    Ok(Some((Role::Leader(Box::new(leader_start)), rendezvous)))
 }
 
 /// All that a job's processes must agree on.
@@ -156,7 +157,7 @@ fn has_finished(graph: &Graph, config: &Config, folder: &Folder) -> bool {
 /// Also gives a second handle to each data connection.
 fn topology(
     parkers: &[Arc<Parker>],
-    meeting: Option<&mut Meeting>,
+    rendezvous: Option<&mut Rendezvous>,
 ) -> Result<(Topology, Vec<TcpStream>)> {
     let doorbells = parkers.iter().map(|parker| Doorbell::new(parker.clone())).collect();
     let mut topology = Topology {
@@ -165,10 +166,10 @@ fn topology(
         sockets: BTreeMap::new(),
     };
     let mut streams = Vec::new();
-    if let Some(meeting) = meeting {
+    if let Some(rendezvous) = rendezvous {
         topology.processes =
-            meeting.members.iter().map(|member| (member.to_string(), member.cores)).collect();
-        for (ends, stream) in meeting.connect_cores()? {
+            rendezvous.members.iter().map(|member| (member.to_string(), member.cores)).collect();
+        for (ends, stream) in rendezvous.connect_cores()? {
             streams.push(stream.try_clone().map_err(cannot_start)?);
             topology.sockets.insert(ends, Box::new(stream) as Box<dyn Socket>);
         }

@@ -62,7 +62,7 @@ pub fn create_or_read(bucket: &dyn Bucket, key: &str, bytes: &Bytes) -> io::Resu
 }
 
 /// A copy of an error, for a file that must go on failing.
-pub fn again(cause: &io::Error) -> io::Error {
+pub fn copy_error(cause: &io::Error) -> io::Error {
     match cause.get_ref().and_then(|inner| inner.downcast_ref::<crate::error::Error>()) {
         Some(error) => io::Error::new(cause.kind(), error.clone()),
         None => io::Error::new(cause.kind(), cause.to_string()),

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 
 use super::allowance::{Allowance, Permit, Sizes};
-use super::bucket::{Bucket, Piece, Reply, again};
+use super::bucket::{Bucket, Piece, Reply, copy_error};
 use super::lock;
 use crate::io::File;
 
@@ -67,14 +67,14 @@ impl Download {
 
     fn fetch(&self, window: &mut Window, offset: u64) -> io::Result<()> {
         if let Some(failure) = &window.failure {
-            return Err(again(failure));
+            return Err(copy_error(failure));
         }
         self.seek(window, offset);
         let Chunk { range, content, permit } = window.asked.pop_front().expect("`seek` asked");
-        let piece = match content().and_then(|piece| whole(piece, &range)) {
+        let piece = match content().and_then(|piece| require_whole(piece, &range)) {
             Ok(piece) => piece,
             Err(cause) => {
-                window.failure = Some(again(&cause));
+                window.failure = Some(copy_error(&cause));
                 return Err(cause);
             }
         };
@@ -103,7 +103,7 @@ impl Download {
 }
 
 /// Refuses a short answer, which would otherwise pass for the end of the object.
-fn whole(piece: Piece, range: &Range<u64>) -> io::Result<Piece> {
+fn require_whole(piece: Piece, range: &Range<u64>) -> io::Result<Piece> {
     let due = range.end.min(piece.object_bytes).saturating_sub(range.start);
     let message = "the store answered with another range than was asked for";
     if piece.bytes.len() as u64 == due { Ok(piece) } else { Err(io::Error::other(message)) }

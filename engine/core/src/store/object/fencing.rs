@@ -36,7 +36,7 @@ pub struct FencingLog {
     /// The number of the last entry that this attempt has read or written, or 0 for none.
     number: u64,
     entry: Entry,
-    tidying: Vec<Reply<()>>,
+    deletes: Vec<Reply<()>>,
 }
 
 enum Role {
@@ -72,9 +72,9 @@ fn parse_manifest_object(text: &str) -> Option<(u64, CheckpointId)> {
 
 impl FencingLog {
     pub fn new(bucket: Arc<dyn Bucket>, dir: &str, token: u128) -> Self {
-        let (number, entry, tidying) = Default::default();
+        let (number, entry, deletes) = Default::default();
         let (dir, role) = (dir.to_owned(), Role::Reader);
-        Self { bucket, dir, token, role, number, entry, tidying }
+        Self { bucket, dir, token, role, number, entry, deletes }
     }
 
     pub fn is_reader(&self) -> bool {
@@ -118,7 +118,7 @@ impl FencingLog {
 
     /// Supersedes the owner, if there is one, and returns a number that no other attempt gets.
     pub fn take_over(&mut self) -> io::Result<u64> {
-        self.demand_conditional_writes()?;
+        self.require_conditional_writes()?;
         for _ in 0..TRIES {
             let names = self.names()?;
             let attempts = names.iter().filter_map(|text| Some(Name::parse(text)?.attempt()));
@@ -212,21 +212,21 @@ impl FencingLog {
         }
         (self.number, self.entry) = (number, entry);
         tracing::trace!(number, "a ledger entry is written");
-        self.tidy(&numbers);
+        self.delete_old_entries(&numbers);
         Ok(true)
     }
 
     /// Starts to delete old entries. The replies are collected next time, so that a checkpoint does
     /// not wait for them.
-    fn tidy(&mut self, numbers: &[u64]) {
-        self.finish_tidying();
+    fn delete_old_entries(&mut self, numbers: &[u64]) {
+        self.finish_deletes();
         let old = numbers.iter().rev().skip(ENTRIES_KEPT);
-        self.tidying = old.map(|&number| self.bucket.delete(&self.key(number))).collect();
+        self.deletes = old.map(|&number| self.bucket.delete(&self.key(number))).collect();
     }
 
     /// Waits for the deletes of old entries. One that failed is retried after the next entry.
-    fn finish_tidying(&mut self) {
-        for reply in self.tidying.drain(..) {
+    fn finish_deletes(&mut self) {
+        for reply in self.deletes.drain(..) {
             let _ = reply();
         }
     }
@@ -235,7 +235,7 @@ impl FencingLog {
     /// holds.
     fn catch_up(&mut self, objects: &[(String, u64)]) -> io::Result<()> {
         for _ in 0..TRIES {
-            let Some(&last) = self.numbers()?.last() else { return self.do_without(objects) };
+            let Some(&last) = self.numbers()?.last() else { return self.read_without_log(objects) };
             if let Some((_, entry)) = self.read(last)? {
                 (self.number, self.entry) = (last, entry);
                 return Ok(());
@@ -245,7 +245,7 @@ impl FencingLog {
     }
 
     /// Reads a folder that has no log: a new one, a savepoint, or a copy of a local folder.
-    fn do_without(&mut self, objects: &[(String, u64)]) -> io::Result<()> {
+    fn read_without_log(&mut self, objects: &[(String, u64)]) -> io::Result<()> {
         let found = objects.iter().filter_map(|(name, _)| parse_manifest_object(name));
         let manifests: BTreeMap<_, _> = found.map(|(attempt, id)| (id, attempt)).collect();
         if manifests.values().any(|&attempt| attempt > 0) {
@@ -285,7 +285,7 @@ impl FencingLog {
 
     /// Checks that the store has conditional writes. Some stores accept the condition and ignore
     /// it, so only a refused write is proof.
-    fn demand_conditional_writes(&self) -> io::Result<()> {
+    fn require_conditional_writes(&self) -> io::Result<()> {
         let key = join(&self.dir, "ledger/probe");
         let mut message = String::from(
             "the store has no conditional writes (If-None-Match), so it cannot keep two runs apart",
@@ -314,7 +314,7 @@ impl FencingLog {
 
 impl Drop for FencingLog {
     fn drop(&mut self) {
-        self.finish_tidying();
+        self.finish_deletes();
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 
 use super::allowance::{Allowance, Permit, Sizes};
-use super::bucket::{Bucket, Reply, again, create_or_read};
+use super::bucket::{Bucket, Reply, copy_error, create_or_read};
 use super::lock;
 use crate::io::File;
 
@@ -123,7 +123,7 @@ impl File for Upload {
     fn write_at(&self, pieces: &[IoSlice<'_>], offset: u64) -> io::Result<usize> {
         let progress = &mut *lock(&self.progress);
         let start = match (&progress.end, offset.checked_sub(progress.sent_bytes)) {
-            (Some(Err(failure)), _) => return Err(again(failure)),
+            (Some(Err(failure)), _) => return Err(copy_error(failure)),
             (None, Some(start)) => start as usize,
             _ => return Err(io::Error::other("that part of the object has been sent already")),
         };
@@ -134,7 +134,7 @@ impl File for Upload {
             end += piece.len();
         }
         if let Err(cause) = self.send_full_parts(progress) {
-            progress.end = Some(Err(again(&cause)));
+            progress.end = Some(Err(copy_error(&cause)));
             return Err(cause);
         }
         Ok(end - start)
@@ -143,7 +143,7 @@ impl File for Upload {
     fn sync(&self) -> io::Result<()> {
         let progress = &mut *lock(&self.progress);
         let end = progress.end.take().unwrap_or_else(|| self.finish(progress));
-        progress.end.insert(end).as_ref().map_err(again).copied()
+        progress.end.insert(end).as_ref().map_err(copy_error).copied()
     }
 
     fn discard(&self, _offset: u64, _bytes: u64) -> io::Result<()> {

@@ -20,7 +20,7 @@ pub fn is_unanswered(failure: &Failure) -> bool {
 }
 
 /// Whether the same request may succeed later.
-pub fn is_passing(failure: &Failure) -> bool {
+pub fn is_transient(failure: &Failure) -> bool {
     let text = failure.to_string();
     match status(&text).and_then(|status| status.get(..3)?.parse().ok()) {
         Some(501) => false,

@@ -56,7 +56,8 @@ impl S3 {
         let (client, path, attempts_max) =
             (self.client.clone(), Path::parse(key), self.attempts_max);
         let attempts = async move {
-            retry::persist(attempts_max, path?, move |path| request(client.clone(), path)).await
+            retry::with_retries(attempts_max, path?, move |path| request(client.clone(), path))
+                .await
         };
         // Wait on a channel, because `block_on` panics on a thread of the user's own runtime.
         let (answer, answered) = mpsc::sync_channel(1);

@@ -8,7 +8,7 @@ use std::time::Duration;
 use backon::{ExponentialBuilder, Retryable};
 use object_store::path::Path;
 
-use super::errors::{is_passing, is_unanswered};
+use super::errors::{is_transient, is_unanswered};
 use crate::io::Clock;
 
 /// Jitter lengthens each pause by up to as much again, so pauses last from 0.1 to 5 seconds.
@@ -19,7 +19,7 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 /// No retry begins later than this after the first request.
 const DEADLINE: Duration = Duration::from_secs(120);
 
-pub async fn persist<T, F: Future<Output = object_store::Result<T>>>(
+pub async fn with_retries<T, F: Future<Output = object_store::Result<T>>>(
     attempts_max: u32,
     path: Path,
     request: impl Fn(Path) -> F,
@@ -35,7 +35,7 @@ pub async fn persist<T, F: Future<Output = object_store::Result<T>>>(
         (clock.now() + pause <= DEADLINE).then_some(pause)
     };
     let backoff = BACKOFF.with_max_times(attempts_max as usize - 1);
-    (move || request(path.clone())).retry(backoff).when(is_passing).adjust(adjust).await
+    (move || request(path.clone())).retry(backoff).when(is_transient).adjust(adjust).await
 }
 
 #[cfg(test)]

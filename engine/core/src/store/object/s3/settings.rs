@@ -16,7 +16,7 @@ type Variables = BTreeMap<String, String>;
 const ATTEMPTS: u32 = 10;
 
 pub fn client(bucket: &str, variables: &Variables) -> io::Result<AmazonS3> {
-    demand_credentials(variables)?;
+    require_credentials(variables)?;
     let mut builder = AmazonS3Builder::new()
         .with_client_options(options(variables)?)
         .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() })
@@ -28,7 +28,7 @@ pub fn client(bucket: &str, variables: &Variables) -> io::Result<AmazonS3> {
         if let (true, Ok(key)) = (name.starts_with("AWS_"), name.to_ascii_lowercase().parse())
             && !value.is_empty()
         {
-            demand_plain(name, value)?;
+            require_sendable(name, value)?;
             builder = builder.with_config(key, value);
         }
     }
@@ -38,7 +38,7 @@ pub fn client(bucket: &str, variables: &Variables) -> io::Result<AmazonS3> {
             cause,
             "install the system's certificates (Debian: ca-certificates), or set AWS_CA_BUNDLE",
         ),
-        cause => wrong(cause),
+        cause => bad_setting(cause),
     })
 }
 
@@ -47,7 +47,7 @@ fn get<'a>(variables: &'a Variables, name: &str) -> Option<&'a str> {
 }
 
 /// Without credentials the client would ask EC2's metadata service, and outside EC2 wait in vain.
-fn demand_credentials(variables: &Variables) -> io::Result<()> {
+fn require_credentials(variables: &Variables) -> io::Result<()> {
     let sources: [&[&str]; 4] = [
         &["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"],
         &["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"],
@@ -69,7 +69,7 @@ fn demand_credentials(variables: &Variables) -> io::Result<()> {
 
 /// Refuses a value that cannot go in a header or a URL, on which the client would panic. The error
 /// leaves the value out, since it may be a secret.
-fn demand_plain(name: &str, value: &str) -> io::Result<()> {
+fn require_sendable(name: &str, value: &str) -> io::Result<()> {
     let is_word =
         |text: &str| text.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_".contains(&c));
     let is_url = |text: &str| {
@@ -80,13 +80,13 @@ fn demand_plain(name: &str, value: &str) -> io::Result<()> {
     };
     let is_sent = !(name.ends_with("_FILE") || name == "AWS_SECRET_ACCESS_KEY");
     if value.contains(char::is_control) {
-        Err(wrong(format!("{name} holds a line break or another control character")))
+        Err(bad_setting(format!("{name} holds a line break or another control character")))
     } else if name.ends_with("REGION") && !is_word(value) {
-        Err(wrong(format!("{name} is not the name of a region")))
+        Err(bad_setting(format!("{name} is not the name of a region")))
     } else if is_sent && !value.is_ascii() {
-        Err(wrong(format!("{name} holds a character that is not ASCII")))
+        Err(bad_setting(format!("{name} holds a character that is not ASCII")))
     } else if (name.contains("ENDPOINT") || name.ends_with("FULL_URI")) && !is_url(value) {
-        Err(wrong(format!("{name} is not an http:// or https:// address")))
+        Err(bad_setting(format!("{name} is not an http:// or https:// address")))
     } else {
         Ok(())
     }
@@ -99,7 +99,8 @@ fn options(variables: &Variables) -> io::Result<ClientOptions> {
         .with_allow_http(endpoint.is_some_and(|url| url.starts_with("http://")))
         .with_timeout(Duration::from_secs(60));
     if let Some(path) = get(variables, "AWS_CA_BUNDLE") {
-        let unread = |cause: String| wrong(format!("cannot read AWS_CA_BUNDLE, {path}: {cause}"));
+        let unread =
+            |cause: String| bad_setting(format!("cannot read AWS_CA_BUNDLE, {path}: {cause}"));
         let pem = std::fs::read(path).map_err(|cause| unread(cause.to_string()))?;
         let bundle = Certificate::from_pem_bundle(&pem).map_err(|it| unread(it.to_string()))?;
         if bundle.is_empty() {
@@ -113,10 +114,10 @@ fn options(variables: &Variables) -> io::Result<ClientOptions> {
 pub fn attempts_max(variables: &Variables) -> io::Result<u32> {
     let attempts = get(variables, "AWS_MAX_ATTEMPTS").map_or(Ok(ATTEMPTS), str::parse);
     let attempts = attempts.ok().filter(|&attempts| attempts > 0);
-    attempts.ok_or_else(|| wrong("AWS_MAX_ATTEMPTS is not 1 or more".into()))
+    attempts.ok_or_else(|| bad_setting("AWS_MAX_ATTEMPTS is not 1 or more".into()))
 }
 
-fn wrong(message: String) -> io::Error {
+fn bad_setting(message: String) -> io::Error {
     refusal(ErrorKind::Config, message, "correct the AWS_* variables")
 }
 
@@ -142,7 +143,7 @@ mod tests {
             assert!(error.to_string().contains("no credentials"), "{lacking}: {error}");
         }
         for enough in ["ACCESS_KEY_ID=a SECRET_ACCESS_KEY=b", "EC2_METADATA_DISABLED=false"] {
-            demand_credentials(&variables(enough)).unwrap();
+            require_credentials(&variables(enough)).unwrap();
         }
     }
 
