@@ -10,7 +10,8 @@ use resurge_core::{
     Watermark,
 };
 
-/// More than most jobs have tasks, and fixed, so that it does not depend on the first parallelism.
+/// The number of splits is more than most jobs have tasks. It is fixed, so that it does not depend
+/// on the parallelism of the first attempt.
 const SPLITS: u64 = 120;
 
 /// Makes a record of each number from 0 up to a count.
@@ -58,11 +59,11 @@ impl<F> fmt::Debug for Generator<F> {
     }
 }
 
-/// Checkpoints store these.
+/// One split's position, as checkpoints store it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Split {
     next: u64,
-    /// The generator's, so that a restart with another is refused.
+    /// The generator's count, so that a restart with another count is refused.
     count: u64,
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Depend on `resurge`, which re-exports this crate as `resurge::connectors`.
 #![warn(missing_docs)]
+#![warn(unreachable_pub)]
 
 mod blocking;
 mod discard;

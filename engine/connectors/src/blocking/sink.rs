@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::worker::{Desk, PARCELS, Reply, Worker};
 use resurge_core::{Context, Record, Result, Sink, SinkWriter, TaskInfo};
 
-/// Large enough that a hand-over and a system call are nothing beside the formatting.
+/// Large enough that a hand-over and a system call cost little beside the formatting.
 const BUFFER_BYTES: usize = 128 << 10;
 
 /// Names what one task wrote to one output between two checkpoints. No name is used twice for one
@@ -181,6 +181,7 @@ impl<S: BlockingSink> Sink for S {
     }
 }
 
+/// Formatted records on their way to the thread. The empty buffer comes back to be reused.
 struct Parcel {
     id: PartId,
     buffer: Vec<u8>,
@@ -192,7 +193,10 @@ fn write_parts<S: BlockingSink>(sink: &S, mut desk: Desk<Parcel>) -> Result<()> 
     loop {
         let mut parcel = desk.take()?;
         let slot = &mut drafts[parcel.id.output];
-        let mut draft = slot.take().map_or_else(|| sink.begin(parcel.id), Ok)?;
+        let mut draft = match slot.take() {
+            Some(draft) => draft,
+            None => sink.begin(parcel.id)?,
+        };
         sink.append(&mut draft, &parcel.buffer)?;
         if parcel.seals_part {
             sink.seal(draft)?;
@@ -205,18 +209,18 @@ fn write_parts<S: BlockingSink>(sink: &S, mut desk: Desk<Parcel>) -> Result<()> 
 }
 
 struct OpenPart {
-    /// Its length counts the bytes in `buffer` too.
+    /// The part's length includes the bytes in `buffer`.
     part: Part,
     buffer: Vec<u8>,
 }
 
-/// Takes full buffers to the thread and brings empty ones back.
+/// Sends full buffers to the thread, and collects the empty ones.
 struct Courier {
     worker: Worker<Parcel>,
-    /// A write cannot be refused, so the rest of the task's batch waits here for the thread.
+    /// Full buffers for which the ring has no room. A write cannot be refused, so they wait here.
     waiting: VecDeque<Parcel>,
     spare: Vec<Vec<u8>>,
-    /// Parts that are prepared and not yet durable.
+    /// How many parts are prepared and not yet durable.
     seals: usize,
 }
 

@@ -106,6 +106,7 @@ pub trait SourceBatch: Default + Send + 'static {
     }
 }
 
+/// A batch, and the number of its split among the task's.
 #[derive(Default)]
 struct Parcel<B> {
     split: usize,
@@ -165,7 +166,9 @@ impl<S: BlockingSource> Source for S {
         let (source, starts, fed) = (self.clone(), splits.clone(), task.clone());
         let read = move |desk| source.read(starts, &mut Feed { desk, task: fed });
         let mut worker = Worker::spawn(task, "source", read)?;
-        (0..PARCELS).for_each(|_| worker.send(Parcel::default()));
+        for _ in 0..PARCELS {
+            worker.send(Parcel::default());
+        }
         Ok(BatchReader { worker, splits, current: None, emitted: 0, watermark: Watermark::START })
     }
 }

@@ -1,4 +1,4 @@
-//! A thread that serves one task. Parcels go out to it over one wait-free ring and come back over
+//! A thread that serves one task. Buffers go out to it over one wait-free ring and come back over
 //! another. The core wakes the thread by unparking it, and the thread wakes the task by its waker.
 
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use rtrb::{Consumer, Producer, RingBuffer};
 
 use resurge_core::{Error, ErrorKind, Result, TaskInfo};
 
-/// The most parcels that can be away from the core. Each ring holds as many, so neither fills.
+/// The most buffers that can be with the thread. Each ring holds this many, so neither overflows.
 pub(super) const PARCELS: usize = 4;
 
 #[derive(Default)]
@@ -20,7 +20,7 @@ struct Signals {
     task: AtomicWaker,
     /// Set by the core when it will send and receive no more.
     dismissed: AtomicBool,
-    /// Set by the thread as its last act, after a panic too.
+    /// Set by the thread when it ends, even by a panic.
     ended: AtomicBool,
 }
 
@@ -33,7 +33,7 @@ impl Signals {
     }
 }
 
-/// The core's end. Dropping it dismisses the thread and joins it.
+/// The task's end of the rings. Dropping it stops the thread and joins it.
 pub(super) struct Worker<T> {
     outbound: Producer<T>,
     inbound: Consumer<T>,
@@ -63,23 +63,23 @@ impl<T: Send + 'static> Worker<T> {
         Ok(Self { outbound, inbound, away: 0, signals, thread: Some(thread) })
     }
 
-    /// How many parcels were sent and have not been received back.
+    /// How many buffers were sent and have not been received back.
     pub(super) fn away(&self) -> usize {
         self.away
     }
 
     pub(super) fn send(&mut self, parcel: T) {
-        assert!(self.outbound.push(parcel).is_ok(), "more than {PARCELS} parcels are away");
+        assert!(self.outbound.push(parcel).is_ok(), "the thread has more than {PARCELS} buffers");
         self.away += 1;
         if let Some(handle) = &self.thread {
             handle.thread().unpark();
         }
     }
 
-    /// Takes the next reply. The thread's error comes after every parcel that it gave back.
+    /// Takes the next reply. The thread's error comes after every buffer that it gave back.
     pub(super) fn receive(&mut self, waker: &Waker) -> Result<Reply<T>> {
         self.signals.task.register(waker);
-        // Read before the ring, so that an ended thread's last parcel cannot be missed.
+        // Read the flag before the ring, so that an ended thread's last buffer cannot be missed.
         let ended = self.signals.ended.load(Ordering::Acquire);
         if let Ok(parcel) = self.inbound.pop() {
             self.away -= 1;
@@ -104,13 +104,13 @@ impl<T> Drop for Worker<T> {
         if let Some(handle) = self.thread.take() {
             self.signals.dismissed.store(true, Ordering::Release);
             handle.thread().unpark();
-            // The task is over, and no checkpoint counts on what the thread was doing.
+            // Ignore the thread's result: the task is over, and no checkpoint depends on it.
             let _ = handle.join();
         }
     }
 }
 
-/// The thread's end.
+/// The worker thread's end of the rings.
 pub(super) struct Desk<T> {
     requests: Consumer<T>,
     replies: Producer<T>,
@@ -118,7 +118,7 @@ pub(super) struct Desk<T> {
 }
 
 impl<T> Desk<T> {
-    /// Waits for a parcel. Fails with [`ErrorKind::Cancelled`] once the task is gone.
+    /// Waits for a buffer. Fails with [`ErrorKind::Cancelled`] once the task is gone.
     pub(super) fn take(&mut self) -> Result<T> {
         loop {
             self.signals.check()?;
@@ -129,7 +129,7 @@ impl<T> Desk<T> {
         }
     }
 
-    /// Waits for a time, and fails as `take` does.
+    /// Sleeps for `time`, but fails as soon as the task is gone.
     pub(super) fn pause(&self, time: Duration) -> Result<()> {
         let start = Instant::now();
         while let Some(left) = time.checked_sub(start.elapsed()) {
@@ -139,14 +139,14 @@ impl<T> Desk<T> {
         Ok(())
     }
 
-    /// A test that fails as `take` does.
+    /// A check that fails once the task is gone.
     pub(super) fn end_check(&self) -> impl Fn() -> Result<()> + use<T> {
         let signals = Arc::clone(&self.signals);
         move || signals.check()
     }
 
     pub(super) fn give_back(&mut self, parcel: T) {
-        assert!(self.replies.push(parcel).is_ok(), "more parcels came back than were sent");
+        assert!(self.replies.push(parcel).is_ok(), "more buffers came back than were sent");
         self.signals.task.wake();
     }
 }

@@ -22,7 +22,7 @@ pub(super) struct Folder {
     /// Where each output is published. The first is the folder itself, and holds all pending files.
     outputs: Vec<PathBuf>,
     extension: String,
-    /// The highest run that a restore found in a name.
+    /// The highest [`PartId::run`] that a restore found in a part's name.
     last_run: Arc<AtomicU64>,
     lock: Arc<OnceLock<File>>,
 }
@@ -75,7 +75,7 @@ impl Folder {
         let outputs: BTreeSet<usize> = written().map(|part| part.id.output).collect();
         outputs.iter().try_for_each(|&output| create_folder(&self.outputs[output]))?;
         written().try_for_each(|part| self.publish_one(part))?;
-        // Also when every part was in place: an earlier attempt may have died before this sync.
+        // Sync even if every part was in place: an earlier attempt may have died before this sync.
         outputs.iter().try_for_each(|&output| sync_folder(&self.outputs[output]))
     }
 
@@ -96,7 +96,7 @@ impl Folder {
             .with_hint("put the file back, or start again with empty output and state folders"))
     }
 
-    /// Takes the folder, and brings it to the state of the checkpoint that listed `parts`.
+    /// Locks the folder, and brings it to the state of the checkpoint that listed `parts`.
     pub(super) fn restore(&self, parts: Option<&[Part]>) -> Result<()> {
         let goes_back = parts.is_some_and(<[Part]>::is_empty);
         let parts = parts.unwrap_or_default();
@@ -119,7 +119,7 @@ impl Folder {
         self.last_run.store(last_run.unwrap_or(0), Ordering::Relaxed);
         self.publish(parts)?;
         for name in names_in(self.root(), PENDING_PREFIX)? {
-            // An orphan only takes up room, and the next start tries again.
+            // A file that cannot be deleted only takes up room, and the next start tries again.
             let _ = fs::remove_file(self.root().join(name));
         }
         Ok(())
@@ -137,7 +137,8 @@ impl Folder {
             return Err(Error::new(ErrorKind::Locked, message)
                 .with_hint("wait for it to end, or choose another output folder"));
         }
-        // Some network file systems cannot lock a folder. The state's own lock still holds there.
+        // Other errors are ignored, since some network file systems cannot lock a folder. The state
+        // folder's lock still holds there.
         self.lock.get_or_init(|| folder);
         Ok(())
     }
@@ -163,7 +164,8 @@ fn unaccounted(path: &Path) -> Error {
 
 fn rename_to_new(from: &Path, to: &Path) -> io::Result<()> {
     match renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
-        // NFS lacks the flag. The caller has just seen that the name is free.
+        // NFS lacks the flag. A plain rename will do, as the caller has just seen that the name is
+        // free.
         Err(Errno::INVAL | Errno::NOSYS) => fs::rename(from, to),
         outcome => Ok(outcome?),
     }
@@ -182,8 +184,11 @@ fn names_in(folder: &Path, prefix: &str) -> Result<BTreeSet<String>> {
     let mut names = BTreeSet::new();
     if length_of(folder)?.is_some() {
         for entry in fs::read_dir(folder).map_err(failed)? {
-            let name = entry.map_err(failed)?.file_name().into_string().ok();
-            names.extend(name.filter(|name| name.starts_with(prefix)));
+            if let Ok(name) = entry.map_err(failed)?.file_name().into_string()
+                && name.starts_with(prefix)
+            {
+                names.insert(name);
+            }
         }
     }
     Ok(names)
@@ -195,7 +200,9 @@ fn create_folder(folder: &Path) -> Result<()> {
         return Ok(());
     }
     let parent = folder.parent().filter(|parent| !parent.as_os_str().is_empty());
-    parent.map_or(Ok(()), create_folder)?;
+    if let Some(parent) = parent {
+        create_folder(parent)?;
+    }
     fs::create_dir_all(folder).map_err(|cause| Error::io("create", folder, cause))?;
     sync_folder(parent.unwrap_or(Path::new(".")))
 }

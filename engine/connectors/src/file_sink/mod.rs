@@ -41,9 +41,9 @@ type Test<T> = dyn Fn(&<T as Record>::View<'_>) -> bool + Send + Sync;
 pub struct FileSink<T: Record> {
     folder: Folder,
     format: Arc<Format<T>>,
-    /// One for each of the folder's subfolders.
+    /// For each subfolder, the test that sends a record there.
     diversions: Vec<Arc<Test<T>>>,
-    /// One for the folder, and one for each subfolder.
+    /// The header of the folder's own parts, and then that of each subfolder's.
     headers: Vec<Vec<u8>>,
 }
 

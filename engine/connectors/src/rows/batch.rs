@@ -13,7 +13,7 @@ pub struct RowBatch {
     pub(super) rows: PackedRows,
     start: Position,
     end: Position,
-    /// Set in a batch that belongs to no file.
+    /// The deleted files to drop from the split. Only a batch that belongs to no file has this.
     gone: Option<Vec<FileId>>,
     watermark_ms: i64,
 }
@@ -43,7 +43,7 @@ impl RowBatch {
 pub struct Place {
     pub first_line: u64,
     pub lines: u32,
-    /// Counted from the start of the batch.
+    /// Where the row ends, counted from the start of the batch's text.
     pub raw_end: u32,
 }
 

@@ -10,7 +10,7 @@ use super::text::{Text, read_error};
 use super::value::{Cells, Flaw, Question};
 use resurge_core::{ErrorKind, Result};
 
-/// Small enough to be parsed while it is still in the cache.
+/// A batch's text is small enough to be parsed while it is still in the cache.
 pub const BATCH_BYTES: usize = 256 << 10;
 
 /// Fails once the job has ended, so that long work can be cut short.
@@ -24,7 +24,7 @@ pub struct Input<'a> {
     parser: Parser,
     cells: Cells<'a>,
     keeps_bad_rows: bool,
-    /// Just after the last batch.
+    /// The position just after the last batch.
     pub position: Position,
     /// The least watermark of the files that the task will read after this one.
     pub hold_ms: i64,
@@ -104,8 +104,8 @@ impl<'a> Input<'a> {
             let at_end = length < room;
             let Pass { bytes, lines, obstacle } = self.parse(batch, length, at_end);
             self.text.put_back(&batch.raw[bytes..length]);
-            // Whatever stopped the parser comes first in the next batch, and is judged there.
-            let unended = match obstacle.filter(|_| bytes == 0) {
+            // If any rows were parsed, emit those first. The next batch meets the obstacle again.
+            let unended = match if bytes == 0 { obstacle } else { None } {
                 Some(Obstacle::Unended(unended)) => unended,
                 Some(Obstacle::Question(question)) => {
                     self.survey(question)?;
@@ -185,8 +185,8 @@ impl<'a> Input<'a> {
         pass
     }
 
-    /// Answers a question by the first value in the file that can be read only one way. It starts
-    /// from the top, so that the answer is the same wherever a job resumes.
+    /// Finds the file's decimal mark or date order, from its first value that can be read only one
+    /// way. The search starts at the top, so that the answer is the same wherever a job resumes.
     fn survey(&mut self, question: Question) -> Result<()> {
         let start = self.position.rewound();
         let mut scout = Self::open(start, self.source, self.length, self.end_check)?;
@@ -202,7 +202,8 @@ impl<'a> Input<'a> {
                 // Reading will report a broken row when it gets there.
                 Ok(false) | Err(_) => break,
             }
-            // A file whose numbers all have three decimals is not worth reading twice.
+            // Limit the search, so that a file whose numbers all have three decimals is not read
+            // twice.
             if scout.cells.may_presume() {
                 last_byte = last_byte.min(scout.position.read.bytes + HEAD_BYTES as u64);
             }
@@ -212,7 +213,9 @@ impl<'a> Input<'a> {
     }
 
     fn mention_totals(&self) {
-        if let Some(line) = self.totals_line.filter(|_| self.position.finished) {
+        if self.position.finished
+            && let Some(line) = self.totals_line
+        {
             let file = self.position.path().display();
             let text = format!(
                 "{file}, line {line} looks like a row of totals, and counts like any other row; \

@@ -5,7 +5,7 @@ use super::input::Input;
 use crate::blocking::Feed;
 use resurge_core::Result;
 
-/// The file's series last as long as this call.
+/// Feeds the rest of a file to the task. The file's metrics exist for as long as this call lasts.
 pub fn read_to_end(input: &mut Input<'_>, split: usize, feed: &mut Feed<RowBatch>) -> Result<()> {
     let group = feed.task().split_metrics(&input.position.path().to_string_lossy());
     let bytes = group.gauge("resurge_split_position_bytes", "The file's text read so far.")?;

@@ -2,7 +2,7 @@
 
 use resurge_core::{Encoder, Error, ErrorKind, Record, Result, deserialize};
 
-/// Where a field ends in its row's text. Bytes and not a `u32`, since frames are not aligned.
+/// Where a field ends in its row's text: a `u32` as bytes, since frames are not aligned.
 pub(super) type FieldEnd = [u8; 4];
 
 /// The time of a row that has none. It is older than any other.

@@ -11,9 +11,9 @@ use flate2::read::MultiGzDecoder;
 use resurge_core::{Error, ErrorKind, Result};
 
 const CHUNK_BYTES: usize = 64 << 10;
-/// Small, because each malformed byte costs a buffer of this size.
+/// The transcoder's buffer is small, because it is refilled after each malformed byte.
 const TRANSCODED_BYTES: usize = 4 << 10;
-/// Enough to tell every format and encoding that can be told.
+/// This much of a file's start is enough to recognise its compression, format and byte order mark.
 const MAGIC_BYTES: u64 = 64;
 /// Stands for bytes that are not valid in their encoding. It is not UTF-8, so its row is bad.
 const MALFORMED: u8 = 0xFF;
@@ -122,7 +122,7 @@ impl Read for Text {
     }
 }
 
-/// Only the gzip decoder fails with an error that is not the system's.
+/// The error for a failed read. One without an OS error code can only be the gzip decoder's.
 pub fn read_error(path: &Path, cause: io::Error) -> Error {
     if cause.raw_os_error().is_some() {
         return Error::io("read", path, cause);
@@ -161,7 +161,7 @@ fn refuse_other_formats(path: &Path, magic: &[u8]) -> Result<()> {
 
 struct Transcoder {
     bytes: BufReader<Text>,
-    /// Gone once the bytes have ended.
+    /// `None` once the bytes have ended.
     decoder: Option<Decoder>,
     ready: Cursor<Vec<u8>>,
 }

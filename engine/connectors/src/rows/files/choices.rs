@@ -6,7 +6,8 @@ use crate::rows::RowSource;
 use crate::{DecimalMark, TimeFormat};
 use resurge_core::{Error, ErrorKind, Result};
 
-/// Each as its flag spells it. The encoding is not here: the text that was read is checked instead.
+/// The settings for reading values, each as its flag spells it. The encoding is not among them,
+/// because a restart checks the decoded text instead.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Choices {
     decimal_mark: Option<String>,
@@ -35,13 +36,16 @@ impl Choices {
         self.decimal_mark.is_none() && self.time_format.is_none()
     }
 
-    /// A choice may be added, since without it only values that left no doubt were read.
+    /// Refuses a choice that was changed or dropped. One may be added, since without it only
+    /// unambiguous values were read.
     pub fn check_against(&self, earlier: &Self) -> Result<()> {
         for (flag, now, earlier) in [
             ("--decimal", &self.decimal_mark, &earlier.decimal_mark),
             ("--time-format", &self.time_format, &earlier.time_format),
         ] {
-            if let Some(value) = earlier.as_ref().filter(|_| now != earlier) {
+            if let Some(value) = earlier
+                && now != earlier
+            {
                 let message = format!("the job has run with {flag} {value}");
                 return Err(Error::new(ErrorKind::Mismatch, message)
                     .with_hint("keep that, or start again with empty output and state folders"));

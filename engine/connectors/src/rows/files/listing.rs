@@ -51,7 +51,7 @@ impl FileId {
 }
 
 pub struct Listed {
-    /// The input as it was given, and the way from there.
+    /// The input's path as it was given, followed by the file's path inside it.
     pub path: PathBuf,
     pub id: FileId,
 }
@@ -76,7 +76,9 @@ pub fn list(
         let root = fs::canonicalize(input).map_err(failed)?;
         if metadata.is_file() {
             let id = FileId::of(&root);
-            files.extend(wanted(id).then(|| Listed { path: input.clone(), id }));
+            if wanted(id) {
+                files.push(Listed { path: input.clone(), id });
+            }
             continue;
         }
         if excluded.contains(&root) {
@@ -93,7 +95,7 @@ pub fn list(
         {
             let entry = match entry {
                 Ok(entry) => entry,
-                // Deleted since the folder was read, or a link to nothing.
+                // The entry was deleted since the folder was read, or is a link to nothing.
                 Err(error) if has_vanished(&error) && source.settle.is_some() => continue,
                 Err(error) => {
                     let path = error.path().unwrap_or(input).to_owned();

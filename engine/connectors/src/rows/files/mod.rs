@@ -14,7 +14,8 @@ pub use position::Position;
 pub use split::Split;
 pub use watch::watch;
 
-/// For each of the files that a task reads in turn, the least of the watermarks of those after it.
+/// For each of the files that a task reads in turn, the least watermark of the files after it. The
+/// task's event time must not pass that while it reads the file.
 pub fn holds(watermarks: impl DoubleEndedIterator<Item = i64>) -> Vec<i64> {
     let mut least = i64::MAX;
     let hold = |watermark: i64| {

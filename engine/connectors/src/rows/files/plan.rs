@@ -1,4 +1,4 @@
-//! Matches the files that there are with those that a checkpoint knows, before a job starts.
+//! Matches the files that exist with those that a checkpoint knows, before a job starts.
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
@@ -11,7 +11,8 @@ use super::split::{Piece, Share, Split};
 use crate::rows::RowSource;
 use resurge_core::{Error, ErrorKind, Result};
 
-/// File systems keep coarse times, so a file this fresh could change again and look the same.
+/// A file that changed more recently than this gets no stamp. File systems keep coarse times, so it
+/// could change again and look the same.
 const SETTLED: Duration = Duration::from_secs(3);
 /// The most tasks that read followed files.
 const SHARES: u16 = 64;
@@ -24,19 +25,21 @@ pub fn plan(source: &RowSource, saved: Option<Vec<Split>>) -> Result<Vec<Split>>
         Piece::Share(_) => true,
         Piece::Choices(_) => false,
     });
-    for piece in pieces().filter(|_| may_have_read) {
-        if let Piece::Choices(earlier) = piece {
+    for piece in pieces() {
+        if may_have_read && let Piece::Choices(earlier) = piece {
             choices.check_against(earlier)?;
         }
     }
     let mut splits = match_files(source, saved)?;
-    splits.extend((!choices.is_empty()).then_some(Split(Piece::Choices(choices))));
+    if !choices.is_empty() {
+        splits.push(Split(Piece::Choices(choices)));
+    }
     Ok(splits)
 }
 
 fn match_files(source: &RowSource, saved: Option<Vec<Split>>) -> Result<Vec<Split>> {
     let follows = source.settle.is_some();
-    // A job that has followed a folder may have outlived all of its files.
+    // A resumed job may have no files: those that it once followed may all have been deleted.
     let mut files = starts(source, !follows && saved.is_none())?;
     let mut is_known = vec![false; files.len()];
     if let Some(saved) = saved {
@@ -69,7 +72,8 @@ fn match_files(source: &RowSource, saved: Option<Vec<Split>>) -> Result<Vec<Spli
     if !follows {
         return Ok(files.into_iter().map(Piece::File).map(Split).collect());
     }
-    // Tasks would notice files at different moments, and make each other's rows late.
+    // With a time column one task reads everything. Several tasks would notice files at different
+    // moments, and make each other's rows late.
     let of = if source.has_time() { 1 } else { SHARES };
     let share = |index| Split(Piece::Share(Share { index, of, files: Default::default() }));
     let mut splits: Vec<_> = (0..of).map(share).collect();
@@ -79,7 +83,8 @@ fn match_files(source: &RowSource, saved: Option<Vec<Split>>) -> Result<Vec<Spli
     Ok(splits)
 }
 
-/// Following reads a file once however often the inputs name it, and a plain job reads it each time.
+/// Refuses inputs that overlap, in a job that stops following. Following reads such a file once,
+/// but a job that does not follow would read it each time that it is named.
 fn refuse_repeats(files: &[Position]) -> Result<()> {
     let mut seen = HashSet::new();
     let Some(repeat) = files.iter().find(|file| !seen.insert(file.id)) else { return Ok(()) };
@@ -87,7 +92,7 @@ fn refuse_repeats(files: &[Position]) -> Result<()> {
     Err(error.with_hint("inputs that do not overlap"))
 }
 
-/// The start of every file.
+/// A position at the start of each input file.
 fn starts(source: &RowSource, is_file_needed: bool) -> Result<Vec<Position>> {
     let now = SystemTime::now();
     let mut files = Vec::new();
@@ -113,9 +118,11 @@ fn pair<'a>(
     paired: &[(usize, &Position)],
     name_of: impl Fn(&Position) -> FileId,
 ) -> Vec<(usize, &'a Position)> {
-    // Lists, because a file may be given more than once.
+    // Each name has a list of positions, because a file may be given more than once.
     let mut by_name: HashMap<FileId, Vec<&Position>> = HashMap::new();
-    saved.drain(..).for_each(|old| by_name.entry(name_of(old)).or_default().push(old));
+    for old in saved.drain(..) {
+        by_name.entry(name_of(old)).or_default().push(old);
+    }
     let is_free = |index: &usize| paired.binary_search_by_key(index, |pair| pair.0).is_err();
     let partner = |index| Some((index, by_name.get_mut(&name_of(&files[index]))?.pop()?));
     let pairs = (0..files.len()).filter(is_free).filter_map(partner).collect();

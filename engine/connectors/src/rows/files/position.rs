@@ -42,7 +42,8 @@ impl Prefix {
         Self { bytes: self.bytes + bytes.len() as u64, lines, crc_state: digest.get_state() }
     }
 
-    /// The last byte of this prefix, if `text` begins with it, which is then used up.
+    /// Reads this prefix's length from `text`. If the bytes match the prefix, returns the last of
+    /// them.
     fn find_in(self, text: &mut Text) -> io::Result<Option<u8>> {
         let capacity = self.bytes.min(256 << 10) as usize;
         let mut reader = BufReader::with_capacity(capacity, text.take(self.bytes));
@@ -56,8 +57,9 @@ impl Prefix {
     }
 }
 
-/// Changes whenever a file's text does: unlike the modification time, the change time cannot be set.
-/// While it stays the same, a job resumes without reading its input again.
+/// A hash of a file's metadata that changes whenever its text does, since the change time, unlike
+/// the modification time, cannot be set. While it stays the same, a job resumes without reading the
+/// file again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp([u8; 8]);
 
@@ -84,7 +86,8 @@ pub fn is_line_end(byte: u8) -> bool {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 enum Given {
     Path(OsString),
-    /// Enough to know the file again, and no message needs more of one that may be deleted.
+    /// Only the path's hash, for a finished file. That is enough to recognise the file, and no
+    /// message needs its name.
     Hash(FileId),
 }
 
@@ -97,10 +100,10 @@ impl Default for Given {
 /// One input file and how much of it has been emitted.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Position {
-    /// Either this or `id` identifies the file, so a job survives a moved project and a new working
-    /// folder.
+    /// Either this or `id` identifies the file, so a job survives both a moved project and a new
+    /// working folder.
     given: Given,
-    /// Of its canonical path.
+    /// The hash of the file's canonical path.
     pub id: FileId,
     pub stamp: Option<Stamp>,
     pub read: Prefix,
@@ -135,7 +138,8 @@ impl Position {
         }
     }
 
-    /// Drops a finished file's path, since every checkpoint of a following job lists them all.
+    /// Drops a finished file's path, to save space: every checkpoint of a following job lists all
+    /// files.
     pub fn shortened(self) -> Self {
         if self.finished { Self { given: Given::Hash(self.id_as_given()), ..self } } else { self }
     }
@@ -190,7 +194,7 @@ impl Position {
     }
 }
 
-/// Stores the lack of a time in one byte, and not ten.
+/// Stores a missing time in one byte, where `i64::MIN` would take ten.
 mod optional_time {
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 

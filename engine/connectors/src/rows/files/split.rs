@@ -8,16 +8,17 @@ use super::choices::Choices;
 use super::listing::FileId;
 use super::position::Position;
 
-/// Users can reach this through the source's traits, so it shows them nothing.
+/// A row source's split. Its contents are private, because users can reach this type through the
+/// source's traits.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Split(pub(super) Piece);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Piece {
     File(Position),
-    /// Of a source that follows its inputs.
+    /// A share of the files of a source that follows its inputs.
     Share(Share),
-    /// It has nothing to read, and is only carried along.
+    /// The source's settings. This split has nothing to read, and only carries them in checkpoints.
     Choices(Choices),
 }
 
@@ -27,7 +28,7 @@ pub enum Piece {
 pub struct Share {
     pub index: u16,
     pub of: u16,
-    /// Those that have been begun and still exist.
+    /// The share's files that have been begun and still exist.
     #[serde(serialize_with = "without_ids", deserialize_with = "with_ids")]
     pub files: Files,
 }
@@ -62,7 +63,9 @@ impl Split {
 
     pub(crate) fn forget(&mut self, gone: &[FileId]) {
         if let Piece::Share(share) = &mut self.0 {
-            gone.iter().for_each(|id| drop(share.files.remove(id)));
+            for id in gone {
+                share.files.remove(id);
+            }
         }
     }
 }

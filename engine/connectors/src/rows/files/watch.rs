@@ -23,9 +23,10 @@ use resurge_core::{Error, Result};
 
 const LEAST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-/// Between those, this keeps the looking to a twentieth of the thread's time.
+/// Within those limits, the pause is this many times as long as a listing took. That keeps listing
+/// to a twentieth of the thread's time.
 const PAUSE_PER_LOOK: u32 = 19;
-/// How many times longer a file must be left alone if it ends in the middle of a line.
+/// A file that ends in the middle of a line must settle for this many times as long.
 const UNENDED_FACTOR: u32 = 10;
 
 struct Watcher<'a> {
@@ -37,11 +38,11 @@ struct Watcher<'a> {
     /// The task's shares, and the number of each among its splits.
     splits: HashMap<u16, usize>,
     known: HashMap<FileId, Position>,
-    /// As of the last time that everything known had been read.
+    /// The task's watermark, as of the last time that all known files had been read.
     watermark_ms: i64,
     /// The highest watermark of any file so far.
     furthest_ms: i64,
-    /// Where time would have moved but for files that were settling, and when that was.
+    /// The watermark that was held back by files that were still settling, and since when.
     deferred: Option<(i64, Instant)>,
 }
 
@@ -118,11 +119,12 @@ impl Watcher<'_> {
         })
     }
 
-    /// With nothing left to read, time moves on to the file that is furthest ahead. So it does not
-    /// depend on the order in which files were read, or on a restart.
+    /// With nothing left to read, moves event time on to the file that is furthest ahead. So event
+    /// time does not depend on the order in which files were read, or on a restart.
     ///
-    /// `fresh_at` is the start of the last look, if it found a file that had not settled. Such a
-    /// file holds time back, but only until it can have settled, or a busy folder would stop time.
+    /// `fresh_at` is the start of the last listing, if that found a file that had not settled. Such
+    /// a file holds event time back only until it could have settled, since otherwise a busy folder
+    /// would stop event time.
     fn catch_up(&mut self, fresh_at: Option<Instant>, feed: &mut Feed<RowBatch>) -> Result<()> {
         let watermarks = self.known.values().map(|file| file.watermark_ms(self.source));
         self.furthest_ms = watermarks.fold(self.furthest_ms, i64::max);
@@ -132,7 +134,11 @@ impl Watcher<'_> {
             }
             None => Some(self.furthest_ms),
         };
-        self.deferred = fresh_at.and(self.deferred.or(Some((self.furthest_ms, Instant::now()))));
+        if fresh_at.is_none() {
+            self.deferred = None;
+        } else if self.deferred.is_none() {
+            self.deferred = Some((self.furthest_ms, Instant::now()));
+        }
         let is_all_read = self.known.values().all(|file| file.finished);
         let Some(due) = due.filter(|&time| is_all_read && time > self.watermark_ms) else {
             return Ok(());
@@ -177,7 +183,8 @@ impl Watcher<'_> {
         Ok((ready, has_fresh_file))
     }
 
-    /// False too for text that cannot be read to its end, such as half of a gzip file.
+    /// Whether the file ends with a line end. Text that cannot be read to its end, such as half of
+    /// a gzip file, does not.
     fn ends_a_line(&self, path: &Path, metadata: &Metadata) -> Result<bool> {
         let Ok(mut text) = Text::open(path, self.source.encoding, Some(metadata.len())) else {
             return Ok(false);
@@ -205,7 +212,8 @@ impl Watcher<'_> {
         hold_ms: i64,
         feed: &mut Feed<RowBatch>,
     ) -> Result<()> {
-        // Reading the files before it took time. One that has changed meanwhile must settle again.
+        // Reading the earlier files took time. If this one has changed meanwhile, it must settle
+        // again.
         if metadata_if_there(start.path())?.map(|it| Stamp::of(&it, self.source)) != start.stamp {
             return Ok(());
         }

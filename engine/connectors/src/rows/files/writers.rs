@@ -23,7 +23,7 @@ impl Writers {
     }
 
     pub fn include(&self, file: &Path) -> bool {
-        // Most files have no namesake, and are spared the system calls.
+        // Compare names first, which spares most files the system calls of `canonicalize`.
         self.0.iter().any(|open| open.file_name() == file.file_name())
             && fs::canonicalize(file).is_ok_and(|file| self.0.contains(&file))
     }

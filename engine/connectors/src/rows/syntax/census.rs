@@ -24,8 +24,12 @@ pub fn check(files: &[&Path], source: &RowSource) -> Result<()> {
             search(text, &mut missing, &mut seen).map_err(|cause| read_error(path, cause))?;
         }
     }
-    // Without a single object there is nothing to suggest, and reading reports any bad line.
-    let Some(column) = missing.first().filter(|_| !seen.is_empty()) else { return Ok(()) };
+    // If the files hold no object at all, there are no names to suggest. Reading reports any bad
+    // line.
+    let Some(column) = missing.first() else { return Ok(()) };
+    if seen.is_empty() {
+        return Ok(());
+    }
     let others = if files.len() > 1 { " or of the other JSON inputs" } else { "" };
     let message = format!("no row of {}{others} has a column {column:?}", files[0].display());
     let names = list_names(seen.iter().map(String::as_str));
@@ -38,7 +42,7 @@ fn search(text: Text, missing: &mut Vec<&String>, seen: &mut BTreeSet<String>) -
     while !missing.is_empty()
         && reader.by_ref().take(MAX_ROW_BYTES as u64 + 1).read_until(b'\n', &mut line)? > 0
     {
-        // Reading will refuse this line, and need not wait for a search of all that follows.
+        // Reading will refuse this overlong line, so do not search the rest of the input first.
         if line.len() > MAX_ROW_BYTES && !line.ends_with(b"\n") {
             missing.clear();
             break;

@@ -1,8 +1,8 @@
 //! Splits CSV into fields, 32 bytes at a time.
 //!
-//! The usual crates accept anything: an unclosed quote, or with the vectorised ones a quote inside a
-//! field, swallows the rows after it without a word. This splitter reports the first and reads the
-//! second as text.
+//! The usual crates accept anything, so an unclosed quote silently swallows the rows after it, and
+//! in the vectorised crates so does a quote inside a field. This splitter reports the first case,
+//! and reads the second as text.
 
 use std::borrow::Cow;
 
@@ -107,7 +107,8 @@ impl Splitter {
             .count() as u32;
         let next = input[at..].iter().find(|&&byte| byte != b' ');
         if next.is_some_and(|next| ![self.delimiter, b'\n', b'\r'].contains(next)) {
-            // Most likely a lone quote has met the opening quote of a later row.
+            // Most likely this field's quote was never closed, and we found a later row's opening
+            // quote.
             if line_ends > 0 {
                 let cause = "a quote opens here and is not closed at the end of a field".to_owned();
                 return Err(Unended::Broken { line: *lines, cause });
@@ -179,7 +180,8 @@ impl CsvParser {
         self.pick(row, cells, rows).map_or_else(Parsed::Flawed, |()| Parsed::Row)
     }
 
-    /// As in files joined by `cat`. With a single column, such a row could well be data.
+    /// Whether the row is the header again, as in files joined by `cat`. With a single column, such
+    /// a row could well be data.
     #[inline]
     fn repeats_header(&self, row: &[u8]) -> bool {
         self.width > 1 && row.strip_prefix(BYTE_ORDER_MARK).unwrap_or(row) == self.header

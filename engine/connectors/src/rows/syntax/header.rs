@@ -48,7 +48,7 @@ pub fn find(
     let (mut candidates, obstacle) = collect(Search::WidestRows);
     let named =
         |row: &Candidate| columns.iter().filter(|it| !row.places(&it.name).is_empty()).count();
-    // A value may happen to be a column's name, but a row that names several is no data.
+    // One value may happen to be a column's name, but a row that names several columns is not data.
     let has_several = columns.iter().any(|column| !is_like(&column.name, &columns[0].name));
     let names_all = |row: &Candidate| named(row) == columns.len();
     if has_several && !candidates.iter().any(names_all) {
@@ -58,7 +58,8 @@ pub fn find(
     let best = candidates.iter().min_by_key(|row| {
         (Reverse(named(row)), row.names.len() == 1, row.extent.lines, Reverse(row.names.len()))
     });
-    // A row that lacks columns and cannot be split another way is more likely broken than short.
+    // If the best row lacks columns and another delimiter met an error at or above it, report that
+    // error: the header is more likely broken than short.
     let is_broken = |row: &Candidate| {
         !names_all(row) && obstacle.as_ref().is_some_and(|it| it.0 < row.extent.lines)
     };

@@ -22,7 +22,8 @@ struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 struct Member {
     name: String,
-    /// The file's start has this very name, so a name that is only like it is another column.
+    /// Whether the file's start has exactly this name. If so, a name that differs only in case or
+    /// spaces is another column.
     is_exact: bool,
     /// Where its value lies in the current line.
     place: Option<Range<usize>>,
@@ -57,7 +58,8 @@ impl JsonParser {
                 break;
             }
         }
-        // A job that does not follow takes a census of all its files instead.
+        // Only a following job gives this notice. Any other has checked all its files in
+        // `column_check`.
         if let Some(index) = is_seen.iter().position(|is_seen| !is_seen)
             && has_objects
             && source.settle.is_some()
@@ -70,7 +72,7 @@ impl JsonParser {
     }
 
     pub fn read(&mut self, line: &[u8], cells: &mut Cells<'_>, rows: &mut PackedRows) -> Parsed {
-        // Files joined by `cat` have marks in the middle.
+        // Files joined by `cat` have byte order marks in the middle.
         match line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii_end() {
             [] => Parsed::Blank,
             line => self.pick(line, cells, rows).map_or_else(Parsed::Flawed, |()| Parsed::Row),
@@ -97,7 +99,9 @@ impl JsonParser {
                 }
             }
         })?;
-        problem.map_or(Ok(()), Err)?;
+        if let Some(problem) = problem {
+            return Err(problem.into());
+        }
         for (column, Member { name, place, .. }) in self.members.iter().enumerate() {
             let value = &line[place.clone().unwrap_or_default()];
             match value.as_bytes() {

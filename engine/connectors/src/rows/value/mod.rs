@@ -34,7 +34,7 @@ pub enum Kind {
 /// Why a row gave no values.
 pub enum Flaw {
     Bad(String),
-    /// It can be read once the file has been surveyed.
+    /// The row can be read once a search of the file has answered this question.
     Depends(Question),
 }
 
@@ -50,14 +50,14 @@ pub enum Question {
     DateOrder,
 }
 
-/// What is known of one of a file's conventions.
+/// What is known of one of a file's conventions: its decimal mark, or its date order.
 #[derive(Clone, Copy, PartialEq)]
 enum Habit<T> {
     Unasked,
-    /// This reader is a survey, which has not found the answer yet.
+    /// This reader is searching the file for the answer, and has not found it yet.
     Sought,
     Known(T),
-    /// The file does not tell.
+    /// The file was searched, and does not show the answer.
     Untold,
 }
 
@@ -100,14 +100,15 @@ pub struct Cells<'a> {
     may_be_western: bool,
     /// Whether `1.234` has a decimal point unless the file shows otherwise.
     presumes_point: bool,
-    /// Whether a survey has met a number such as `1.234`.
+    /// Whether a search has met a number such as `1.234`.
     has_met_bare_point: bool,
     is_survey: bool,
     mark: Habit<DecimalMark>,
     order: Habit<DateOrder>,
+    /// Buffers for a number's plain spelling, with a decimal point and with a decimal comma.
     plain: [String; 2],
     told: Vec<Topic>,
-    /// Of the last row.
+    /// The time of the last row.
     pub time_ms: i64,
     /// The text that gave `time_ms`. Neighbouring rows often have the same.
     time_text: String,
@@ -136,12 +137,13 @@ impl<'a> Cells<'a> {
         }
     }
 
-    /// For a file with semicolons, which is how spreadsheets save where the comma is decimal.
+    /// Stops presuming a decimal point. This is for files with semicolons, which spreadsheets save
+    /// where the decimal mark is a comma.
     pub fn doubt_decimal_points(&mut self) {
         self.presumes_point = false;
     }
 
-    /// Makes this the reader of a survey.
+    /// Makes this reader search for the answer to `question`.
     pub fn seek(&mut self, question: Question) {
         self.is_survey = true;
         match question {
@@ -150,12 +152,12 @@ impl<'a> Cells<'a> {
         }
     }
 
-    /// Whether a survey has yet to find its answer.
+    /// Whether the search has yet to find its answer.
     pub fn is_seeking(&self) -> bool {
         self.order == Habit::Sought || self.mark == Habit::Sought
     }
 
-    /// Whether a survey has met a number that it could presume to have a decimal point.
+    /// Whether the search has met a number that could be presumed to have a decimal point.
     pub fn may_presume(&self) -> bool {
         self.presumes_point && self.has_met_bare_point
     }
@@ -169,12 +171,16 @@ impl<'a> Cells<'a> {
 
     #[inline]
     pub fn decode<'b>(&mut self, bytes: &'b [u8]) -> Result<Cow<'b, str>, Flaw> {
-        str::from_utf8(bytes).map(Cow::from).or_else(|_| self.decode_western(bytes).map(Cow::from))
+        match str::from_utf8(bytes) {
+            Ok(text) => Ok(text.into()),
+            Err(_) => Ok(self.decode_western(bytes)?.into()),
+        }
     }
 
     #[cold]
     fn decode_western(&mut self, bytes: &[u8]) -> Result<String, Flaw> {
-        let Some(text) = self.may_be_western.then(|| western::decode(bytes)).flatten() else {
+        let decoded = if self.may_be_western { western::decode(bytes) } else { None };
+        let Some(text) = decoded else {
             let shown = format!("{:.60}", String::from_utf8_lossy(bytes));
             return Err(format!(
                 "{shown:?} is damaged, or in an encoding that cannot be told; name that with \
@@ -206,14 +212,18 @@ impl<'a> Cells<'a> {
             Kind::Number => self.number(text.trim()),
             Kind::Time => self.time(text.trim()).map(|()| text),
         };
-        outcome.map(|text| rows.push_field(text)).or_else(|flaw| match flaw {
-            // The answer may be in a later field of this row.
-            _ if self.is_survey => Ok(()),
-            Flaw::Bad(cause) => {
+        match outcome {
+            Ok(text) => {
+                rows.push_field(text);
+                Ok(())
+            }
+            // A search goes on past a flaw, since its answer may be in a later field of this row.
+            Err(_) if self.is_survey => Ok(()),
+            Err(Flaw::Bad(cause)) => {
                 Err(format!("{:?} in column {name:?} {cause}", format!("{text:.60}")).into())
             }
-            depends => Err(depends),
-        })
+            Err(depends) => Err(depends),
+        }
     }
 
     /// As `push`, for a value that has a decimal point whatever the file's strings have.
@@ -249,7 +259,7 @@ impl<'a> Cells<'a> {
         }
         self.has_met_bare_point |= is_bare_point;
         let readings = [(DecimalMark::Point, point), (DecimalMark::Comma, comma)];
-        // A survey that stops early has not seen this number, which shows that it presumed wrongly.
+        // The search stopped before this number, which shows that presuming a point was wrong.
         let is_contrary = is_presumed && point.is_none();
         let chosen = if is_contrary { Err(Doubt::Contrary) } else { self.mark.choose(readings) };
         chosen.map_err(|doubt| match doubt {

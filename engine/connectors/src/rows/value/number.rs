@@ -1,7 +1,7 @@
 //! The ways in which people write numbers.
 
 const MISSING: [&str; 5] = ["", "NA", "N/A", "#N/A", "null"];
-/// What may stand between thousands with either decimal mark.
+/// The thousands separators that can go with either decimal mark.
 const SPACERS: [char; 6] = [' ', '\u{A0}', '\u{2009}', '\u{202F}', '\'', '’'];
 
 /// What stands between a number's whole part and its fraction.
@@ -33,8 +33,13 @@ pub fn is_missing(text: &str) -> bool {
 pub fn respell<'a>(text: &str, mark: DecimalMark, plain: &'a mut String) -> Option<&'a str> {
     let (mark, other) = if mark == DecimalMark::Point { ('.', ',') } else { (',', '.') };
     plain.clear();
-    let unsigned = text.strip_prefix(['-', '−']).inspect(|_| plain.push('-'));
-    let unsigned = unsigned.or(text.strip_prefix('+')).unwrap_or(text);
+    let unsigned = match text.strip_prefix(['-', '−']) {
+        Some(unsigned) => {
+            plain.push('-');
+            unsigned
+        }
+        None => text.strip_prefix('+').unwrap_or(text),
+    };
     let (decimal, power) = unsigned.split_at(unsigned.find(['e', 'E']).unwrap_or(unsigned.len()));
     let (whole, fraction) = decimal.split_once(mark).unwrap_or((decimal, ""));
     let is_power = |power: &str| power.is_empty() || power[1..].parse::<i32>().is_ok();
@@ -47,7 +52,10 @@ pub fn respell<'a>(text: &str, mark: DecimalMark, plain: &'a mut String) -> Opti
             for (index, group) in whole.split(spacer).enumerate() {
                 let leads = (1..=3).contains(&group.len()) && !group.starts_with('0');
                 let fits = if index == 0 { leads } else { group.len() == 3 };
-                (fits && is_digits(group)).then(|| plain.push_str(group))?;
+                if !(fits && is_digits(group)) {
+                    return None;
+                }
+                plain.push_str(group);
             }
         }
         Some(_) => return None,

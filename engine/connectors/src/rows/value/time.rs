@@ -26,9 +26,9 @@ const MONTHS: [&str; 12] = [
     "december",
 ];
 const WEEKDAYS: [&str; 7] = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"];
-/// The years 1973 to 2286, in which a count's size shows its unit.
+/// The seconds of the years 1973 to 2286. Within these, a count's size shows its unit.
 const TELLING_SECONDS: Range<i128> = 100_000_000..10_000_000_000;
-/// As likely a date and time without separators as milliseconds in 1976.
+/// These counts could be milliseconds in 1976, or a date and time without separators.
 const RUN_TOGETHER: Range<i128> = 190_001_010_000..210_001_010_000;
 const NANOS_PER_SECOND: i128 = 1_000_000_000;
 
@@ -110,7 +110,7 @@ impl Written {
         }
     }
 
-    /// Rounded down. An error completes a sentence about the text.
+    /// Milliseconds since 1970, rounded down. An error is the end of a sentence about the text.
     pub fn to_ms(self, zone: Option<&TimeZone>) -> Result<i64, &'static str> {
         let instant = match (self, zone) {
             (Self::Instant(instant), _) => instant,
@@ -124,7 +124,7 @@ impl Written {
     }
 }
 
-/// An error completes a sentence about the text.
+/// Reads a time. An error is the end of a sentence about the text.
 pub fn read(text: &str, format: &TimeFormat) -> Result<Reading, &'static str> {
     if let TimeFormat::Pattern(pattern) = format {
         return by_pattern(text, pattern).map(Reading::Sure).ok_or("does not match --time-format");
@@ -144,7 +144,9 @@ fn by_pattern(text: &str, pattern: &str) -> Option<Written> {
 fn count_in_billionths(text: &str) -> Option<i128> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let whole = i128::from(whole.parse::<i64>().ok()?);
-    fraction.bytes().all(|byte| byte.is_ascii_digit()).then_some(())?;
+    if !fraction.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
     let digits = fraction.bytes().chain(std::iter::repeat(b'0')).take(9);
     let fraction = digits.fold(0, |sum, digit| sum * 10 + i128::from(digit - b'0'));
     Some(whole * NANOS_PER_SECOND + if text.starts_with('-') { -fraction } else { fraction })
@@ -166,7 +168,8 @@ fn by_count(billionths: i128, format: &TimeFormat) -> Result<Written, &'static s
     instant.map(Written::Instant).map_err(|_| TOO_FAR)
 }
 
-/// To the nearest second, because an hour is no finite decimal of a day.
+/// Reads a spreadsheet's count of days, to the nearest second, because an hour is not a finite
+/// decimal fraction of a day.
 fn by_days(billionths: i128) -> Option<Written> {
     let seconds = (billionths * 86_400 + NANOS_PER_SECOND / 2).div_euclid(NANOS_PER_SECOND);
     let elapsed = SignedDuration::from_secs(seconds.try_into().ok()?);
@@ -176,8 +179,10 @@ fn by_days(billionths: i128) -> Option<Written> {
 fn iso(text: &str) -> Option<Written> {
     let pieces = Pieces::parse(text).ok()?;
     let offset = pieces.to_numeric_offset();
-    // A zone's name in brackets without an offset would be ignored.
-    (offset.is_some() || pieces.time_zone_annotation().is_none()).then_some(())?;
+    // Refuse a zone's name in brackets without an offset, since it would be ignored.
+    if offset.is_none() && pieces.time_zone_annotation().is_some() {
+        return None;
+    }
     Written::new(pieces.date().to_datetime(pieces.time().unwrap_or(Time::midnight())), offset)
 }
 

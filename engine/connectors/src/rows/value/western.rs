@@ -18,7 +18,7 @@ pub fn decode(bytes: &[u8]) -> Option<String> {
     (!has_utf8 && !padded.windows(3).any(is_odd)).then(|| text.into_owned())
 }
 
-/// For names, which are only compared and shown.
+/// Decodes without judging the result. This is for names, which are only compared and shown.
 pub fn decode_any(bytes: &[u8]) -> Cow<'_, str> {
     str::from_utf8(bytes)
         .map_or_else(|_| WINDOWS_1252.decode_without_bom_handling(bytes).0, Cow::from)
