@@ -205,7 +205,7 @@ impl RowSource {
                 json_files.push(file.path());
             }
         }
-        syntax::census::check(&json_files, self)
+        syntax::column_check::check(&json_files, self)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Tells a file's format from its first bytes, and names what every parser reports.
 
-pub mod census;
+pub mod column_check;
 mod csv;
 mod header;
 mod json;
