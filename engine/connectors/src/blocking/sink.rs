@@ -6,7 +6,7 @@ use std::task::Waker;
 
 use serde::{Deserialize, Serialize};
 
-use super::worker::{Desk, PARCELS, Reply, Worker};
+use super::worker::{WorkerEnd, BUFFERS, Reply, TaskEnd};
 use resurge_core::{Context, Record, Result, Sink, SinkWriter, TaskInfo};
 
 /// Large enough that a hand-over and a system call cost little beside the formatting.
@@ -170,41 +170,41 @@ impl<S: BlockingSink> Sink for S {
 
     fn open(&self, task: &TaskInfo) -> Result<PartWriter<S>> {
         let sink = self.clone();
-        let worker = Worker::spawn(task, "sink", move |desk| write_parts(&sink, desk))?;
+        let worker = TaskEnd::spawn(task, "sink", move |end| write_parts(&sink, end))?;
         let first_part = |output| {
             let id = PartId { output, run: task.run(), task: task.index(), number: 0 };
             OpenPart { part: Part { id, bytes: 0 }, buffer: Vec::new() }
         };
         let open = (0..self.outputs()).map(first_part).collect();
-        let courier = Courier { worker, waiting: VecDeque::new(), spare: Vec::new(), seals: 0 };
-        Ok(PartWriter { sink: self.clone(), open, courier })
+        let sender = BufferSender { worker, waiting: VecDeque::new(), spare: Vec::new(), seals: 0 };
+        Ok(PartWriter { sink: self.clone(), open, sender })
     }
 }
 
 /// Formatted records on their way to the thread. The empty buffer comes back to be reused.
-struct Parcel {
+struct Buffer {
     id: PartId,
-    buffer: Vec<u8>,
+    bytes: Vec<u8>,
     seals_part: bool,
 }
 
-fn write_parts<S: BlockingSink>(sink: &S, mut desk: Desk<Parcel>) -> Result<()> {
+fn write_parts<S: BlockingSink>(sink: &S, mut end: WorkerEnd<Buffer>) -> Result<()> {
     let mut drafts: Vec<Option<S::Draft>> = (0..sink.outputs()).map(|_| None).collect();
     loop {
-        let mut parcel = desk.take()?;
-        let slot = &mut drafts[parcel.id.output];
+        let mut buffer = end.take()?;
+        let slot = &mut drafts[buffer.id.output];
         let mut draft = match slot.take() {
             Some(draft) => draft,
-            None => sink.begin(parcel.id)?,
+            None => sink.begin(buffer.id)?,
         };
-        sink.append(&mut draft, &parcel.buffer)?;
-        if parcel.seals_part {
+        sink.append(&mut draft, &buffer.bytes)?;
+        if buffer.seals_part {
             sink.seal(draft)?;
         } else {
             *slot = Some(draft);
         }
-        parcel.buffer.clear();
-        desk.give_back(parcel);
+        buffer.bytes.clear();
+        end.give_back(buffer);
     }
 }
 
@@ -215,37 +215,37 @@ struct OpenPart {
 }
 
 /// Sends full buffers to the thread, and collects the empty ones.
-struct Courier {
-    worker: Worker<Parcel>,
+struct BufferSender {
+    worker: TaskEnd<Buffer>,
     /// Full buffers for which the ring has no room. A write cannot be refused, so they wait here.
-    waiting: VecDeque<Parcel>,
+    waiting: VecDeque<Buffer>,
     spare: Vec<Vec<u8>>,
     /// How many parts are prepared and not yet durable.
     seals: usize,
 }
 
-impl Courier {
+impl BufferSender {
     fn dispatch(&mut self, open: &mut OpenPart, seals_part: bool) {
-        let buffer = mem::replace(&mut open.buffer, self.spare.pop().unwrap_or_default());
-        self.waiting.push_back(Parcel { id: open.part.id, buffer, seals_part });
+        let bytes = mem::replace(&mut open.buffer, self.spare.pop().unwrap_or_default());
+        self.waiting.push_back(Buffer { id: open.part.id, bytes, seals_part });
         self.seals += usize::from(seals_part);
         self.send_waiting();
     }
 
     fn send_waiting(&mut self) {
-        while self.worker.away() < PARCELS
-            && let Some(parcel) = self.waiting.pop_front()
+        while self.worker.outstanding() < BUFFERS
+            && let Some(buffer) = self.waiting.pop_front()
         {
-            self.worker.send(parcel);
+            self.worker.send(buffer);
         }
     }
 
     fn collect(&mut self, waker: &Waker) -> Result<()> {
-        while self.worker.away() > 0
-            && let Reply::Parcel(parcel) = self.worker.receive(waker)?
+        while self.worker.outstanding() > 0
+            && let Reply::Buffer(buffer) = self.worker.receive(waker)?
         {
-            self.seals -= usize::from(parcel.seals_part);
-            self.spare.push(parcel.buffer);
+            self.seals -= usize::from(buffer.seals_part);
+            self.spare.push(buffer.bytes);
             self.send_waiting();
         }
         Ok(())
@@ -256,7 +256,7 @@ impl Courier {
 pub struct PartWriter<S> {
     sink: S,
     open: Vec<OpenPart>,
-    courier: Courier,
+    sender: BufferSender,
 }
 
 impl<S: BlockingSink> SinkWriter for PartWriter<S> {
@@ -272,20 +272,20 @@ impl<S: BlockingSink> SinkWriter for PartWriter<S> {
         self.sink.format(record, &mut open.buffer)?;
         open.part.bytes += (open.buffer.len() - before) as u64;
         if open.buffer.len() >= BUFFER_BYTES {
-            self.courier.dispatch(open, false);
+            self.sender.dispatch(open, false);
         }
         Ok(())
     }
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Result<bool> {
-        self.courier.collect(cx.waker())?;
-        Ok(self.courier.waiting.is_empty())
+        self.sender.collect(cx.waker())?;
+        Ok(self.sender.waiting.is_empty())
     }
 
     fn prepare(&mut self) -> Result<Option<Vec<Part>>> {
         let parts = self.open.iter().map(|open| open.part).collect();
         for open in self.open.iter_mut().filter(|open| open.part.bytes > 0) {
-            self.courier.dispatch(open, true);
+            self.sender.dispatch(open, true);
             open.part.id.number += 1;
             open.part.bytes = 0;
         }
@@ -293,7 +293,7 @@ impl<S: BlockingSink> SinkWriter for PartWriter<S> {
     }
 
     fn poll_durable(&mut self, cx: &mut Context<'_>) -> Result<bool> {
-        self.courier.collect(cx.waker())?;
-        Ok(self.courier.seals == 0)
+        self.sender.collect(cx.waker())?;
+        Ok(self.sender.seals == 0)
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::worker::{Desk, PARCELS, Reply, Worker};
+use super::worker::{WorkerEnd, BUFFERS, Reply, TaskEnd};
 use resurge_core::{
     Context, Out, Record, Result, Source, SourceReader, SourceStatus, TaskInfo, Watermark,
 };
@@ -108,14 +108,14 @@ pub trait SourceBatch: Default + Send + 'static {
 
 /// A batch, and the number of its split among the task's.
 #[derive(Default)]
-struct Parcel<B> {
+struct Buffer<B> {
     split: usize,
     batch: B,
 }
 
 /// Carries batches from a [`BlockingSource`] to its task.
 pub struct Feed<B> {
-    desk: Desk<Parcel<B>>,
+    end: WorkerEnd<Buffer<B>>,
     task: TaskInfo,
 }
 
@@ -131,9 +131,9 @@ impl<B> Feed<B> {
     ///
     /// Fails once the job has ended; `read` should then return that error.
     pub fn fill<T>(&mut self, split: usize, refill: impl FnOnce(&mut B) -> Result<T>) -> Result<T> {
-        let mut batch = self.desk.take()?.batch;
+        let mut batch = self.end.take()?.batch;
         let outcome = refill(&mut batch)?;
-        self.desk.give_back(Parcel { split, batch });
+        self.end.give_back(Buffer { split, batch });
         Ok(outcome)
     }
 
@@ -144,12 +144,12 @@ impl<B> Feed<B> {
 
     /// Sleeps for `time`, but fails as soon as the job has ended.
     pub fn pause(&self, time: Duration) -> Result<()> {
-        self.desk.pause(time)
+        self.end.pause(time)
     }
 
     /// A test that fails once the job has ended, for long work between batches.
     pub fn end_check(&self) -> impl Fn() -> Result<()> + use<B> {
-        self.desk.end_check()
+        self.end.end_check()
     }
 }
 
@@ -164,10 +164,10 @@ impl<S: BlockingSource> Source for S {
 
     fn open(&self, splits: Vec<Self::Split>, task: &TaskInfo) -> Result<Self::Reader> {
         let (source, starts, fed) = (self.clone(), splits.clone(), task.clone());
-        let read = move |desk| source.read(starts, &mut Feed { desk, task: fed });
-        let mut worker = Worker::spawn(task, "source", read)?;
-        for _ in 0..PARCELS {
-            worker.send(Parcel::default());
+        let read = move |end| source.read(starts, &mut Feed { end, task: fed });
+        let mut worker = TaskEnd::spawn(task, "source", read)?;
+        for _ in 0..BUFFERS {
+            worker.send(Buffer::default());
         }
         Ok(BatchReader { worker, splits, current: None, emitted: 0, watermark: Watermark::START })
     }
@@ -175,10 +175,10 @@ impl<S: BlockingSource> Source for S {
 
 /// The core's side of a [`BlockingSource`].
 pub struct BatchReader<B: SourceBatch> {
-    worker: Worker<Parcel<B>>,
+    worker: TaskEnd<Buffer<B>>,
     /// Positions up to the start of the current batch.
     splits: Vec<B::Split>,
-    current: Option<Parcel<B>>,
+    current: Option<Buffer<B>>,
     emitted: usize,
     watermark: Watermark,
 }
@@ -188,34 +188,34 @@ impl<B: SourceBatch> SourceReader for BatchReader<B> {
     type Split = B::Split;
 
     fn poll(&mut self, out: &mut Out<'_, B::Record>, cx: &mut Context<'_>) -> Result<SourceStatus> {
-        let parcel = match self.current.take() {
-            Some(parcel) => parcel,
+        let buffer = match self.current.take() {
+            Some(buffer) => buffer,
             None => match self.worker.receive(cx.waker())? {
-                Reply::Parcel(parcel) => parcel,
+                Reply::Buffer(buffer) => buffer,
                 Reply::NotYet => return Ok(SourceStatus::Idle),
                 Reply::Ended => return Ok(SourceStatus::Finished),
             },
         };
-        let count = parcel.batch.count();
+        let count = buffer.batch.count();
         while self.emitted < count && out.has_room() {
-            out.emit(parcel.batch.record(self.emitted));
+            out.emit(buffer.batch.record(self.emitted));
             self.emitted += 1;
         }
         if self.emitted < count {
-            self.current = Some(parcel);
+            self.current = Some(buffer);
         } else {
-            parcel.batch.advance(&mut self.splits[parcel.split], count);
-            self.watermark = parcel.batch.watermark();
+            buffer.batch.advance(&mut self.splits[buffer.split], count);
+            self.watermark = buffer.batch.watermark();
             self.emitted = 0;
-            self.worker.send(parcel);
+            self.worker.send(buffer);
         }
         Ok(SourceStatus::Active)
     }
 
     fn positions(&self) -> Vec<B::Split> {
         let mut splits = self.splits.clone();
-        if let Some(parcel) = &self.current {
-            parcel.batch.advance(&mut splits[parcel.split], self.emitted);
+        if let Some(buffer) = &self.current {
+            buffer.batch.advance(&mut splits[buffer.split], self.emitted);
         }
         splits
     }

@@ -13,20 +13,20 @@ use rtrb::{Consumer, Producer, RingBuffer};
 use resurge_core::{Error, ErrorKind, Result, TaskInfo};
 
 /// The most buffers that can be with the thread. Each ring holds this many, so neither overflows.
-pub(super) const PARCELS: usize = 4;
+pub(super) const BUFFERS: usize = 4;
 
 #[derive(Default)]
 struct Signals {
     task: AtomicWaker,
     /// Set by the core when it will send and receive no more.
-    dismissed: AtomicBool,
+    stop: AtomicBool,
     /// Set by the thread when it ends, even by a panic.
     ended: AtomicBool,
 }
 
 impl Signals {
     fn check(&self) -> Result<()> {
-        match self.dismissed.load(Ordering::Acquire) {
+        match self.stop.load(Ordering::Acquire) {
             true => Err(Error::new(ErrorKind::Cancelled, "the task has ended")),
             false => Ok(()),
         }
@@ -34,43 +34,43 @@ impl Signals {
 }
 
 /// The task's end of the rings. Dropping it stops the thread and joins it.
-pub(super) struct Worker<T> {
+pub(super) struct TaskEnd<T> {
     outbound: Producer<T>,
     inbound: Consumer<T>,
-    away: usize,
+    outstanding: usize,
     signals: Arc<Signals>,
     thread: Option<JoinHandle<Result<()>>>,
 }
 
 pub(super) enum Reply<T> {
-    Parcel(T),
+    Buffer(T),
     /// The waker fires when there is more.
     NotYet,
     Ended,
 }
 
-impl<T: Send + 'static> Worker<T> {
+impl<T: Send + 'static> TaskEnd<T> {
     pub(super) fn spawn(
         task: &TaskInfo,
         name: &str,
-        work: impl FnOnce(Desk<T>) -> Result<()> + Send + 'static,
+        work: impl FnOnce(WorkerEnd<T>) -> Result<()> + Send + 'static,
     ) -> Result<Self> {
-        let (outbound, requests) = RingBuffer::new(PARCELS);
-        let (replies, inbound) = RingBuffer::new(PARCELS);
+        let (outbound, requests) = RingBuffer::new(BUFFERS);
+        let (replies, inbound) = RingBuffer::new(BUFFERS);
         let signals = Arc::<Signals>::default();
-        let desk = Desk { requests, replies, signals: Arc::clone(&signals) };
-        let thread = task.spawn(name, move || work(desk))?;
-        Ok(Self { outbound, inbound, away: 0, signals, thread: Some(thread) })
+        let end = WorkerEnd { requests, replies, signals: Arc::clone(&signals) };
+        let thread = task.spawn(name, move || work(end))?;
+        Ok(Self { outbound, inbound, outstanding: 0, signals, thread: Some(thread) })
     }
 
     /// How many buffers were sent and have not been received back.
-    pub(super) fn away(&self) -> usize {
-        self.away
+    pub(super) fn outstanding(&self) -> usize {
+        self.outstanding
     }
 
-    pub(super) fn send(&mut self, parcel: T) {
-        assert!(self.outbound.push(parcel).is_ok(), "the thread has more than {PARCELS} buffers");
-        self.away += 1;
+    pub(super) fn send(&mut self, buffer: T) {
+        assert!(self.outbound.push(buffer).is_ok(), "the thread has more than {BUFFERS} buffers");
+        self.outstanding += 1;
         if let Some(handle) = &self.thread {
             handle.thread().unpark();
         }
@@ -81,9 +81,9 @@ impl<T: Send + 'static> Worker<T> {
         self.signals.task.register(waker);
         // Read the flag before the ring, so that an ended thread's last buffer cannot be missed.
         let ended = self.signals.ended.load(Ordering::Acquire);
-        if let Ok(parcel) = self.inbound.pop() {
-            self.away -= 1;
-            return Ok(Reply::Parcel(parcel));
+        if let Ok(buffer) = self.inbound.pop() {
+            self.outstanding -= 1;
+            return Ok(Reply::Buffer(buffer));
         }
         if !ended {
             return Ok(Reply::NotYet);
@@ -99,10 +99,10 @@ impl<T: Send + 'static> Worker<T> {
     }
 }
 
-impl<T> Drop for Worker<T> {
+impl<T> Drop for TaskEnd<T> {
     fn drop(&mut self) {
         if let Some(handle) = self.thread.take() {
-            self.signals.dismissed.store(true, Ordering::Release);
+            self.signals.stop.store(true, Ordering::Release);
             handle.thread().unpark();
             // Ignore the thread's result: the task is over, and no checkpoint depends on it.
             let _ = handle.join();
@@ -111,19 +111,19 @@ impl<T> Drop for Worker<T> {
 }
 
 /// The worker thread's end of the rings.
-pub(super) struct Desk<T> {
+pub(super) struct WorkerEnd<T> {
     requests: Consumer<T>,
     replies: Producer<T>,
     signals: Arc<Signals>,
 }
 
-impl<T> Desk<T> {
+impl<T> WorkerEnd<T> {
     /// Waits for a buffer. Fails with [`ErrorKind::Cancelled`] once the task is gone.
     pub(super) fn take(&mut self) -> Result<T> {
         loop {
             self.signals.check()?;
             match self.requests.pop() {
-                Ok(parcel) => return Ok(parcel),
+                Ok(buffer) => return Ok(buffer),
                 Err(_) => thread::park(),
             }
         }
@@ -145,13 +145,13 @@ impl<T> Desk<T> {
         move || signals.check()
     }
 
-    pub(super) fn give_back(&mut self, parcel: T) {
-        assert!(self.replies.push(parcel).is_ok(), "more buffers came back than were sent");
+    pub(super) fn give_back(&mut self, buffer: T) {
+        assert!(self.replies.push(buffer).is_ok(), "more buffers came back than were sent");
         self.signals.task.wake();
     }
 }
 
-impl<T> Drop for Desk<T> {
+impl<T> Drop for WorkerEnd<T> {
     fn drop(&mut self) {
         self.signals.ended.store(true, Ordering::Release);
         self.signals.task.wake();

@@ -40,7 +40,7 @@ impl RowBatch {
 
 /// Where a row lies in its file.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct RowLocation {
     pub first_line: u64,
     pub lines: u32,
     /// Where the row ends, counted from the start of the batch's text.
@@ -48,7 +48,7 @@ pub struct Place {
 }
 
 struct Entry {
-    place: Place,
+    place: RowLocation,
     time_ms: i64,
     text_end: u32,
     ends_end: u32,
@@ -80,19 +80,19 @@ impl PackedRows {
     }
 
     #[inline]
-    pub fn end_row(&mut self, place: Place, time_ms: i64, is_late: bool) {
+    pub fn end_row(&mut self, place: RowLocation, time_ms: i64, is_late: bool) {
         self.push_entry(place, time_ms, is_late, false);
     }
 
     /// Puts `problem` in place of the fields gathered so far.
-    pub fn end_bad_row(&mut self, place: Place, problem: &str) {
+    pub fn end_bad_row(&mut self, place: RowLocation, problem: &str) {
         self.text.truncate(self.row_start);
         self.text.push_str(problem);
         self.push_entry(place, NO_TIME, false, true);
     }
 
     #[inline]
-    fn push_entry(&mut self, place: Place, time_ms: i64, is_late: bool, is_bad: bool) {
+    fn push_entry(&mut self, place: RowLocation, time_ms: i64, is_late: bool, is_bad: bool) {
         self.row_start = self.text.len();
         let (text_end, ends_end) = (self.text.len() as u32, self.ends.len() as u32);
         self.entries.push(Entry { place, time_ms, text_end, ends_end, is_late, is_bad });

@@ -1,7 +1,7 @@
 //! One open input file, read a batch at a time from a saved position.
 
 use super::RowSource;
-use super::batch::{Place, RowBatch};
+use super::batch::{RowLocation, RowBatch};
 use super::files::Position;
 use super::notices::Topic;
 use super::row::error_at;
@@ -108,7 +108,7 @@ impl<'a> Input<'a> {
             let unended = match if bytes == 0 { obstacle } else { None } {
                 Some(Obstacle::Unended(unended)) => unended,
                 Some(Obstacle::Question(question)) => {
-                    self.survey(question)?;
+                    self.search(question)?;
                     continue;
                 }
                 None => {
@@ -151,19 +151,19 @@ impl<'a> Input<'a> {
                 break None;
             }
             let input = &raw[pass.bytes..length];
-            let (extent, parsed) = match self.parser.parse(input, at_end, &mut self.cells, rows) {
+            let (span, parsed) = match self.parser.parse(input, at_end, &mut self.cells, rows) {
                 Ok(row) => row,
                 Err(unended) => break Some(Obstacle::Unended(unended)),
             };
-            let raw_end = (pass.bytes + extent.bytes) as u32;
-            let place = Place { first_line: pass.lines + 1, lines: extent.lines, raw_end };
+            let raw_end = (pass.bytes + span.bytes) as u32;
+            let place = RowLocation { first_line: pass.lines + 1, lines: span.lines, raw_end };
             match parsed {
                 Parsed::Row => {
                     let time_ms = self.cells.time_ms;
                     let is_late = time_ms < self.position.watermark_ms(self.source);
                     self.position.newest_ms = self.position.newest_ms.max(time_ms);
                     rows.end_row(place, time_ms, is_late);
-                    last_row = Some((place.first_line, &input[..extent.bytes]));
+                    last_row = Some((place.first_line, &input[..span.bytes]));
                 }
                 Parsed::Blank => {}
                 Parsed::Flawed(Flaw::Depends(question)) => {
@@ -176,8 +176,8 @@ impl<'a> Input<'a> {
                     break Some(Obstacle::Unended(Unended::Broken { line: 0, cause }));
                 }
             }
-            pass.bytes += extent.bytes;
-            pass.lines += u64::from(extent.lines);
+            pass.bytes += span.bytes;
+            pass.lines += u64::from(span.lines);
         };
         if let Some((line, row)) = last_row {
             self.totals_line = self.parser.looks_like_totals(row).then_some(line);
@@ -187,16 +187,16 @@ impl<'a> Input<'a> {
 
     /// Finds the file's decimal mark or date order, from its first value that can be read only one
     /// way. The search starts at the top, so that the answer is the same wherever a job resumes.
-    fn survey(&mut self, question: Question) -> Result<()> {
+    fn search(&mut self, question: Question) -> Result<()> {
         let start = self.position.rewound();
-        let mut scout = Self::open(start, self.source, self.length, self.end_check)?;
-        scout.keeps_bad_rows = true;
-        scout.cells.seek(question);
+        let mut searcher = Self::open(start, self.source, self.length, self.end_check)?;
+        searcher.keeps_bad_rows = true;
+        searcher.cells.begin_search(question);
         let mut batch = RowBatch::default();
         let mut last_byte = u64::MAX;
-        while scout.cells.is_seeking() && scout.position.read.bytes < last_byte {
+        while searcher.cells.is_searching() && searcher.position.read.bytes < last_byte {
             (self.end_check)()?;
-            match scout.fill(&mut batch) {
+            match searcher.fill(&mut batch) {
                 Ok(true) => {}
                 Err(error) if error.kind() != ErrorKind::Input => return Err(error),
                 // Reading will report a broken row when it gets there.
@@ -204,11 +204,11 @@ impl<'a> Input<'a> {
             }
             // Limit the search, so that a file whose numbers all have three decimals is not read
             // twice.
-            if scout.cells.may_presume() {
-                last_byte = last_byte.min(scout.position.read.bytes + HEAD_BYTES as u64);
+            if searcher.cells.may_presume() {
+                last_byte = last_byte.min(searcher.position.read.bytes + HEAD_BYTES as u64);
             }
         }
-        self.cells.learn(question, &scout.cells);
+        self.cells.learn(question, &searcher.cells);
         Ok(())
     }
 

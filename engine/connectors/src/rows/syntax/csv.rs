@@ -9,7 +9,7 @@ use std::borrow::Cow;
 use memchr::{memchr, memchr2_iter};
 use wide::u8x32;
 
-use super::{BYTE_ORDER_MARK, Extent, MAX_FIELDS, Parsed, Unended};
+use super::{BYTE_ORDER_MARK, RowSpan, MAX_FIELDS, Parsed, Unended};
 use crate::rows::batch::PackedRows;
 use crate::rows::value::{Cells, Flaw};
 
@@ -29,7 +29,7 @@ impl Splitter {
 
     /// Finds the fields of the row at the start of `input`. LF, CRLF and CR all end a row.
     #[inline]
-    pub fn split(&mut self, input: &[u8], ends_file: bool) -> Result<Extent, Unended> {
+    pub fn split(&mut self, input: &[u8], ends_file: bool) -> Result<RowSpan, Unended> {
         self.ends.clear();
         self.has_text_after_quote = false;
         let (mut at, mut lines) = (0, 0);
@@ -48,7 +48,7 @@ impl Splitter {
             }
         };
         self.ends.push(at as u32);
-        Ok(Extent { bytes: at + terminator, lines: lines + 1 })
+        Ok(RowSpan { bytes: at + terminator, lines: lines + 1 })
     }
 
     /// Notes each delimiter up to the next quote or line end, and returns where that is.

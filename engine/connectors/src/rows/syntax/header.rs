@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::path::Path;
 
 use super::csv::{CsvParser, Splitter, unquote};
-use super::{Extent, Unended, extension, is_like, list_names};
+use super::{RowSpan, Unended, extension, is_like, list_names};
 use crate::rows::row::error_at;
 use crate::rows::value::{Column, western};
 use resurge_core::{Error, ErrorKind, Result};
@@ -26,16 +26,16 @@ struct Candidate {
     names: Vec<String>,
     is_padded: bool,
     /// From the start of the text to the end of this row.
-    extent: Extent,
+    span: RowSpan,
 }
 
-/// Returns a parser for the rows of `text`, and the extent of everything up to the first of them.
+/// Returns a parser for the rows of `text`, and the span of everything up to the first of them.
 pub fn find(
     path: &Path,
     text: &[u8],
     is_whole_file: bool,
     columns: &[Column],
-) -> Result<(CsvParser, Extent)> {
+) -> Result<(CsvParser, RowSpan)> {
     let delimiters = if extension(path) == "tsv" { b"\t,;|" } else { b",\t;|" };
     let collect = |search| {
         let (mut found, mut obstacle) = (Vec::new(), None);
@@ -56,12 +56,12 @@ pub fn find(
     }
     // Where no row names any column, a wide row is the likeliest header, to list in the error.
     let best = candidates.iter().min_by_key(|row| {
-        (Reverse(named(row)), row.names.len() == 1, row.extent.lines, Reverse(row.names.len()))
+        (Reverse(named(row)), row.names.len() == 1, row.span.lines, Reverse(row.names.len()))
     });
     // If the best row lacks columns and another delimiter met an error at or above it, report that
     // error: the header is more likely broken than short.
     let is_broken = |row: &Candidate| {
-        !names_all(row) && obstacle.as_ref().is_some_and(|it| it.0 < row.extent.lines)
+        !names_all(row) && obstacle.as_ref().is_some_and(|it| it.0 < row.span.lines)
     };
     let Some(header) = best.filter(|row| !is_broken(row)) else {
         let (line, cause) = obstacle.unwrap_or((0, "the file has no header".to_owned()));
@@ -75,7 +75,7 @@ pub fn find(
         picks: picks.collect::<Result<_>>()?,
         is_padded: header.is_padded,
     };
-    Ok((parser, header.extent))
+    Ok((parser, header.span))
 }
 
 /// Fails with the line and cause of a row that cannot be split.
@@ -87,15 +87,15 @@ fn collect_candidates(
     candidates: &mut Vec<Candidate>,
 ) -> Result<(), (u32, String)> {
     let mut splitter = Splitter::new(delimiter);
-    let (mut extent, mut most_filled) = (Extent::default(), 0);
+    let (mut span, mut most_filled) = (RowSpan::default(), 0);
     for _ in 0..MAX_ROWS_SEARCHED {
-        let rest = &text[extent.bytes..];
+        let rest = &text[span.bytes..];
         let row = splitter.split(rest, is_whole_file).map_err(|unended| match unended {
-            Unended::NeedsMore => (extent.lines, "the header is longer than 1 MiB".to_owned()),
-            Unended::OpenQuote { line } => (extent.lines + line, "a quote is never closed".into()),
-            Unended::Broken { line, cause } => (extent.lines + line, cause),
+            Unended::NeedsMore => (span.lines, "the header is longer than 1 MiB".to_owned()),
+            Unended::OpenQuote { line } => (span.lines + line, "a quote is never closed".into()),
+            Unended::Broken { line, cause } => (span.lines + line, cause),
         })?;
-        extent = Extent { bytes: extent.bytes + row.bytes, lines: extent.lines + row.lines };
+        span = RowSpan { bytes: span.bytes + row.bytes, lines: span.lines + row.lines };
         let fields = || (0..splitter.width()).map(|index| splitter.field(rest, index));
         let filled = fields().filter(|field| !matches!(field.trim_ascii(), b"" | b"\"\"")).count();
         if filled == 0 {
@@ -106,7 +106,7 @@ fn collect_candidates(
                 splitter.width() > 1 && fields().skip(1).all(|field| field.starts_with(b" "));
             let names = fields().map(name_in).collect();
             let text = rest[..splitter.length()].to_vec();
-            candidates.push(Candidate { delimiter, text, names, is_padded, extent });
+            candidates.push(Candidate { delimiter, text, names, is_padded, span });
         }
     }
     Ok(())

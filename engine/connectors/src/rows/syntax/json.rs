@@ -10,7 +10,7 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::{BYTE_ORDER_MARK, Extent, MAX_DEPTH, Parsed, Unended, is_like};
+use super::{BYTE_ORDER_MARK, RowSpan, MAX_DEPTH, Parsed, Unended, is_like};
 use crate::rows::RowSource;
 use crate::rows::batch::PackedRows;
 use crate::rows::notices::Topic;
@@ -120,7 +120,7 @@ impl JsonParser {
 }
 
 /// Finds the end of the line at the start of `input`.
-pub fn split(input: &[u8], ends_file: bool) -> Result<Extent, Unended> {
+pub fn split(input: &[u8], ends_file: bool) -> Result<RowSpan, Unended> {
     let end = memchr2(b'\n', b'\r', input).unwrap_or(input.len());
     let terminator = match input[end..] {
         [b'\r', b'\n', ..] => 2,
@@ -128,7 +128,7 @@ pub fn split(input: &[u8], ends_file: bool) -> Result<Extent, Unended> {
         [] => 0,
         _ => 1,
     };
-    Ok(Extent { bytes: end + terminator, lines: 1 })
+    Ok(RowSpan { bytes: end + terminator, lines: 1 })
 }
 
 /// Calls `visit` with the name and the raw value of each member of the object that `line` holds.

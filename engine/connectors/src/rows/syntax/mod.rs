@@ -23,7 +23,7 @@ pub const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 /// The bytes and line ends that a row takes, its own terminator included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Extent {
+pub struct RowSpan {
     pub bytes: usize,
     pub lines: u32,
 }
@@ -55,14 +55,14 @@ impl Parser {
         head: &[u8],
         source: &RowSource,
         cells: &mut Cells<'_>,
-    ) -> Result<(Self, Extent)> {
+    ) -> Result<(Self, RowSpan)> {
         let is_whole_file = head.len() < HEAD_BYTES;
         let text = head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(head);
         let is_json = matches!(&*extension(path), "jsonl" | "ndjson" | "json")
             || text.trim_ascii_start().starts_with(b"{");
         // An empty file has no header to find, and the JSON parser needs none.
         let (parser, mut start) = if is_json || (is_whole_file && text.trim_ascii().is_empty()) {
-            (Self::Json(JsonParser::new(path, text, source)), Extent::default())
+            (Self::Json(JsonParser::new(path, text, source)), RowSpan::default())
         } else {
             let (parser, start) = header::find(path, text, is_whole_file, &source.columns)?;
             if parser.splitter.delimiter == b';' {
@@ -82,15 +82,15 @@ impl Parser {
         ends_file: bool,
         cells: &mut Cells<'_>,
         rows: &mut PackedRows,
-    ) -> Result<(Extent, Parsed), Unended> {
+    ) -> Result<(RowSpan, Parsed), Unended> {
         Ok(match self {
             Self::Csv(parser) => {
-                let extent = parser.splitter.split(input, ends_file)?;
-                (extent, parser.read(input, cells, rows))
+                let span = parser.splitter.split(input, ends_file)?;
+                (span, parser.read(input, cells, rows))
             }
             Self::Json(parser) => {
-                let extent = json::split(input, ends_file)?;
-                (extent, parser.read(&input[..extent.bytes], cells, rows))
+                let span = json::split(input, ends_file)?;
+                (span, parser.read(&input[..span.bytes], cells, rows))
             }
         })
     }

@@ -52,35 +52,35 @@ pub enum Question {
 
 /// What is known of one of a file's conventions: its decimal mark, or its date order.
 #[derive(Clone, Copy, PartialEq)]
-enum Habit<T> {
-    Unasked,
+enum Convention<T> {
+    Unknown,
     /// This reader is searching the file for the answer, and has not found it yet.
-    Sought,
+    Searching,
     Known(T),
     /// The file was searched, and does not show the answer.
-    Untold,
+    NotShown,
 }
 
 enum Doubt {
-    Unasked,
+    Unknown,
     Ambiguous,
     /// The value can be read only in the way that the file does not use.
     Contrary,
 }
 
-impl<T: Copy> Habit<T> {
+impl<T: Copy> Convention<T> {
     /// Chooses between a value's two readings, which differ.
     fn choose<V>(&mut self, readings: [(T, Option<V>); 2]) -> Result<V, Doubt>
     where
         T: PartialEq,
     {
         match (*self, readings) {
-            (Self::Unasked, _) => Err(Doubt::Unasked),
+            (Self::Unknown, _) => Err(Doubt::Unknown),
             (Self::Known(known), [(way, first), (_, second)]) => {
                 if way == known { first } else { second }.ok_or(Doubt::Contrary)
             }
             (_, [(way, Some(value)), (_, None)] | [(_, None), (way, Some(value))]) => {
-                if *self == Self::Sought {
+                if *self == Self::Searching {
                     *self = Self::Known(way);
                 }
                 Ok(value)
@@ -90,7 +90,7 @@ impl<T: Copy> Habit<T> {
     }
 
     fn concluded(self) -> Self {
-        if let Self::Known(_) = self { self } else { Self::Untold }
+        if let Self::Known(_) = self { self } else { Self::NotShown }
     }
 }
 
@@ -102,9 +102,9 @@ pub struct Cells<'a> {
     presumes_point: bool,
     /// Whether a search has met a number such as `1.234`.
     has_met_bare_point: bool,
-    is_survey: bool,
-    mark: Habit<DecimalMark>,
-    order: Habit<DateOrder>,
+    is_search: bool,
+    mark: Convention<DecimalMark>,
+    order: Convention<DateOrder>,
     /// Buffers for a number's plain spelling, with a decimal point and with a decimal comma.
     plain: [String; 2],
     told: Vec<Topic>,
@@ -123,12 +123,12 @@ impl<'a> Cells<'a> {
             may_be_western: !is_encoding_known && !has_utf8(),
             presumes_point: true,
             has_met_bare_point: false,
-            is_survey: false,
-            mark: source.decimal_mark.map_or(Habit::Unasked, Habit::Known),
+            is_search: false,
+            mark: source.decimal_mark.map_or(Convention::Unknown, Convention::Known),
             order: match source.time_format {
-                TimeFormat::DayFirst => Habit::Known(DateOrder::DayFirst),
-                TimeFormat::MonthFirst => Habit::Known(DateOrder::MonthFirst),
-                _ => Habit::Unasked,
+                TimeFormat::DayFirst => Convention::Known(DateOrder::DayFirst),
+                TimeFormat::MonthFirst => Convention::Known(DateOrder::MonthFirst),
+                _ => Convention::Unknown,
             },
             plain: Default::default(),
             told: Vec::new(),
@@ -144,17 +144,17 @@ impl<'a> Cells<'a> {
     }
 
     /// Makes this reader search for the answer to `question`.
-    pub fn seek(&mut self, question: Question) {
-        self.is_survey = true;
+    pub fn begin_search(&mut self, question: Question) {
+        self.is_search = true;
         match question {
-            Question::DecimalMark => self.mark = Habit::Sought,
-            Question::DateOrder => self.order = Habit::Sought,
+            Question::DecimalMark => self.mark = Convention::Searching,
+            Question::DateOrder => self.order = Convention::Searching,
         }
     }
 
     /// Whether the search has yet to find its answer.
-    pub fn is_seeking(&self) -> bool {
-        self.order == Habit::Sought || self.mark == Habit::Sought
+    pub fn is_searching(&self) -> bool {
+        self.order == Convention::Searching || self.mark == Convention::Searching
     }
 
     /// Whether the search has met a number that could be presumed to have a decimal point.
@@ -162,10 +162,10 @@ impl<'a> Cells<'a> {
         self.presumes_point && self.has_met_bare_point
     }
 
-    pub fn learn(&mut self, question: Question, survey: &Self) {
+    pub fn learn(&mut self, question: Question, search: &Self) {
         match question {
-            Question::DecimalMark => self.mark = survey.mark.concluded(),
-            Question::DateOrder => self.order = survey.order.concluded(),
+            Question::DecimalMark => self.mark = search.mark.concluded(),
+            Question::DateOrder => self.order = search.order.concluded(),
         }
     }
 
@@ -206,6 +206,7 @@ impl<'a> Cells<'a> {
     #[inline]
     pub fn push(&mut self, column: usize, text: &str, rows: &mut PackedRows) -> Result<(), Flaw> {
         let Column { name, kind } = &self.source.columns[column];
+        let is_search = self.is_search;
         let outcome = match kind {
             Kind::Text => Ok(text),
             Kind::Number if number::is_integer(text) => Ok(text),
@@ -218,7 +219,7 @@ impl<'a> Cells<'a> {
                 Ok(())
             }
             // A search goes on past a flaw, since its answer may be in a later field of this row.
-            Err(_) if self.is_survey => Ok(()),
+            Err(_) if is_search => Ok(()),
             Err(Flaw::Bad(cause)) => {
                 Err(format!("{:?} in column {name:?} {cause}", format!("{text:.60}")).into())
             }
@@ -245,7 +246,7 @@ impl<'a> Cells<'a> {
         if number::is_missing(text) {
             return Ok("");
         }
-        if let Habit::Known(mark) = self.mark
+        if let Convention::Known(mark) = self.mark
             && number::respell(text, mark, first).is_some()
         {
             return Ok(first);
@@ -253,7 +254,7 @@ impl<'a> Cells<'a> {
         let point = number::respell(text, DecimalMark::Point, first);
         let comma = number::respell(text, DecimalMark::Comma, second);
         let is_bare_point = point.is_some() && !text.contains(',');
-        let is_presumed = self.mark == Habit::Untold && self.presumes_point;
+        let is_presumed = self.mark == Convention::NotShown && self.presumes_point;
         if point == comma || (is_presumed && is_bare_point) {
             return point.ok_or_else(|| "is not a number such as 12, -0.5 or 1e6".into());
         }
@@ -263,7 +264,7 @@ impl<'a> Cells<'a> {
         let is_contrary = is_presumed && point.is_none();
         let chosen = if is_contrary { Err(Doubt::Contrary) } else { self.mark.choose(readings) };
         chosen.map_err(|doubt| match doubt {
-            Doubt::Unasked => Flaw::Depends(Question::DecimalMark),
+            Doubt::Unknown => Flaw::Depends(Question::DecimalMark),
             Doubt::Ambiguous => {
                 let [point, comma] = [point, comma].map(Option::unwrap_or_default);
                 let either =
@@ -291,7 +292,7 @@ impl<'a> Cells<'a> {
                 let readings =
                     [(DateOrder::DayFirst, day_first), (DateOrder::MonthFirst, month_first)];
                 self.order.choose(readings).map_err(|doubt| match doubt {
-                    Doubt::Unasked => Flaw::Depends(Question::DateOrder),
+                    Doubt::Unknown => Flaw::Depends(Question::DateOrder),
                     Doubt::Ambiguous => {
                         "is ambiguous: the day or the month may come first; settle \
                         it with --time-format day-first or --time-format month-first"

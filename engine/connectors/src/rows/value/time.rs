@@ -27,7 +27,7 @@ const MONTHS: [&str; 12] = [
 ];
 const WEEKDAYS: [&str; 7] = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"];
 /// The seconds of the years 1973 to 2286. Within these, a count's size shows its unit.
-const TELLING_SECONDS: Range<i128> = 100_000_000..10_000_000_000;
+const UNAMBIGUOUS_SECONDS: Range<i128> = 100_000_000..10_000_000_000;
 /// These counts could be milliseconds in 1976, or a date and time without separators.
 const RUN_TOGETHER: Range<i128> = 190_001_010_000..210_001_010_000;
 const NANOS_PER_SECOND: i128 = 1_000_000_000;
@@ -161,7 +161,7 @@ fn by_count(billionths: i128, format: &TimeFormat) -> Result<Written, &'static s
         _ if RUN_TOGETHER.contains(&count) => return Err(UNIT_UNKNOWN),
         _ => [1, 1000, 1_000_000, NANOS_PER_SECOND]
             .into_iter()
-            .find(|per_second| TELLING_SECONDS.contains(&(count / per_second)))
+            .find(|per_second| UNAMBIGUOUS_SECONDS.contains(&(count / per_second)))
             .ok_or(UNIT_UNKNOWN)?,
     };
     let instant = Timestamp::from_nanosecond(billionths.div_euclid(per_second));
