@@ -6,7 +6,7 @@ use std::task::Waker;
 
 use serde::{Deserialize, Serialize};
 
-use super::worker::{WorkerEnd, BUFFERS, Reply, TaskEnd};
+use super::worker::{BUFFERS, Reply, TaskEnd, WorkerEnd};
 use resurge_core::{Context, Record, Result, Sink, SinkWriter, TaskInfo};
 
 /// Large enough that a hand-over and a system call cost little beside the formatting.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::worker::{WorkerEnd, BUFFERS, Reply, TaskEnd};
+use super::worker::{BUFFERS, Reply, TaskEnd, WorkerEnd};
 use resurge_core::{
     Context, Out, Record, Result, Source, SourceReader, SourceStatus, TaskInfo, Watermark,
 };

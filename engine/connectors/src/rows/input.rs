@@ -1,7 +1,7 @@
 //! One open input file, read a batch at a time from a saved position.
 
 use super::RowSource;
-use super::batch::{RowLocation, RowBatch};
+use super::batch::{RowBatch, RowLocation};
 use super::files::Position;
 use super::notices::Topic;
 use super::row::error_at;

@@ -7,13 +7,11 @@
 use std::borrow::Cow;
 
 use memchr::{memchr, memchr2_iter};
-use wide::u8x32;
 
-use super::{BYTE_ORDER_MARK, RowSpan, MAX_FIELDS, Parsed, Unended};
+use super::mask::{self, Block};
+use super::{BYTE_ORDER_MARK, MAX_FIELDS, Parsed, RowSpan, Unended};
 use crate::rows::batch::PackedRows;
 use crate::rows::value::{Cells, Flaw};
-
-const BLOCK: usize = 32;
 
 pub struct Splitter {
     pub delimiter: u8,
@@ -55,14 +53,14 @@ impl Splitter {
     #[inline]
     fn split_until_special(&mut self, input: &[u8], mut at: usize) -> Result<usize, Unended> {
         while at < input.len() {
-            let block = u8x32::from(match input[at..].first_chunk() {
+            let block: Block = match input[at..].first_chunk() {
                 Some(block) => *block,
                 None => std::array::from_fn(|index| *input.get(at + index).unwrap_or(&0)),
-            });
-            let equal = |byte| block.simd_eq(u8x32::splat(byte));
-            let specials = (equal(b'\n') | equal(b'\r') | equal(b'"')).to_bitmask();
+            };
+            let equal = |byte| mask::equal(&block, byte);
+            let specials = equal(b'\n') | equal(b'\r') | equal(b'"');
             let before_specials = specials.wrapping_sub(1) & !specials;
-            let mut delimiters = equal(self.delimiter).to_bitmask() & before_specials;
+            let mut delimiters = equal(self.delimiter) & before_specials;
             self.ends.extend((0..delimiters.count_ones()).map(|_| {
                 let offset = delimiters.trailing_zeros();
                 delimiters &= delimiters - 1;
@@ -75,7 +73,7 @@ impl Splitter {
             if specials != 0 {
                 return Ok(at + specials.trailing_zeros() as usize);
             }
-            at += BLOCK;
+            at += block.len();
         }
         Ok(input.len())
     }

@@ -10,7 +10,7 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::{BYTE_ORDER_MARK, RowSpan, MAX_DEPTH, Parsed, Unended, is_like};
+use super::{BYTE_ORDER_MARK, MAX_DEPTH, Parsed, RowSpan, Unended, is_like};
 use crate::rows::RowSource;
 use crate::rows::batch::PackedRows;
 use crate::rows::notices::Topic;

@@ -4,6 +4,7 @@ pub mod column_check;
 mod csv;
 mod header;
 mod json;
+mod mask;
 
 use std::path::Path;
 

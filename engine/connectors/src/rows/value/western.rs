@@ -2,6 +2,9 @@
 //!
 //! Any bytes at all decode as Windows-1252. Cyrillic, Greek or Chinese then turn into runs of
 //! accented letters, and other Latin code pages put symbols inside words.
+//!
+//! `chardetng` would change released results, because a table has too little text for its
+//! statistics: it reads `£12` as `Ł12`, `Tromsø` as `Tromsų`, and `5 µg` as Big5.
 
 use std::borrow::Cow;
 
@@ -59,6 +62,8 @@ mod tests {
             "ÉTÉ",
             "à",
             "¿Qué?",
+            "£12",
+            "Tromsø",
         ] {
             assert_eq!(decode(&WINDOWS_1252.encode(text).0).as_deref(), Some(text));
         }
