@@ -279,7 +279,7 @@ impl Controller {
     }
 
     fn publish_event(&self, event: JobEvent) {
-        self.plan.publish_event(&event);
+        self.plan.tell(&event);
         let message = LeaderMessage::Event(event);
         self.followers.iter().for_each(|follower| follower.send(&message));
     }
