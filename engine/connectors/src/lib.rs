@@ -4,14 +4,13 @@
 #![warn(missing_docs)]
 #![warn(unreachable_pub)]
 
-mod blocking;
 mod discard;
 mod file_sink;
 mod generator;
 mod rows;
 
-pub use blocking::{BlockingSink, BlockingSource, Feed, Part, PartId, SourceBatch};
 pub use discard::Discard;
 pub use file_sink::FileSink;
 pub use generator::Generator;
+pub use resurge_core::connectors::{BlockingSink, BlockingSource, Feed, Part, PartId, SourceBatch};
 pub use rows::{DecimalMark, Row, RowSource, Rows, TimeFormat};

@@ -6,6 +6,7 @@
 mod channel;
 mod checkpoint;
 mod cluster;
+pub mod connectors;
 mod dataflow;
 mod error;
 mod graph;

@@ -27,6 +27,15 @@ pub(super) struct Folder {
     lock: Arc<OnceLock<File>>,
 }
 
+/// What a published file's name and subfolder say of its [`PartId`].
+#[derive(Clone, Copy)]
+struct PublishedPart {
+    output: usize,
+    run: u64,
+    task: usize,
+    number: u64,
+}
+
 impl Folder {
     pub(super) fn new(root: PathBuf, extension: &str) -> Self {
         Self {
@@ -45,21 +54,21 @@ impl Folder {
         &self.outputs[0]
     }
 
-    pub(super) fn pending_path(&self, PartId { output, run, task, number }: PartId) -> PathBuf {
+    pub(super) fn pending_path(&self, PartId { output, run, task, number, .. }: PartId) -> PathBuf {
         self.root().join(format!("{PENDING_PREFIX}{output}-{run:06}-{task:04}-{number:09}"))
     }
 
-    fn published_path(&self, PartId { output, run, task, number }: PartId) -> PathBuf {
+    fn published_path(&self, PartId { output, run, task, number, .. }: PartId) -> PathBuf {
         let name = format!("{PUBLISHED_PREFIX}{run:06}-{task:04}-{number:09}.{}", self.extension);
         self.outputs[output].join(name)
     }
 
-    fn id_of(&self, output: usize, published_name: &str) -> Option<PartId> {
+    fn parse_name(&self, output: usize, published_name: &str) -> Option<PublishedPart> {
         let stem = published_name.strip_suffix(&self.extension)?.strip_suffix('.')?;
         let mut numbers = stem.strip_prefix(PUBLISHED_PREFIX)?.splitn(3, '-');
         let run = numbers.next()?.parse().ok()?;
         let task = numbers.next()?.parse().ok()?;
-        Some(PartId { output, run, task, number: numbers.next()?.parse().ok()? })
+        Some(PublishedPart { output, run, task, number: numbers.next()?.parse().ok()? })
     }
 
     pub(super) fn run_number(&self, run: u64) -> u64 {
@@ -108,7 +117,7 @@ impl Folder {
         let mut last_run = parts.iter().map(|part| part.id.run).max();
         for (output, folder) in self.outputs.iter().enumerate() {
             for name in names_in(folder, PUBLISHED_PREFIX)? {
-                let id = self.id_of(output, &name);
+                let id = self.parse_name(output, &name);
                 last_run = last_run.max(id.map(|id| id.run));
                 let known = id.is_some_and(|id| is_covered(id, parts));
                 if !known && !goes_back && name.ends_with(&self.extension) {
@@ -145,9 +154,10 @@ impl Folder {
 }
 
 /// Whether a part was sealed no later than the checkpoint that listed `parts`.
-fn is_covered(id: PartId, parts: &[Part]) -> bool {
+fn is_covered(id: PublishedPart, parts: &[Part]) -> bool {
     parts.iter().any(|listed| {
-        let same_writer = PartId { number: listed.id.number, ..id } == listed.id;
+        let same_writer =
+            (id.output, id.run, id.task) == (listed.id.output, listed.id.run, listed.id.task);
         let sealed = listed.id.number + u64::from(listed.bytes > 0);
         id.run < listed.id.run || (same_writer && id.number < sealed)
     })

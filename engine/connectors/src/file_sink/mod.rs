@@ -11,7 +11,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::blocking::{BlockingSink, Part, PartId};
+use crate::{BlockingSink, Part, PartId};
 use folder::Folder;
 use resurge_core::{Error, ErrorKind, Record, Result};
 

@@ -23,7 +23,7 @@ use std::time::Duration;
 use encoding_rs::Encoding;
 use jiff::tz::TimeZone;
 
-use super::blocking::{BlockingSource, Feed};
+use crate::{BlockingSource, Feed};
 use batch::RowBatch;
 use files::{Position, Split};
 use input::Input;

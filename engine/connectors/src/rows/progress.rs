@@ -2,7 +2,7 @@
 
 use super::batch::RowBatch;
 use super::input::Input;
-use crate::blocking::Feed;
+use crate::Feed;
 use resurge_core::Result;
 
 /// Feeds the rest of a file to the task. The file's metrics exist for as long as this call lasts.

@@ -7,7 +7,7 @@ use std::task::Waker;
 use serde::{Deserialize, Serialize};
 
 use super::worker::{BUFFERS, Reply, TaskEnd, WorkerEnd};
-use resurge_core::{Context, Record, Result, Sink, SinkWriter, TaskInfo};
+use crate::{Context, Record, Result, Sink, SinkWriter, TaskInfo};
 
 /// Large enough that a hand-over and a system call cost little beside the formatting.
 const BUFFER_BYTES: usize = 128 << 10;

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::worker::{BUFFERS, Reply, TaskEnd, WorkerEnd};
-use resurge_core::{
+use crate::{
     Context, Out, Record, Result, Source, SourceReader, SourceStatus, TaskInfo, Watermark,
 };
 

@@ -1,5 +1,6 @@
 //! A thread that serves one task. Buffers go out to it over one wait-free ring and come back over
 //! another. The core wakes the thread by unparking it, and the thread wakes the task by its waker.
+#![allow(clippy::disallowed_methods, reason = "a blocking connector runs in real time")]
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,7 +11,7 @@ use std::time::{Duration, Instant};
 use atomic_waker::AtomicWaker;
 use rtrb::{Consumer, Producer, RingBuffer};
 
-use resurge_core::{Error, ErrorKind, Result, TaskInfo};
+use crate::{Error, ErrorKind, Result, TaskInfo};
 
 /// The most buffers that can be with the thread. Each ring holds this many, so neither overflows.
 pub(super) const BUFFERS: usize = 4;

@@ -1,7 +1,8 @@
 use super::*;
 
+/// A part of task 0, read as from a checkpoint, since only the engine can construct one.
 fn part(output: usize, run: u64, number: u64, bytes: u64) -> Part {
-    Part { id: PartId { output, run, task: 0, number }, bytes }
+    postcard::from_bytes(&postcard::to_stdvec(&(output, run, 0, number, bytes)).unwrap()).unwrap()
 }
 
 /// A folder in which `parts` are sealed and not yet published.
