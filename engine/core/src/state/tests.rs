@@ -154,7 +154,7 @@ impl Job {
 
     fn file(&self, index: usize) -> FileId {
         let task = TaskId { stage: 0, index };
-        FileId { extent: 1, checkpoint: self.latest, task, contents: Contents::State }
+        FileId { attempt: 1, checkpoint: self.latest, task, contents: Contents::State }
     }
 
     /// Takes a checkpoint, with so many records between the steps of saving it.

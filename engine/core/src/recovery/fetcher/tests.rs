@@ -89,7 +89,7 @@ impl<'a> Restore<'a> {
 /// Writes the records to key groups 0 and 1 in turn.
 fn store(rig: &Rig, records: &[Vec<u8>]) -> Extent {
     let (checkpoint, task) = (CheckpointId(1), TaskId::default());
-    let file = FileId { extent: 1, checkpoint, task, contents: Contents::InFlight };
+    let file = FileId { attempt: 1, checkpoint, task, contents: Contents::InFlight };
     let mut writer = ExtentWriter::new(rig.store(), file, pool(4).account(4));
     for (number, record) in records.iter().enumerate() {
         let mut place = FragmentPosition {
