@@ -40,7 +40,7 @@ impl RowBatch {
 
 /// Where a row lies in its file.
 #[derive(Clone, Copy)]
-pub struct RowLocation {
+pub(super) struct RowLocation {
     pub first_line: u64,
     pub lines: u32,
     /// Where the row ends, counted from the start of the batch's text.
@@ -57,7 +57,7 @@ struct Entry {
 }
 
 #[derive(Default)]
-pub struct PackedRows {
+pub(super) struct PackedRows {
     entries: Vec<Entry>,
     text: String,
     ends: Vec<FieldEnd>,
@@ -66,7 +66,7 @@ pub struct PackedRows {
 }
 
 impl PackedRows {
-    pub fn clear(&mut self) {
+    pub(super) fn clear(&mut self) {
         self.entries.clear();
         self.text.clear();
         self.ends.clear();
@@ -74,18 +74,18 @@ impl PackedRows {
     }
 
     #[inline]
-    pub fn push_field(&mut self, text: &str) {
+    pub(super) fn push_field(&mut self, text: &str) {
         self.text.push_str(text);
         self.ends.push(((self.text.len() - self.row_start) as u32).to_le_bytes());
     }
 
     #[inline]
-    pub fn end_row(&mut self, place: RowLocation, time_ms: i64, is_late: bool) {
+    pub(super) fn end_row(&mut self, place: RowLocation, time_ms: i64, is_late: bool) {
         self.push_entry(place, time_ms, is_late, false);
     }
 
     /// Puts `problem` in place of the fields gathered so far.
-    pub fn end_bad_row(&mut self, place: RowLocation, problem: &str) {
+    pub(super) fn end_bad_row(&mut self, place: RowLocation, problem: &str) {
         self.text.truncate(self.row_start);
         self.text.push_str(problem);
         self.push_entry(place, NO_TIME, false, true);

@@ -11,12 +11,12 @@ use super::value::{Cells, Flaw, Question};
 use resurge_core::{ErrorKind, Result};
 
 /// A batch's text is small enough to be parsed while it is still in the cache.
-pub const BATCH_BYTES: usize = 256 << 10;
+pub(super) const BATCH_BYTES: usize = 256 << 10;
 
 /// Fails once the job has ended, so that long work can be cut short.
-pub type EndCheck<'a> = &'a dyn Fn() -> Result<()>;
+pub(super) type EndCheck<'a> = &'a dyn Fn() -> Result<()>;
 
-pub struct Input<'a> {
+pub(super) struct Input<'a> {
     source: &'a RowSource,
     end_check: EndCheck<'a>,
     length: Option<u64>,
@@ -46,7 +46,7 @@ enum Obstacle {
 
 impl<'a> Input<'a> {
     /// Reads no more than `length` of the file's own bytes, if that is given.
-    pub fn open(
+    pub(super) fn open(
         mut position: Position,
         source: &'a RowSource,
         length: Option<u64>,
@@ -88,12 +88,12 @@ impl<'a> Input<'a> {
         })
     }
 
-    pub fn is_json(&self) -> bool {
+    pub(super) fn is_json(&self) -> bool {
         matches!(self.parser, Parser::Json(_))
     }
 
     /// Replaces the contents of `batch` with the next rows, and tells whether more may follow.
-    pub fn fill(&mut self, batch: &mut RowBatch) -> Result<bool> {
+    pub(super) fn fill(&mut self, batch: &mut RowBatch) -> Result<bool> {
         batch.begin(&self.position);
         let mut room = BATCH_BYTES;
         loop {

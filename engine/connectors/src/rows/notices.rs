@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 const MOST_PER_TOPIC: usize = 3;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Topic {
+pub(super) enum Topic {
     Western,
     NoOffset,
     Empty,
@@ -17,17 +17,17 @@ pub enum Topic {
 type Listener = dyn Fn(&str) + Send + Sync;
 
 #[derive(Clone, Default)]
-pub struct Notices {
+pub(super) struct Notices {
     listener: Option<Arc<Listener>>,
     told: Arc<Mutex<Vec<(Topic, String)>>>,
 }
 
 impl Notices {
-    pub fn to(listener: impl Fn(&str) + Send + Sync + 'static) -> Self {
+    pub(super) fn to(listener: impl Fn(&str) + Send + Sync + 'static) -> Self {
         Self { listener: Some(Arc::new(listener)), told: Arc::default() }
     }
 
-    pub fn tell(&self, topic: Topic, text: String) {
+    pub(super) fn tell(&self, topic: Topic, text: String) {
         let Some(listener) = &self.listener else { return };
         let mut told = self.told.lock().unwrap_or_else(PoisonError::into_inner);
         let earlier = || told.iter().filter(|(about, _)| *about == topic);

@@ -23,7 +23,7 @@ enum Stream {
     Decoded(Box<dyn Read>),
 }
 
-pub struct Text {
+pub(super) struct Text {
     stream: Stream,
     /// Text that was taken from the stream and put back. It comes first.
     ahead: Cursor<Vec<u8>>,
@@ -33,7 +33,7 @@ pub struct Text {
 
 impl Text {
     /// Reads no more than `length` of the file's own bytes, if that is given.
-    pub fn open(
+    pub(super) fn open(
         path: &Path,
         named: Option<&'static Encoding>,
         length: Option<u64>,
@@ -65,21 +65,21 @@ impl Text {
     }
 
     /// The next `length` bytes, or all that are left. They will be read again.
-    pub fn peek(&mut self, length: u64) -> io::Result<Vec<u8>> {
+    pub(super) fn peek(&mut self, length: u64) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.take(length).read_to_end(&mut bytes)?;
         self.put_back(&bytes);
         Ok(bytes)
     }
 
-    pub fn put_back(&mut self, bytes: &[u8]) {
+    pub(super) fn put_back(&mut self, bytes: &[u8]) {
         let used = self.ahead.position() as usize;
         self.ahead.get_mut().splice(..used, bytes.iter().copied());
         self.ahead.set_position(0);
     }
 
     /// Fills `buffer` unless the text ends first.
-    pub fn fill(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+    pub(super) fn fill(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let mut length = 0;
         while length < buffer.len() {
             match self.read(&mut buffer[length..]) {
@@ -93,7 +93,7 @@ impl Text {
     }
 
     /// Passes over some of the next `bytes`, in a short time, and tells how many.
-    pub fn skip_some(&mut self, bytes: u64) -> io::Result<u64> {
+    pub(super) fn skip_some(&mut self, bytes: u64) -> io::Result<u64> {
         let is_ahead_empty = self.ahead.fill_buf()?.is_empty();
         match &mut self.stream {
             Stream::Plain(file) if is_ahead_empty => {
@@ -107,7 +107,7 @@ impl Text {
     }
 
     /// Whether the text can be skipped without being read.
-    pub fn is_plain(&self) -> bool {
+    pub(super) fn is_plain(&self) -> bool {
         matches!(self.stream, Stream::Plain(_))
     }
 }
@@ -123,7 +123,7 @@ impl Read for Text {
 }
 
 /// The error for a failed read. One without an OS error code can only be the gzip decoder's.
-pub fn read_error(path: &Path, cause: io::Error) -> Error {
+pub(super) fn read_error(path: &Path, cause: io::Error) -> Error {
     if cause.raw_os_error().is_some() {
         return Error::io("read", path, cause);
     }

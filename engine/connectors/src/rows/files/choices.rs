@@ -9,13 +9,13 @@ use resurge_core::{Error, ErrorKind, Result};
 /// The settings for reading values, each as its flag spells it. The encoding is not among them,
 /// because a restart checks the decoded text instead.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Choices {
+pub(super) struct Choices {
     decimal_mark: Option<String>,
     time_format: Option<String>,
 }
 
 impl Choices {
-    pub fn of(source: &RowSource) -> Self {
+    pub(super) fn of(source: &RowSource) -> Self {
         let decimal_mark = source.decimal_mark.map(|mark| match mark {
             DecimalMark::Point => "point".into(),
             DecimalMark::Comma => "comma".into(),
@@ -32,13 +32,13 @@ impl Choices {
         Self { decimal_mark, time_format: time_format.map(Into::into) }
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.decimal_mark.is_none() && self.time_format.is_none()
     }
 
     /// Refuses a choice that was changed or dropped. One may be added, since without it only
     /// unambiguous values were read.
-    pub fn check_against(&self, earlier: &Self) -> Result<()> {
+    pub(super) fn check_against(&self, earlier: &Self) -> Result<()> {
         for (flag, now, earlier) in [
             ("--decimal", &self.decimal_mark, &earlier.decimal_mark),
             ("--time-format", &self.time_format, &earlier.time_format),

@@ -38,19 +38,19 @@ const SKIPPED_ENDS: &[&str] = &[
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
 )]
-pub struct FileId([u8; 8]);
+pub(crate) struct FileId([u8; 8]);
 
 impl FileId {
     pub(super) fn of(path: &Path) -> Self {
         Self(xxh3_64(path.as_os_str().as_bytes()).to_le_bytes())
     }
 
-    pub fn share(self, of: u16) -> u16 {
+    pub(crate) fn share(self, of: u16) -> u16 {
         (u64::from_le_bytes(self.0) % u64::from(of)) as u16
     }
 }
 
-pub struct Listed {
+pub(crate) struct Listed {
     /// The input's path as it was given, followed by the file's path inside it.
     pub path: PathBuf,
     pub id: FileId,
@@ -58,7 +58,7 @@ pub struct Listed {
 
 /// The files whose ids are `wanted`: input by input, and within a folder in the order of their paths.
 /// With `is_file_needed`, a folder that has none is refused.
-pub fn list(
+pub(super) fn list(
     source: &RowSource,
     is_file_needed: bool,
     wanted: impl Fn(FileId) -> bool,

@@ -8,15 +8,15 @@ mod split;
 mod watch;
 mod writers;
 
-pub use listing::FileId;
-pub use plan::plan;
-pub use position::Position;
-pub use split::Split;
-pub use watch::watch;
+pub(super) use listing::FileId;
+pub(super) use plan::plan;
+pub(super) use position::Position;
+pub(super) use split::Split;
+pub(super) use watch::watch;
 
 /// For each of the files that a task reads in turn, the least watermark of the files after it. The
 /// task's event time must not pass that while it reads the file.
-pub fn holds(watermarks: impl DoubleEndedIterator<Item = i64>) -> Vec<i64> {
+pub(super) fn holds(watermarks: impl DoubleEndedIterator<Item = i64>) -> Vec<i64> {
     let mut least = i64::MAX;
     let hold = |watermark: i64| {
         let of_later = least;

@@ -17,7 +17,7 @@ const SETTLED: Duration = Duration::from_secs(3);
 /// The most tasks that read followed files.
 const SHARES: u16 = 64;
 
-pub fn plan(source: &RowSource, saved: Option<Vec<Split>>) -> Result<Vec<Split>> {
+pub(crate) fn plan(source: &RowSource, saved: Option<Vec<Split>>) -> Result<Vec<Split>> {
     let choices = Choices::of(source);
     let pieces = || saved.iter().flatten().map(|split| &split.0);
     let may_have_read = pieces().any(|piece| match piece {

@@ -21,7 +21,7 @@ const START_AGAIN: &str = "or start again with empty output and state folders";
 
 /// The start of a file's text, up to the end of a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Prefix {
+pub(crate) struct Prefix {
     pub bytes: u64,
     pub lines: u64,
     #[serde(with = "postcard::fixint::le")]
@@ -36,7 +36,7 @@ impl Default for Prefix {
 
 impl Prefix {
     /// This prefix followed by `bytes`, making `lines` lines in all.
-    pub fn extended(self, bytes: &[u8], lines: u64) -> Self {
+    pub(crate) fn extended(self, bytes: &[u8], lines: u64) -> Self {
         let mut digest = Digest::new_with_init_state(CrcAlgorithm::Crc64Nvme, self.crc_state);
         digest.update(bytes);
         Self { bytes: self.bytes + bytes.len() as u64, lines, crc_state: digest.get_state() }
@@ -61,10 +61,10 @@ impl Prefix {
 /// the modification time, cannot be set. While it stays the same, a job resumes without reading the
 /// file again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stamp([u8; 8]);
+pub(crate) struct Stamp([u8; 8]);
 
 impl Stamp {
-    pub fn of(file: &Metadata, source: &RowSource) -> Self {
+    pub(crate) fn of(file: &Metadata, source: &RowSource) -> Self {
         let facts =
             [file.dev(), file.ino(), file.len(), file.ctime() as u64, file.ctime_nsec() as u64];
         let seed = xxh3_64(source.encoding.map_or("", |encoding| encoding.name()).as_bytes());
@@ -73,12 +73,12 @@ impl Stamp {
 }
 
 /// How long before `now` a file last changed.
-pub fn age(file: &Metadata, now: SystemTime) -> Duration {
+pub(super) fn age(file: &Metadata, now: SystemTime) -> Duration {
     let changed = Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32);
     now.duration_since(UNIX_EPOCH).unwrap_or_default().saturating_sub(changed)
 }
 
-pub fn is_line_end(byte: u8) -> bool {
+pub(super) fn is_line_end(byte: u8) -> bool {
     matches!(byte, b'\n' | b'\r')
 }
 
@@ -99,7 +99,7 @@ impl Default for Given {
 
 /// One input file and how much of it has been emitted.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Position {
+pub(crate) struct Position {
     /// Either this or `id` identifies the file, so a job survives both a moved project and a new
     /// working folder.
     given: Given,
@@ -114,24 +114,24 @@ pub struct Position {
 }
 
 impl Position {
-    pub fn start_of(file: Listed, stamp: Option<Stamp>) -> Self {
+    pub(crate) fn start_of(file: Listed, stamp: Option<Stamp>) -> Self {
         let (given, read) = (Given::Path(file.path.into()), Prefix::default());
         Self { given, id: file.id, stamp, read, newest_ms: NO_TIME, finished: false }
     }
 
-    pub fn rewound(&self) -> Self {
+    pub(crate) fn rewound(&self) -> Self {
         Self::start_of(Listed { path: self.path().into(), id: self.id }, self.stamp)
     }
 
     /// Empty once the position has been [shortened](Self::shortened).
-    pub fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         match &self.given {
             Given::Path(path) => Path::new(path),
             Given::Hash(_) => Path::new(""),
         }
     }
 
-    pub fn id_as_given(&self) -> FileId {
+    pub(crate) fn id_as_given(&self) -> FileId {
         match self.given {
             Given::Path(_) => FileId::of(self.path()),
             Given::Hash(id) => id,
@@ -140,18 +140,18 @@ impl Position {
 
     /// Drops a finished file's path, to save space: every checkpoint of a following job lists all
     /// files.
-    pub fn shortened(self) -> Self {
+    pub(crate) fn shortened(self) -> Self {
         if self.finished { Self { given: Given::Hash(self.id_as_given()), ..self } } else { self }
     }
 
     /// A further row of this file is late if it is older than this.
     #[inline]
-    pub fn watermark_ms(&self, source: &RowSource) -> i64 {
+    pub(crate) fn watermark_ms(&self, source: &RowSource) -> i64 {
         source.lateness_ms.map_or(NO_TIME, |lateness| self.newest_ms.saturating_sub(lateness))
     }
 
     /// Moves to where `saved` was, once the text before that is known to be the same.
-    pub fn continue_from(
+    pub(crate) fn continue_from(
         &mut self,
         saved: &Self,
         source: &RowSource,
@@ -188,7 +188,7 @@ impl Position {
         Ok(())
     }
 
-    pub fn changed(&self, how: &str) -> Error {
+    pub(crate) fn changed(&self, how: &str) -> Error {
         Error::new(ErrorKind::Mismatch, format!("the input {} {how}", self.path().display()))
             .with_hint(format!("bring back the inputs as they were, {START_AGAIN}"))
     }
@@ -200,11 +200,11 @@ mod optional_time {
 
     use super::NO_TIME;
 
-    pub fn serialize<S: Serializer>(time_ms: &i64, to: S) -> Result<S::Ok, S::Error> {
+    pub(super) fn serialize<S: Serializer>(time_ms: &i64, to: S) -> Result<S::Ok, S::Error> {
         (*time_ms != NO_TIME).then_some(time_ms).serialize(to)
     }
 
-    pub fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<i64, D::Error> {
+    pub(super) fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<i64, D::Error> {
         Ok(Option::deserialize(from)?.unwrap_or(NO_TIME))
     }
 }

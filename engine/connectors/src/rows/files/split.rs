@@ -14,7 +14,7 @@ use super::position::Position;
 pub struct Split(pub(super) Piece);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Piece {
+pub(super) enum Piece {
     File(Position),
     /// A share of the files of a source that follows its inputs.
     Share(Share),
@@ -25,7 +25,7 @@ pub enum Piece {
 /// The files, present and to come, whose ids leave `index` when divided by `of`. So tasks agree on
 /// who reads a new file without talking to each other.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Share {
+pub(super) struct Share {
     pub index: u16,
     pub of: u16,
     /// The share's files that have been begun and still exist.

@@ -52,7 +52,7 @@ struct Ready {
     length: u64,
 }
 
-pub fn watch(
+pub(crate) fn watch(
     source: &RowSource,
     settle: Duration,
     splits: Vec<Split>,

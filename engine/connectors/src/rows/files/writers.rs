@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 
 const OWNER_MAY_WRITE: u32 = 0o200;
 
-pub struct Writers(HashSet<PathBuf>);
+pub(super) struct Writers(HashSet<PathBuf>);
 
 impl Writers {
-    pub fn now() -> Self {
+    pub(super) fn now() -> Self {
         let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
         let is_process =
             |entry: &DirEntry| entry.file_name().to_string_lossy().parse::<u32>().is_ok();
@@ -22,7 +22,7 @@ impl Writers {
         Self(links.filter(writes).flat_map(|link| fs::read_link(link.path())).collect())
     }
 
-    pub fn include(&self, file: &Path) -> bool {
+    pub(super) fn include(&self, file: &Path) -> bool {
         // Compare names first, which spares most files the system calls of `canonicalize`.
         self.0.iter().any(|open| open.file_name() == file.file_name())
             && fs::canonicalize(file).is_ok_and(|file| self.0.contains(&file))

@@ -15,7 +15,7 @@ use resurge_core::{Error, ErrorKind, Result};
 /// Bounds the memory taken by objects whose member names are data.
 const MAX_NAMES_KEPT: usize = 1000;
 
-pub fn check(files: &[&Path], source: &RowSource) -> Result<()> {
+pub(crate) fn check(files: &[&Path], source: &RowSource) -> Result<()> {
     let mut missing: Vec<&String> = source.columns.iter().map(|it| &it.name).collect();
     let mut seen = BTreeSet::new();
     for path in files {

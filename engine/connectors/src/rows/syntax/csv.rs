@@ -13,7 +13,7 @@ use super::{BYTE_ORDER_MARK, MAX_FIELDS, Parsed, RowSpan, Unended};
 use crate::rows::batch::PackedRows;
 use crate::rows::value::{Cells, Flaw};
 
-pub struct Splitter {
+pub(crate) struct Splitter {
     pub delimiter: u8,
     /// Where each field of the last row ends.
     ends: Vec<u32>,
@@ -21,13 +21,13 @@ pub struct Splitter {
 }
 
 impl Splitter {
-    pub fn new(delimiter: u8) -> Self {
+    pub(crate) fn new(delimiter: u8) -> Self {
         Self { delimiter, ends: Vec::new(), has_text_after_quote: false }
     }
 
     /// Finds the fields of the row at the start of `input`. LF, CRLF and CR all end a row.
     #[inline]
-    pub fn split(&mut self, input: &[u8], ends_file: bool) -> Result<RowSpan, Unended> {
+    pub(crate) fn split(&mut self, input: &[u8], ends_file: bool) -> Result<RowSpan, Unended> {
         self.ends.clear();
         self.has_text_after_quote = false;
         let (mut at, mut lines) = (0, 0);
@@ -117,19 +117,19 @@ impl Splitter {
         Ok(at)
     }
 
-    pub fn width(&self) -> usize {
+    pub(crate) fn width(&self) -> usize {
         self.ends.len()
     }
 
     /// The bytes of the last row, without its line end.
     #[inline]
-    pub fn length(&self) -> usize {
+    pub(crate) fn length(&self) -> usize {
         self.ends.last().map_or(0, |&end| end as usize)
     }
 
     /// A field of the last row, quotes and all.
     #[inline]
-    pub fn field<'a>(&self, input: &'a [u8], index: usize) -> &'a [u8] {
+    pub(crate) fn field<'a>(&self, input: &'a [u8], index: usize) -> &'a [u8] {
         let start = self.ends[..index].last().map_or(0, |&end| end as usize + 1);
         &input[start..self.ends[index] as usize]
     }
@@ -146,7 +146,7 @@ impl Splitter {
 
 /// A field's text without its quotes.
 #[inline]
-pub fn unquote(field: &str) -> Cow<'_, str> {
+pub(super) fn unquote(field: &str) -> Cow<'_, str> {
     if !matches!(field.as_bytes(), [b'"' | b' ', ..]) {
         return field.into();
     }
@@ -156,7 +156,7 @@ pub fn unquote(field: &str) -> Cow<'_, str> {
     }
 }
 
-pub struct CsvParser {
+pub(crate) struct CsvParser {
     pub splitter: Splitter,
     /// The header's own text, without its line end.
     pub header: Vec<u8>,
@@ -170,7 +170,12 @@ pub struct CsvParser {
 impl CsvParser {
     /// Reads the row that has just been split, at the start of `input`.
     #[inline]
-    pub fn read(&self, input: &[u8], cells: &mut Cells<'_>, rows: &mut PackedRows) -> Parsed {
+    pub(crate) fn read(
+        &self,
+        input: &[u8],
+        cells: &mut Cells<'_>,
+        rows: &mut PackedRows,
+    ) -> Parsed {
         let row = &input[..self.splitter.length()];
         if self.splitter.is_blank(row) || self.repeats_header(row) {
             return Parsed::Blank;

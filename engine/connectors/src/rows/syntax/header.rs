@@ -30,7 +30,7 @@ struct Candidate {
 }
 
 /// Returns a parser for the rows of `text`, and the span of everything up to the first of them.
-pub fn find(
+pub(super) fn find(
     path: &Path,
     text: &[u8],
     is_whole_file: bool,

@@ -36,12 +36,12 @@ impl Member {
     }
 }
 
-pub struct JsonParser {
+pub(crate) struct JsonParser {
     members: Vec<Member>,
 }
 
 impl JsonParser {
-    pub fn new(path: &Path, head: &[u8], source: &RowSource) -> Self {
+    pub(crate) fn new(path: &Path, head: &[u8], source: &RowSource) -> Self {
         let names = source.columns.iter().map(|column| column.name.clone());
         let mut members: Vec<_> =
             names.map(|name| Member { name, is_exact: false, place: None }).collect();
@@ -71,7 +71,12 @@ impl JsonParser {
         Self { members }
     }
 
-    pub fn read(&mut self, line: &[u8], cells: &mut Cells<'_>, rows: &mut PackedRows) -> Parsed {
+    pub(crate) fn read(
+        &mut self,
+        line: &[u8],
+        cells: &mut Cells<'_>,
+        rows: &mut PackedRows,
+    ) -> Parsed {
         // Files joined by `cat` have byte order marks in the middle.
         match line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii_end() {
             [] => Parsed::Blank,
@@ -120,7 +125,7 @@ impl JsonParser {
 }
 
 /// Finds the end of the line at the start of `input`.
-pub fn split(input: &[u8], ends_file: bool) -> Result<RowSpan, Unended> {
+pub(super) fn split(input: &[u8], ends_file: bool) -> Result<RowSpan, Unended> {
     let end = memchr2(b'\n', b'\r', input).unwrap_or(input.len());
     let terminator = match input[end..] {
         [b'\r', b'\n', ..] => 2,
@@ -132,7 +137,7 @@ pub fn split(input: &[u8], ends_file: bool) -> Result<RowSpan, Unended> {
 }
 
 /// Calls `visit` with the name and the raw value of each member of the object that `line` holds.
-pub fn for_each_member(line: &str, visit: impl FnMut(&str, &str)) -> Result<(), String> {
+pub(super) fn for_each_member(line: &str, visit: impl FnMut(&str, &str)) -> Result<(), String> {
     struct Members<F>(F);
 
     impl<'a, F: FnMut(&str, &str)> Visitor<'a> for Members<F> {

@@ -3,11 +3,11 @@
 //! The compiler does not turn the plain loop into SSE2's `pmovmskb`, and splitting CSV takes about
 //! twice as long with that loop. `memchr` is slower still, since fields are short.
 
-pub type Block = [u8; 32];
+pub(super) type Block = [u8; 32];
 
 #[cfg(target_arch = "x86_64")]
 #[inline]
-pub fn equal(block: &Block, byte: u8) -> u32 {
+pub(super) fn equal(block: &Block, byte: u8) -> u32 {
     use safe_arch::{cmp_eq_mask_i8_m128i, move_mask_i8_m128i, set_splat_i8_m128i};
 
     let wanted = set_splat_i8_m128i(byte as i8);
@@ -21,7 +21,7 @@ pub use equal_by_loop as equal;
 
 #[cfg(any(test, not(target_arch = "x86_64")))]
 #[inline]
-pub fn equal_by_loop(block: &Block, byte: u8) -> u32 {
+pub(super) fn equal_by_loop(block: &Block, byte: u8) -> u32 {
     (0..block.len()).fold(0, |mask, index| mask | u32::from(block[index] == byte) << index)
 }
 

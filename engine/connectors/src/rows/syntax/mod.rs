@@ -1,6 +1,6 @@
 //! Tells a file's format from its first bytes, and names what every parser reports.
 
-pub mod column_check;
+pub(super) mod column_check;
 mod csv;
 mod header;
 mod json;
@@ -16,20 +16,20 @@ use json::JsonParser;
 use resurge_core::Result;
 
 /// How much of a file is searched for its header.
-pub const HEAD_BYTES: usize = 1 << 20;
-pub const MAX_FIELDS: usize = 1 << 16;
-pub const MAX_DEPTH: usize = 128;
-pub const MAX_ROW_BYTES: usize = 16 << 20;
-pub const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+pub(super) const HEAD_BYTES: usize = 1 << 20;
+pub(super) const MAX_FIELDS: usize = 1 << 16;
+pub(super) const MAX_DEPTH: usize = 128;
+pub(super) const MAX_ROW_BYTES: usize = 16 << 20;
+pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 /// The bytes and line ends that a row takes, its own terminator included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct RowSpan {
+pub(super) struct RowSpan {
     pub bytes: usize,
     pub lines: u32,
 }
 
-pub enum Parsed {
+pub(super) enum Parsed {
     /// Its fields have been added to the batch.
     Row,
     Blank,
@@ -38,20 +38,20 @@ pub enum Parsed {
 
 /// Why the end of a row was not found. `line` counts from the row's first line, which is 0.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Unended {
+pub(super) enum Unended {
     NeedsMore,
     OpenQuote { line: u32 },
     Broken { line: u32, cause: String },
 }
 
-pub enum Parser {
+pub(super) enum Parser {
     Csv(CsvParser),
     Json(JsonParser),
 }
 
 impl Parser {
     /// Chooses by `head`, the start of the file. Also returns what comes before the first row.
-    pub fn for_file(
+    pub(super) fn for_file(
         path: &Path,
         head: &[u8],
         source: &RowSource,
@@ -77,7 +77,7 @@ impl Parser {
 
     /// Parses the row at the start of `input`, which is not empty.
     #[inline]
-    pub fn parse(
+    pub(super) fn parse(
         &mut self,
         input: &[u8],
         ends_file: bool,
@@ -97,7 +97,7 @@ impl Parser {
     }
 
     /// Whether a row's first cell with text says "Total", or the like.
-    pub fn looks_like_totals(&self, row: &[u8]) -> bool {
+    pub(super) fn looks_like_totals(&self, row: &[u8]) -> bool {
         const LABELS: [&str; 6] = ["total", "totals", "grand total", "sum", "summe", "gesamt"];
         let Self::Csv(parser) = self else { return false };
         let cells = row.split(|&byte| byte == parser.splitter.delimiter || b"\":".contains(&byte));

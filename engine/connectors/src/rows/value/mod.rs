@@ -5,7 +5,7 @@
 
 mod number;
 mod time;
-pub mod western;
+pub(super) mod western;
 
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
@@ -19,20 +19,20 @@ pub use time::TimeFormat;
 use time::{DateOrder, Reading, Written};
 
 #[derive(Clone)]
-pub struct Column {
+pub(super) struct Column {
     pub name: String,
     pub kind: Kind,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub(super) enum Kind {
     Text,
     Number,
     Time,
 }
 
 /// Why a row gave no values.
-pub enum Flaw {
+pub(super) enum Flaw {
     Bad(String),
     /// The row can be read once a search of the file has answered this question.
     Depends(Question),
@@ -45,7 +45,7 @@ impl<T: Into<String>> From<T> for Flaw {
 }
 
 #[derive(Clone, Copy)]
-pub enum Question {
+pub(super) enum Question {
     DecimalMark,
     DateOrder,
 }
@@ -94,7 +94,7 @@ impl<T: Copy> Convention<T> {
     }
 }
 
-pub struct Cells<'a> {
+pub(super) struct Cells<'a> {
     source: &'a RowSource,
     path: PathBuf,
     may_be_western: bool,
@@ -115,7 +115,12 @@ pub struct Cells<'a> {
 }
 
 impl<'a> Cells<'a> {
-    pub fn new(source: &'a RowSource, path: &Path, is_encoding_known: bool, head: &[u8]) -> Self {
+    pub(super) fn new(
+        source: &'a RowSource,
+        path: &Path,
+        is_encoding_known: bool,
+        head: &[u8],
+    ) -> Self {
         let has_utf8 = || head.utf8_chunks().next().is_some_and(|it| !it.valid().is_ascii());
         Self {
             source,
@@ -139,12 +144,12 @@ impl<'a> Cells<'a> {
 
     /// Stops presuming a decimal point. This is for files with semicolons, which spreadsheets save
     /// where the decimal mark is a comma.
-    pub fn doubt_decimal_points(&mut self) {
+    pub(super) fn doubt_decimal_points(&mut self) {
         self.presumes_point = false;
     }
 
     /// Makes this reader search for the answer to `question`.
-    pub fn begin_search(&mut self, question: Question) {
+    pub(super) fn begin_search(&mut self, question: Question) {
         self.is_search = true;
         match question {
             Question::DecimalMark => self.mark = Convention::Searching,
@@ -153,16 +158,16 @@ impl<'a> Cells<'a> {
     }
 
     /// Whether the search has yet to find its answer.
-    pub fn is_searching(&self) -> bool {
+    pub(super) fn is_searching(&self) -> bool {
         self.order == Convention::Searching || self.mark == Convention::Searching
     }
 
     /// Whether the search has met a number that could be presumed to have a decimal point.
-    pub fn may_presume(&self) -> bool {
+    pub(super) fn may_presume(&self) -> bool {
         self.presumes_point && self.has_met_bare_point
     }
 
-    pub fn learn(&mut self, question: Question, search: &Self) {
+    pub(super) fn learn(&mut self, question: Question, search: &Self) {
         match question {
             Question::DecimalMark => self.mark = search.mark.concluded(),
             Question::DateOrder => self.order = search.order.concluded(),
@@ -170,7 +175,7 @@ impl<'a> Cells<'a> {
     }
 
     #[inline]
-    pub fn decode<'b>(&mut self, bytes: &'b [u8]) -> Result<Cow<'b, str>, Flaw> {
+    pub(super) fn decode<'b>(&mut self, bytes: &'b [u8]) -> Result<Cow<'b, str>, Flaw> {
         match str::from_utf8(bytes) {
             Ok(text) => Ok(text.into()),
             Err(_) => Ok(self.decode_western(bytes)?.into()),
@@ -204,7 +209,12 @@ impl<'a> Cells<'a> {
 
     /// Adds the field of the source's column number `column` to the row that is being built.
     #[inline]
-    pub fn push(&mut self, column: usize, text: &str, rows: &mut PackedRows) -> Result<(), Flaw> {
+    pub(super) fn push(
+        &mut self,
+        column: usize,
+        text: &str,
+        rows: &mut PackedRows,
+    ) -> Result<(), Flaw> {
         let Column { name, kind } = &self.source.columns[column];
         let is_search = self.is_search;
         let outcome = match kind {
@@ -228,7 +238,7 @@ impl<'a> Cells<'a> {
     }
 
     /// As `push`, for a value that has a decimal point whatever the file's strings have.
-    pub fn push_json_number(
+    pub(super) fn push_json_number(
         &mut self,
         column: usize,
         text: &str,

@@ -20,17 +20,17 @@ fn is_digits(text: &str) -> bool {
 }
 
 #[inline]
-pub fn is_integer(text: &str) -> bool {
+pub(super) fn is_integer(text: &str) -> bool {
     let unsigned = text.strip_prefix('-').unwrap_or(text);
     !unsigned.is_empty() && is_digits(unsigned)
 }
 
-pub fn is_missing(text: &str) -> bool {
+pub(super) fn is_missing(text: &str) -> bool {
     MISSING.iter().any(|missing| text.eq_ignore_ascii_case(missing))
 }
 
 /// Puts the plain spelling of `text` in `plain`, if `text` is a number with this decimal mark.
-pub fn respell<'a>(text: &str, mark: DecimalMark, plain: &'a mut String) -> Option<&'a str> {
+pub(super) fn respell<'a>(text: &str, mark: DecimalMark, plain: &'a mut String) -> Option<&'a str> {
     let (mark, other) = if mark == DecimalMark::Point { ('.', ',') } else { (',', '.') };
     plain.clear();
     let unsigned = match text.strip_prefix(['-', '−']) {

@@ -85,19 +85,19 @@ impl FromStr for TimeFormat {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DateOrder {
+pub(super) enum DateOrder {
     DayFirst,
     MonthFirst,
 }
 
 /// A time as written, before any zone is assumed.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Written {
+pub(super) enum Written {
     Instant(Timestamp),
     Local(DateTime),
 }
 
-pub enum Reading {
+pub(super) enum Reading {
     Sure(Written),
     ByOrder { day_first: Option<Written>, month_first: Option<Written> },
 }
@@ -111,7 +111,7 @@ impl Written {
     }
 
     /// Milliseconds since 1970, rounded down. An error is the end of a sentence about the text.
-    pub fn to_ms(self, zone: Option<&TimeZone>) -> Result<i64, &'static str> {
+    pub(super) fn to_ms(self, zone: Option<&TimeZone>) -> Result<i64, &'static str> {
         let instant = match (self, zone) {
             (Self::Instant(instant), _) => instant,
             (Self::Local(local), None) => Offset::UTC.to_timestamp(local).map_err(|_| UNKNOWN)?,
@@ -125,7 +125,7 @@ impl Written {
 }
 
 /// Reads a time. An error is the end of a sentence about the text.
-pub fn read(text: &str, format: &TimeFormat) -> Result<Reading, &'static str> {
+pub(super) fn read(text: &str, format: &TimeFormat) -> Result<Reading, &'static str> {
     if let TimeFormat::Pattern(pattern) = format {
         return by_pattern(text, pattern).map(Reading::Sure).ok_or("does not match --time-format");
     }

@@ -13,7 +13,7 @@ use encoding_rs::WINDOWS_1252;
 /// What Western text has at the edge of a word, apart from letters.
 const PUNCTUATION: &str = "\u{A0}‘’“”„«»–—…·•´®™©°²³ªº¡¿€";
 
-pub fn decode(bytes: &[u8]) -> Option<String> {
+pub(crate) fn decode(bytes: &[u8]) -> Option<String> {
     let text = WINDOWS_1252.decode_without_bom_handling(bytes).0;
     let padded: Vec<char> = [' '].into_iter().chain(text.chars()).chain([' ']).collect();
     let has_utf8 = bytes.utf8_chunks().any(|chunk| !chunk.valid().is_ascii());
@@ -22,7 +22,7 @@ pub fn decode(bytes: &[u8]) -> Option<String> {
 }
 
 /// Decodes without judging the result. This is for names, which are only compared and shown.
-pub fn decode_any(bytes: &[u8]) -> Cow<'_, str> {
+pub(crate) fn decode_any(bytes: &[u8]) -> Cow<'_, str> {
     str::from_utf8(bytes)
         .map_or_else(|_| WINDOWS_1252.decode_without_bom_handling(bytes).0, Cow::from)
 }
