@@ -5,7 +5,7 @@ use resurge::{Encoder, Error, ErrorKind, Record, Result};
 use super::number::Number;
 
 /// Neither byte occurs in UTF-8, so no text can be mistaken for them.
-pub const CELL_END: u8 = 0xFF;
+pub(crate) const CELL_END: u8 = 0xFF;
 const ASIDE: u8 = 0xFE;
 
 const MISSING: u8 = 0;
@@ -14,15 +14,15 @@ const ANY_NUMBER: u8 = 2;
 
 /// Why a row counts in no aggregate.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Aside {
+pub(crate) enum Aside {
     Rejected,
     Late,
 }
 
 impl Aside {
-    pub const ALL: [Self; 2] = [Self::Rejected, Self::Late];
+    pub(crate) const ALL: [Self; 2] = [Self::Rejected, Self::Late];
 
-    pub fn folder(self) -> &'static str {
+    pub(crate) fn folder(self) -> &'static str {
         match self {
             Self::Rejected => "rejected",
             Self::Late => "late",
@@ -30,10 +30,10 @@ impl Aside {
     }
 }
 
-pub struct Entries;
+pub(crate) struct Entries;
 
 #[derive(Clone, Copy)]
-pub struct Entry<'a> {
+pub(crate) struct Entry<'a> {
     /// The key columns as cells. On the way to its key's task, the start of its window follows.
     pub key: &'a [u8],
     /// The row's packed values on the way to its key's task, and the aggregates as cells after.
@@ -43,7 +43,7 @@ pub struct Entry<'a> {
 
 impl<'a> Entry<'a> {
     /// A row on its way to a subfolder. Its body is the cells to write there.
-    pub fn set_aside(aside: Aside, body: &'a [u8]) -> Self {
+    pub(crate) fn set_aside(aside: Aside, body: &'a [u8]) -> Self {
         let key = match aside {
             Aside::Rejected => &[ASIDE, 0],
             Aside::Late => &[ASIDE, 1],
@@ -52,18 +52,18 @@ impl<'a> Entry<'a> {
     }
 
     #[inline]
-    pub fn aside(&self) -> Option<Aside> {
+    pub(crate) fn aside(&self) -> Option<Aside> {
         let &[ASIDE, index] = self.key else { return None };
         Aside::ALL.get(usize::from(index)).copied()
     }
 
     #[inline]
-    pub fn values(&self) -> impl Iterator<Item = Option<Number>> + use<'a> {
+    pub(crate) fn values(&self) -> impl Iterator<Item = Option<Number>> + use<'a> {
         let mut rest = self.body;
         std::iter::from_fn(move || take_value(&mut rest))
     }
 
-    pub fn after_values(&self, count: usize) -> &'a [u8] {
+    pub(crate) fn after_values(&self, count: usize) -> &'a [u8] {
         let mut rest = self.body;
         (0..count).for_each(|_| _ = take_value(&mut rest));
         rest
@@ -92,7 +92,7 @@ fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
 }
 
 #[inline]
-pub fn push_value(value: Option<Number>, to: &mut Vec<u8>) {
+pub(crate) fn push_value(value: Option<Number>, to: &mut Vec<u8>) {
     let Some(Number { digits, exponent }) = value else { return to.push(MISSING) };
     match i32::try_from(digits) {
         Ok(integer) if exponent == 0 => {
@@ -108,13 +108,13 @@ pub fn push_value(value: Option<Number>, to: &mut Vec<u8>) {
 }
 
 #[inline]
-pub fn push_cell(text: &str, to: &mut Vec<u8>) {
+pub(crate) fn push_cell(text: &str, to: &mut Vec<u8>) {
     to.extend_from_slice(text.as_bytes());
     to.push(CELL_END);
 }
 
 /// The texts of cells that lie end to end.
-pub fn cells(bytes: &[u8]) -> impl Iterator<Item = &str> {
+pub(crate) fn cells(bytes: &[u8]) -> impl Iterator<Item = &str> {
     bytes.utf8_chunks().map(|chunk| chunk.valid())
 }
 

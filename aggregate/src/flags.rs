@@ -6,45 +6,44 @@ use std::time::Duration;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use resurge::connectors::TimeFormat;
-
-use crate::cli::{EngineFlags, units};
+use resurge_cli::{EngineFlags, units};
 
 #[derive(Args)]
 pub struct RunFlags {
     /// CSV, TSV or JSON Lines files, gzipped or not, or folders of them
     #[arg(value_name = "INPUT", required = true)]
-    pub inputs: Vec<PathBuf>,
+    pub(crate) inputs: Vec<PathBuf>,
     /// The columns to group by
     #[arg(long, value_name = "COL", value_delimiter = ',', required = true)]
-    pub key: Vec<String>,
+    pub(crate) key: Vec<String>,
     /// A list of count, sum:COL, min:COL, max:COL and mean:COL
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "count")]
-    pub agg: Vec<String>,
+    pub(crate) agg: Vec<String>,
     /// When a key's values are written
     #[arg(long, value_name = "WHEN", default_value = "final")]
-    pub emit: Emit,
+    pub(crate) emit: Emit,
     /// Write DIR/part-*, and resume after a crash [default: print a table, store nothing]
     #[arg(long, value_name = "DIR", value_parser = local_folder())]
-    pub out: Option<PathBuf>,
+    pub(crate) out: Option<PathBuf>,
     /// The format of the parts
     #[arg(long, value_name = "FORMAT", default_value = "jsonl", requires = "out")]
-    pub format: Format,
+    pub(crate) format: Format,
     /// Slow the keyed stage, all tasks together, to cause back-pressure
     #[arg(long, value_name = "RECORDS_PER_S", value_parser = units::positive_count)]
-    pub throttle: Option<u64>,
+    pub(crate) throttle: Option<u64>,
     #[command(flatten)]
-    pub input: InputFlags,
+    pub(crate) input: InputFlags,
     #[command(flatten)]
-    pub time: TimeFlags,
+    pub(crate) time: TimeFlags,
     #[command(flatten)]
-    pub state: StateFlags,
+    pub(crate) state: StateFlags,
     #[command(flatten)]
-    pub engine: EngineFlags,
+    pub(crate) engine: EngineFlags,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Input")]
-pub struct InputFlags {
+pub(crate) struct InputFlags {
     /// What to do about a row that cannot be read
     #[arg(long, value_name = "ACTION", default_value = "stop")]
     pub on_bad_row: OnBadRow,
@@ -65,7 +64,7 @@ pub struct InputFlags {
 
 #[derive(Args)]
 #[command(next_help_heading = "Windows")]
-pub struct TimeFlags {
+pub(crate) struct TimeFlags {
     /// The column that holds each row's time
     #[arg(long, value_name = "COL", requires = "window")]
     pub time: Option<String>,
@@ -85,7 +84,7 @@ pub struct TimeFlags {
 
 #[derive(Args)]
 #[command(next_help_heading = "State")]
-pub struct StateFlags {
+pub(crate) struct StateFlags {
     /// Where checkpoints are kept [default: OUT/.state]
     #[arg(long, value_name = "DIR|s3://…", requires = "out")]
     pub state: Option<PathBuf>,
@@ -104,7 +103,7 @@ pub struct StateFlags {
 }
 
 #[derive(ValueEnum, Clone, Copy, Debug, PartialEq)]
-pub enum Emit {
+pub(crate) enum Emit {
     /// One row per key and window, at its end
     Final,
     /// One row per input row, with its key's running values
@@ -112,13 +111,13 @@ pub enum Emit {
 }
 
 #[derive(ValueEnum, Clone, Copy, Debug, PartialEq)]
-pub enum Format {
+pub(crate) enum Format {
     Jsonl,
     Csv,
 }
 
 #[derive(ValueEnum, Clone, Copy, PartialEq)]
-pub enum OnBadRow {
+pub(crate) enum OnBadRow {
     /// Stop with its file, line and cause
     Stop,
     /// Put those in OUT/rejected/ and go on
@@ -126,7 +125,7 @@ pub enum OnBadRow {
 }
 
 #[derive(ValueEnum, Clone, Copy)]
-pub enum Decimal {
+pub(crate) enum Decimal {
     /// As in 1,234.5
     Point,
     /// As in 1.234,5

@@ -13,7 +13,7 @@ use super::query::Query;
 use super::totals::Totals;
 use super::window::push_time;
 
-pub fn build(
+pub(crate) fn build(
     query: &Arc<Query>,
     source: RowSource,
     on_bad_row: OnBadRow,
@@ -42,7 +42,8 @@ pub fn build(
             move |state, timers, mut entry, out| {
                 if entry.aside().is_none() {
                     let end_ms = split_window(entry.key).1 + size_ms;
-                    // Timely in its own file, which turned up after the window had closed.
+                    // The row was on time within its own file, but that file appeared after the
+                    // window had closed.
                     if end_ms <= timers.watermark() {
                         let row = entry.after_values(each_row.query.values.len());
                         entry = Entry::set_aside(Aside::Late, row);

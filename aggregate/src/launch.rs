@@ -1,12 +1,12 @@
 //! `run` as one of several processes that a launcher has started.
 
 use resurge::Cluster;
+use resurge_cli::{EngineFlags, Failure, Result};
 
 use super::flags::RunFlags;
-use crate::cli::{EngineFlags, Failure, Result};
 
 /// `None` if this is the job's only process.
-pub fn cluster(flags: &RunFlags) -> Result<Option<Cluster>> {
+pub(crate) fn cluster(flags: &RunFlags) -> Result<Option<Cluster>> {
     let processes = flags.engine.processes;
     if processes > 1 {
         return Err(Failure::usage("`run` does not start processes; a launcher does")

@@ -1,5 +1,7 @@
 //! `resurge run`: aggregates CSV and JSON Lines files by key, exactly once.
 
+#![warn(unreachable_pub)]
+
 mod entry;
 mod flags;
 mod flow;
@@ -20,22 +22,24 @@ use std::sync::Arc;
 
 use resurge::connectors::{DecimalMark, RowSource};
 use resurge::{Cluster, Config, Dataflow, Sink, Throttle};
+use resurge_cli::metrics_server::start_job;
+use resurge_cli::{Failure, Result, output};
 
-use crate::cli::{Failure, Result, output};
-use crate::exporter::start_job;
 use entry::{Aside, Entries};
-pub use flags::RunFlags;
 use flags::{Decimal, Emit, StateFlags};
 use progress::Progress;
 use query::Query;
 use stop::{Ending, Signals};
 use table::Table;
 
+pub use flags::RunFlags;
+
+/// Runs the command until its input ends or a signal stops it.
 pub fn run(flags: &RunFlags) -> Result<()> {
     let query = Arc::new(Query::new(flags)?);
     let cluster = launch::cluster(flags)?;
     let progress = Progress::new(cluster.as_ref().map(Cluster::rank));
-    let source = progress.hear(source(flags, &query).map_err(as_usage)?);
+    let source = progress.report_notices(source(flags, &query).map_err(as_usage)?);
     match &flags.out {
         Some(out) => run_to_folder(flags, &query, source, &progress, out, cluster),
         None => run_to_table(flags, &query, source, &progress),
@@ -97,7 +101,7 @@ fn run_to_folder(
     if rank == 0 {
         warn_ahead(flags, query, progress);
     }
-    let config = progress.listen(stored_config(flags, out).cluster(cluster));
+    let config = progress.report_events(stored_config(flags, out).cluster(cluster));
     let flow = dataflow(flags, query, source, parts::sink(out, query));
     let metrics = flags.engine.of_rank(rank)?.metrics;
     let job = stop::starting(&signals, || start_job(flow, config, metrics))?;
@@ -106,23 +110,23 @@ fn run_to_folder(
 
     let summary = progress.summary(&job);
     if rank > 0 {
-        progress.say(&summary);
+        progress.print(&summary);
     } else {
         let parts = out.join(format!("part-*.{}", parts::extension(query.format)));
-        progress.say(&format!("{summary}; the results are in {}", parts.display()));
+        progress.print(&format!("{summary}; the results are in {}", parts.display()));
         warn_of_asides(out, progress);
     }
     match (ending, savepoint) {
         (Ending::Finished, None) => {}
         (Ending::Finished, Some(_)) => {
-            progress.say("the input has ended, so there is no savepoint")
+            progress.print("the input has ended, so there is no savepoint")
         }
-        (Ending::Stopped, None) => progress.say("stopped; the same command resumes"),
+        (Ending::Stopped, None) => progress.print("stopped; the same command resumes"),
         (Ending::Stopped, Some(folder)) => {
-            progress.say(&format!("stopped with a savepoint in {}", folder.display()));
+            progress.print(&format!("stopped with a savepoint in {}", folder.display()));
         }
         (Ending::StoppedElsewhere, _) => {
-            progress.say("stopped by another rank; the same command resumes");
+            progress.print("stopped by another rank; the same command resumes");
         }
     }
     Ok(())
@@ -130,7 +134,7 @@ fn run_to_folder(
 
 fn warn_ahead(flags: &RunFlags, query: &Query, progress: &Progress) {
     if flags.input.follow && query.emit == Emit::Final && query.window.is_none() {
-        progress.say(
+        progress.print(
             "note: a followed input has no end, so --emit final writes nothing until the job is \
              resumed without --follow; --emit updates and --window write as they go",
         );
@@ -139,8 +143,9 @@ fn warn_ahead(flags: &RunFlags, query: &Query, progress: &Progress) {
     if let Some(folder) = savepoint.filter(|it| resurge::inspect(it).is_ok_and(|it| !it.is_empty()))
     {
         let folder = folder.display();
-        progress
-            .say(&format!("warning: {folder} holds a savepoint already; move it before the stop"));
+        progress.print(&format!(
+            "warning: {folder} holds a savepoint already; move it before the stop"
+        ));
     }
 }
 
@@ -150,7 +155,7 @@ fn warn_of_asides(out: &Path, progress: &Progress) {
         if folder.exists() {
             let folder = folder.display();
             progress
-                .say(&format!("warning: {what} rows were left out; they are listed in {folder}"));
+                .print(&format!("warning: {what} rows were left out; they are listed in {folder}"));
         }
     }
 }
@@ -162,7 +167,7 @@ fn run_to_table(
     progress: &Progress,
 ) -> Result<()> {
     let table = Table::default();
-    let config = progress.listen(flags.engine.config().checkpoint_every(None));
+    let config = progress.report_events(flags.engine.config().checkpoint_every(None));
     let job =
         start_job(dataflow(flags, query, source, table.clone()), config, flags.engine.metrics)?;
     progress.follow(&job, || false).transpose()?;

@@ -5,12 +5,12 @@ use std::cmp::Ordering;
 
 use serde::{Deserialize, Serialize};
 
-/// Wide enough for every finite double.
+/// The range of exponents, which is wide enough for every finite double.
 const MAX_EXPONENT: i64 = 400;
 
 /// `digits` times ten to the `exponent`.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Number {
+pub(crate) struct Number {
     pub digits: i128,
     pub exponent: i32,
 }
@@ -19,7 +19,7 @@ impl Number {
     /// Takes the plain spelling that the source gives, which is empty for a missing value.
     /// The error completes a sentence about the text.
     #[inline]
-    pub fn parse(text: &str) -> Result<Option<Self>, &'static str> {
+    pub(crate) fn parse(text: &str) -> Result<Option<Self>, &'static str> {
         if let Ok(integer) = text.parse::<i64>() {
             return Ok(Some(Self { digits: integer.into(), exponent: 0 }));
         }
@@ -54,7 +54,7 @@ impl Number {
 
     /// The digits of this number when written with `exponent`, which is no greater than its own.
     #[inline]
-    pub fn digits_at(self, exponent: i32) -> Option<i128> {
+    pub(crate) fn digits_at(self, exponent: i32) -> Option<i128> {
         match (self.exponent - exponent) as u32 {
             shift if shift == 0 || self.digits == 0 => Some(self.digits),
             shift => self.digits.checked_mul(10i128.checked_pow(shift)?),
@@ -62,14 +62,14 @@ impl Number {
     }
 
     #[inline]
-    pub fn checked_add(self, other: Self) -> Option<Self> {
+    pub(crate) fn checked_add(self, other: Self) -> Option<Self> {
         let exponent = self.exponent.min(other.exponent);
         let digits = self.digits_at(exponent)?.checked_add(other.digits_at(exponent)?)?;
         Some(Self { digits, exponent })
     }
 
     #[inline]
-    pub fn compare(self, other: Self) -> Ordering {
+    pub(crate) fn compare(self, other: Self) -> Ordering {
         let exponent = self.exponent.min(other.exponent);
         match (self.digits_at(exponent), other.digits_at(exponent)) {
             (Some(left), Some(right)) => left.cmp(&right),
@@ -80,7 +80,7 @@ impl Number {
     }
 
     /// The same value with no zeros at the end of its fraction.
-    pub fn trimmed(mut self) -> Self {
+    pub(crate) fn trimmed(mut self) -> Self {
         while self.exponent < 0 && self.digits % 10 == 0 {
             self = Self { digits: self.digits / 10, exponent: self.exponent + 1 };
         }
@@ -88,7 +88,7 @@ impl Number {
     }
 
     /// Writes plain decimal notation, which is the same for equal values.
-    pub fn write(self, to: &mut Vec<u8>) {
+    pub(crate) fn write(self, to: &mut Vec<u8>) {
         let Self { digits, exponent } = self.trimmed();
         let mut buffer = itoa::Buffer::new();
         let text = buffer.format(digits.unsigned_abs()).as_bytes();

@@ -1,5 +1,5 @@
-//! Turns a row into an entry while it is still in the source's task. A bad row so never reaches a
-//! checkpoint, and can be mended in the file.
+//! Turns a row into an entry while it is still in the source's task. A bad row therefore never
+//! reaches a checkpoint, and can be mended in the file.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use super::number::Number;
 use super::query::Query;
 
 #[derive(Clone)]
-pub struct Packer {
+pub(crate) struct Packer {
     query: Arc<Query>,
     on_bad_row: OnBadRow,
     key: Vec<u8>,
@@ -20,12 +20,12 @@ pub struct Packer {
 }
 
 impl Packer {
-    pub fn new(query: &Arc<Query>, on_bad_row: OnBadRow) -> Self {
+    pub(crate) fn new(query: &Arc<Query>, on_bad_row: OnBadRow) -> Self {
         Self { query: query.clone(), on_bad_row, key: Vec::new(), body: Vec::new() }
     }
 
     #[inline]
-    pub fn pack(&mut self, row: Row<'_>, out: &mut Out<'_, Entries>) {
+    pub(crate) fn pack(&mut self, row: Row<'_>, out: &mut Out<'_, Entries>) {
         match self.fill(row) {
             Ok(()) => {
                 let values_end = self.body.len();

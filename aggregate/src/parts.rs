@@ -10,7 +10,7 @@ use super::flags::Format;
 use super::number::Number;
 use super::query::{Heading, Query};
 
-pub fn extension(format: Format) -> &'static str {
+pub(crate) fn extension(format: Format) -> &'static str {
     match format {
         Format::Jsonl => "jsonl",
         Format::Csv => "csv",
@@ -29,25 +29,25 @@ impl Layout {
     fn new(headings: &[Heading], format: Format) -> Self {
         let mut layout = Self { format, columns: Vec::new(), header: Vec::new() };
         for (index, Heading { name, is_text }) in headings.iter().enumerate() {
-            let lead = match (format, index) {
+            let prefix = match (format, index) {
                 (Format::Jsonl, 0) => format!("{{{}:", Value::from(&**name)),
                 (Format::Jsonl, _) => format!(",{}:", Value::from(&**name)),
                 (Format::Csv, 0) => String::new(),
                 (Format::Csv, _) => ",".to_owned(),
             };
             if format == Format::Csv {
-                layout.header.extend_from_slice(lead.as_bytes());
+                layout.header.extend_from_slice(prefix.as_bytes());
                 write_csv_text(name, &mut layout.header);
             }
-            layout.columns.push((lead, *is_text));
+            layout.columns.push((prefix, *is_text));
         }
         layout.header.extend((format == Format::Csv).then_some(b'\n'));
         layout
     }
 
     fn write<'a>(&self, cells: impl Iterator<Item = &'a str>, to: &mut Vec<u8>) {
-        for ((lead, is_text), cell) in self.columns.iter().zip(cells) {
-            to.extend_from_slice(lead.as_bytes());
+        for ((prefix, is_text), cell) in self.columns.iter().zip(cells) {
+            to.extend_from_slice(prefix.as_bytes());
             match (self.format, is_text) {
                 (Format::Jsonl, true) => {
                     serde_json::to_writer(&mut *to, cell).expect("a vector takes any string");
@@ -82,7 +82,7 @@ fn write_csv_text(text: &str, to: &mut Vec<u8>) {
     to.extend(needs_quotes.then_some(b'"'));
 }
 
-pub fn sink(folder: &Path, query: &Query) -> FileSink<Entries> {
+pub(crate) fn sink(folder: &Path, query: &Query) -> FileSink<Entries> {
     let results = Layout::new(&query.headings, query.format);
     let asides = Aside::ALL.map(|aside| Layout::new(&query.headings_of(aside), query.format));
     let (header, aside_headers) =

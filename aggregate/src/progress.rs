@@ -9,54 +9,53 @@ use bytesize::ByteSize;
 use indicatif::{HumanCount, ProgressBar, ProgressFinish};
 use resurge::connectors::RowSource;
 use resurge::{Config, Job, JobEvent, Stats};
-
-use crate::cli::{Result, output};
+use resurge_cli::{Result, output};
 
 /// Also the longest that a signal waits to be seen.
 const REDRAW_EVERY: Duration = Duration::from_millis(100);
 const LOG_EVERY: Duration = Duration::from_secs(5);
 
-pub struct Progress {
+pub(crate) struct Progress {
     line: ProgressBar,
     /// What each line begins with.
-    speaker: String,
+    prefix: String,
     has_given_notices: Cell<bool>,
     is_unfinished: Arc<AtomicBool>,
 }
 
 impl Progress {
     /// `rank` is this process's, if there are several. They would overwrite each other's live lines.
-    pub fn new(rank: Option<usize>) -> Self {
+    pub(crate) fn new(rank: Option<usize>) -> Self {
         let line = if rank.is_some() { ProgressBar::hidden() } else { ProgressBar::new_spinner() };
         Self {
             line: line.with_finish(ProgressFinish::AndClear),
-            speaker: rank.map(|rank| format!("[rank {rank}] ")).unwrap_or_default(),
+            prefix: rank.map(|rank| format!("[rank {rank}] ")).unwrap_or_default(),
             has_given_notices: Cell::new(false),
             is_unfinished: Arc::default(),
         }
     }
 
-    pub fn say(&self, text: &str) {
-        self.voice()(text);
+    pub(crate) fn print(&self, text: &str) {
+        self.printer()(text);
     }
 
-    fn voice(&self) -> impl Fn(&str) + use<> {
-        let (line, speaker) = (self.line.clone(), self.speaker.clone());
-        move |text| line.suspend(|| output::notice(&format!("{speaker}{text}")))
+    fn printer(&self) -> impl Fn(&str) + use<> {
+        let (line, prefix) = (self.line.clone(), self.prefix.clone());
+        move |text| line.suspend(|| output::notice(&format!("{prefix}{text}")))
     }
 
-    /// Has the source report what it assumed.
-    pub fn hear(&self, source: RowSource) -> RowSource {
-        let say = self.voice();
-        source.on_notice(move |notice| say(&format!("note: {notice}")))
+    /// Prints what the source assumes about its files.
+    pub(crate) fn report_notices(&self, source: RowSource) -> RowSource {
+        let print = self.printer();
+        source.on_notice(move |notice| print(&format!("note: {notice}")))
     }
 
-    /// Has the job report what goes wrong without stopping it.
-    pub fn listen(&self, config: Config) -> Config {
-        let (say, is_unfinished) = (self.voice(), Arc::clone(&self.is_unfinished));
+    /// Prints what goes wrong without stopping the job, and notes whether the input has ended.
+    pub(crate) fn report_events(&self, config: Config) -> Config {
+        let (print, is_unfinished) = (self.printer(), Arc::clone(&self.is_unfinished));
         config.on_event(move |event| match event {
             JobEvent::CheckpointFailed { error, .. } => {
-                say(&format!("warning: {error}"));
+                print(&format!("warning: {error}"));
             }
             JobEvent::CheckpointCompleted(info) => {
                 is_unfinished.store(!info.finished, Ordering::Relaxed);
@@ -66,17 +65,21 @@ impl Progress {
     }
 
     /// Whether the latest checkpoint left input to read.
-    pub fn is_unfinished(&self) -> bool {
+    pub(crate) fn is_unfinished(&self) -> bool {
         self.is_unfinished.load(Ordering::Relaxed)
     }
 
-    /// Waits for the job's outcome, or until `is_enough` says so.
-    pub fn follow(&self, job: &Job, mut is_enough: impl FnMut() -> bool) -> Option<Result<()>> {
+    /// Waits for the job's outcome, or until `should_stop` says so.
+    pub(crate) fn follow(
+        &self,
+        job: &Job,
+        mut should_stop: impl FnMut() -> bool,
+    ) -> Option<Result<()>> {
         if !self.has_given_notices.replace(true) {
-            job.platform().notices.iter().for_each(|notice| self.say(&format!("note: {notice}")));
+            job.platform().notices.iter().for_each(|notice| self.print(&format!("note: {notice}")));
         }
         let (mut logged_at, mut logged_rows) = (Instant::now(), 0);
-        while !is_enough() {
+        while !should_stop() {
             if let Some(outcome) = job.wait_timeout(REDRAW_EVERY) {
                 self.line.finish_and_clear();
                 return Some(outcome.map_err(Into::into));
@@ -85,15 +88,15 @@ impl Progress {
             if !self.line.is_hidden() {
                 self.line.set_message(status(&stats));
             } else if logged_at.elapsed() >= LOG_EVERY && logged_rows != stats.processed_records {
-                self.say(&status(&stats));
+                self.print(&status(&stats));
                 (logged_at, logged_rows) = (Instant::now(), stats.processed_records);
             }
         }
         None
     }
 
-    /// Ends the live line.
-    pub fn summary(&self, job: &Job) -> String {
+    /// Clears the live line, and returns a sentence about what was read.
+    pub(crate) fn summary(&self, job: &Job) -> String {
         self.line.finish_and_clear();
         let rows = HumanCount(job.stats().source_records);
         format!("read {rows} new rows in {:.2} s", self.line.elapsed().as_secs_f64())

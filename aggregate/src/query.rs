@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use resurge_cli::{Failure, Result};
+
 use super::entry::Aside;
 use super::flags::{Emit, Format, RunFlags};
 use super::window::Window;
-use crate::cli::{Failure, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Function {
+pub(crate) enum Function {
     Sum,
     Min,
     Max,
@@ -23,7 +24,7 @@ const FUNCTIONS: [(&str, Function); 4] = [
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Aggregate {
+pub(crate) enum Aggregate {
     Count,
     /// A function of one of the query's `values`.
     Of(Function, usize),
@@ -31,7 +32,7 @@ pub enum Aggregate {
 
 /// A column of the output.
 #[derive(Debug)]
-pub struct Heading {
+pub(crate) struct Heading {
     pub name: String,
     pub is_text: bool,
 }
@@ -47,7 +48,7 @@ impl Heading {
 }
 
 #[derive(Debug)]
-pub struct Query {
+pub(crate) struct Query {
     pub keys: Vec<String>,
     /// The numeric columns, each once.
     pub values: Vec<String>,
@@ -62,7 +63,7 @@ pub struct Query {
 }
 
 impl Query {
-    pub fn new(flags: &RunFlags) -> Result<Self> {
+    pub(crate) fn new(flags: &RunFlags) -> Result<Self> {
         let time = &flags.time;
         let window = time.time.clone().zip(time.window).map(|(column, size)| Window {
             column,
@@ -127,18 +128,19 @@ impl Query {
     }
 
     /// How many of the output's columns tell its rows apart.
-    pub fn group_width(&self) -> usize {
+    pub(crate) fn group_width(&self) -> usize {
         self.headings.len() - self.aggregates.len()
     }
 
-    pub fn headings_of(&self, aside: Aside) -> Vec<Heading> {
+    pub(crate) fn headings_of(&self, aside: Aside) -> Vec<Heading> {
         let mut headings = vec![Heading::text("file"), Heading::number("line")];
         if aside == Aside::Rejected {
             headings.push(Heading::text("cause"));
             return headings;
         }
         let columns: Vec<_> = self.columns().collect();
-        // The user's columns keep their names, and ours give way.
+        // The user's columns keep their names, so an added column that would clash gets
+        // underscores.
         for heading in &mut headings {
             while columns.contains(&&heading.name) {
                 heading.name.insert(0, '_');
@@ -148,8 +150,9 @@ impl Query {
         headings
     }
 
-    /// Tells this query from every other, in the words of its flags. It is stored with the state.
-    pub fn identity(&self) -> String {
+    /// The query's identity, in the words of its flags. It is stored with the state, so that
+    /// another query cannot resume from it.
+    pub(crate) fn identity(&self) -> String {
         let aggregates = self.headings[self.group_width()..].iter();
         let aggregates: Vec<_> = aggregates.map(|it| it.name.replacen('_', ":", 1)).collect();
         let mut words = format!("run --key {} --agg {}", self.keys.join(","), aggregates.join(","));

@@ -8,55 +8,51 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use resurge::Job;
-use signal_hook::consts::{SIGINT, SIGTERM};
+use resurge_cli::{Failure, Result, interrupt};
 
 use super::progress::Progress;
-use crate::cli::{Failure, Result};
-use crate::interrupt;
 
-/// Launchers such as `timeout` signal both the process and its group. That is one request, not two.
-const ECHO: Duration = Duration::from_secs(1);
+/// Launchers such as `timeout` signal both the process and its group, so a second signal within
+/// this time is not a second request.
+const DUPLICATE_WINDOW: Duration = Duration::from_secs(1);
 
-pub enum Ending {
+pub(crate) enum Ending {
     Finished,
     Stopped,
     /// Another of the job's processes got the signal.
     StoppedElsewhere,
 }
 
-/// SIGHUP is left alone, so that `nohup` works.
-pub struct Signals(Arc<AtomicBool>);
+pub(crate) struct Signals(Arc<AtomicBool>);
 
 impl Signals {
-    pub fn catch() -> Result<Self> {
-        let has_come = Arc::<AtomicBool>::default();
-        interrupt::set_on(&[SIGINT, SIGTERM], &has_come)?;
-        Ok(Self(has_come))
+    pub(crate) fn catch() -> Result<Self> {
+        interrupt::stop_flag().map(Self)
     }
 
-    /// Whether one has come since the last call.
+    /// Whether a signal has arrived since the last call.
     fn take(&self) -> bool {
         self.0.swap(false, Ordering::Relaxed)
     }
 }
 
 /// Waits for the job to finish, or stops it at a signal. A later signal gives up the stop.
-pub fn wait(
+pub(crate) fn wait(
     job: &Job,
     signals: &Signals,
     savepoint: Option<&Path>,
     progress: &Progress,
 ) -> Result<Ending> {
     if let Some(outcome) = progress.follow(job, || signals.take()) {
-        return outcome.map(|()| unasked_ending(progress));
+        return outcome.map(|()| ending_without_signal(progress));
     }
-    progress.say("stopping; signal again to quit without waiting");
+    progress.print("stopping; signal again to quit without waiting");
     let start = Instant::now();
     thread::scope(|scope| {
         let stopper = scope.spawn(|| stop(job, savepoint));
         let mut is_given_up = false;
         progress.follow(job, || {
-            is_given_up = signals.take() && start.elapsed() > ECHO;
+            is_given_up = signals.take() && start.elapsed() > DUPLICATE_WINDOW;
             is_given_up || stopper.is_finished()
         });
         if is_given_up {
@@ -66,24 +62,26 @@ pub fn wait(
     })
 }
 
-fn unasked_ending(progress: &Progress) -> Ending {
+fn ending_without_signal(progress: &Progress) -> Ending {
     if progress.is_unfinished() { Ending::StoppedElsewhere } else { Ending::Finished }
 }
 
-/// A savepoint's copy or a wait for other processes cannot be cancelled. To the job this is a crash.
+/// Exits at once, because a savepoint's copy or a wait for other processes cannot be cancelled. To
+/// the job this is a crash.
 fn quit(before: &str) -> ! {
     let failure = Failure::new(format!("quit before {before}"));
     failure.with_hint("the same command, which resumes from the last checkpoint").report();
     std::process::exit(1)
 }
 
-/// Lets a signal end a start that takes long. After a quick one, the signal stops the job in order.
-pub fn starting<T>(signals: &Signals, start: impl FnOnce() -> T) -> T {
-    const PATIENCE: Duration = Duration::from_secs(2);
+/// Runs `start`, and quits on a signal if it takes long. After a quick start, the signal stays
+/// pending and stops the job in good order.
+pub(crate) fn starting<T>(signals: &Signals, start: impl FnOnce() -> T) -> T {
+    const POLL_EVERY: Duration = Duration::from_secs(2);
     thread::scope(|scope| {
         let (_started, waiting) = mpsc::channel::<()>();
         scope.spawn(move || {
-            while waiting.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout) {
+            while waiting.recv_timeout(POLL_EVERY) == Err(RecvTimeoutError::Timeout) {
                 if signals.take() {
                     quit("the job had started");
                 }

@@ -9,7 +9,7 @@ use super::number::Number;
 const DOUBLE_DIGITS: u64 = 17;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Sum {
+pub(crate) struct Sum {
     recent: Number,
     /// What `recent` held each time that it would have overflowed. Ordinary data never needs it.
     carried: Option<Box<Carried>>,
@@ -39,7 +39,7 @@ fn widen(number: Number) -> BigDecimal {
 
 impl Sum {
     #[inline]
-    pub fn add(&mut self, term: Number) {
+    pub(crate) fn add(&mut self, term: Number) {
         self.recent = self.recent.checked_add(term).unwrap_or_else(|| {
             self.carried.get_or_insert_default().0 += widen(self.recent);
             term
@@ -54,7 +54,7 @@ impl Sum {
         digits.to_i128().map(|digits| Number { digits, exponent: -scale as i32 }).ok_or(total)
     }
 
-    pub fn write(&self, to: &mut Vec<u8>) {
+    pub(crate) fn write(&self, to: &mut Vec<u8>) {
         match self.total() {
             Ok(number) => number.write(to),
             Err(large) => to.extend_from_slice(large.to_plain_string().as_bytes()),
@@ -62,7 +62,7 @@ impl Sum {
     }
 
     /// Writes the sum divided by `count`, with a double's precision.
-    pub fn write_mean(&self, count: u64, to: &mut Vec<u8>) {
+    pub(crate) fn write_mean(&self, count: u64, to: &mut Vec<u8>) {
         let total = self.total();
         if let Some(mean) = total.as_ref().ok().and_then(|&total| quotient(total, count)) {
             return to.extend_from_slice(zmij::Buffer::new().format_finite(mean).as_bytes());

@@ -2,20 +2,20 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use comfy_table::{CellAlignment, presets};
 use resurge::connectors::{BlockingSink, Part, PartId};
-use unicode_width::UnicodeWidthStr;
 
 use super::entry::{Aside, Entries, Entry, cells};
 use super::query::Query;
 
-/// Occurs neither in UTF-8 nor in an entry.
+/// Ends a row. This byte occurs neither in UTF-8 nor in an entry.
 const ROW_END: u8 = 0xFD;
 const RESULTS: usize = 0;
 /// Without an output folder there is no room to list every row that was left out.
 const MOST_WARNINGS: usize = 20;
 
 #[derive(Clone, Default)]
-pub struct Table {
+pub(crate) struct Table {
     outputs: Arc<[Mutex<Vec<u8>>; 1 + Aside::ALL.len()]>,
 }
 
@@ -25,7 +25,7 @@ impl Table {
     }
 
     /// A sentence about each of the first rows that were set aside.
-    pub fn warnings(&self) -> Vec<String> {
+    pub(crate) fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         for aside in Aside::ALL {
             let output = self.output(1 + aside as usize);
@@ -45,35 +45,24 @@ impl Table {
     }
 
     /// The rows in the order of their keys, text to the left and numbers to the right.
-    pub fn render(&self, query: &Query) -> String {
+    pub(crate) fn render(&self, query: &Query) -> String {
         let keys = query.group_width();
         let results = self.output(RESULTS);
         let mut rows: Vec<&[u8]> = rows(&results).collect();
-        // Stable, so a key's updates stay in order.
+        // The sort is stable, so a key's updates stay in order.
         rows.sort_by(|left, right| cells(left).take(keys).cmp(cells(right).take(keys)));
 
-        let headings: Vec<_> = query.headings.iter().map(|it| printable(&it.name)).collect();
-        let lines = || {
-            let body = rows.iter().map(|row| cells(row).map(printable).collect());
-            std::iter::once(headings.clone()).chain(body)
-        };
-        let mut widths = vec![0; headings.len()];
-        for line in lines() {
-            widths.iter_mut().zip(line).for_each(|(width, cell)| *width = cell.width().max(*width));
-        }
-        let mut text = String::new();
-        for line in lines() {
-            for (index, (cell, width)) in line.iter().zip(&widths).enumerate() {
-                let gap = if index == 0 { "" } else { "  " };
-                let padding = " ".repeat(width - cell.width());
-                match index < keys {
-                    true => text.extend([gap, cell, &padding]),
-                    false => text.extend([gap, &padding, cell]),
-                }
+        let mut table = comfy_table::Table::new();
+        table.load_style(presets::NOTHING);
+        table.set_header(query.headings.iter().map(|heading| printable(&heading.name)));
+        table.add_rows(rows.iter().map(|row| cells(row).map(printable)));
+        for (index, column) in table.column_iter_mut().enumerate() {
+            column.set_padding((if index == 0 { 0 } else { 2 }, 0));
+            if index >= keys {
+                column.set_cell_alignment(CellAlignment::Right);
             }
-            text.push('\n');
         }
-        text
+        format!("{table}\n")
     }
 }
 

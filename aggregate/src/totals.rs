@@ -9,7 +9,7 @@ use super::query::{Aggregate, Function, Query};
 use super::sum::Sum;
 
 #[derive(Serialize, Deserialize)]
-pub struct Totals {
+pub(crate) struct Totals {
     rows: u64,
     /// One for each of the query's value columns.
     columns: Vec<Column>,
@@ -25,12 +25,12 @@ struct Column {
 }
 
 impl Totals {
-    pub fn new(query: &Query) -> Self {
+    pub(crate) fn new(query: &Query) -> Self {
         Self { rows: 0, columns: vec![Column::default(); query.values.len()] }
     }
 
     #[inline]
-    pub fn add(&mut self, values: impl Iterator<Item = Option<Number>>) {
+    pub(crate) fn add(&mut self, values: impl Iterator<Item = Option<Number>>) {
         self.rows += 1;
         for (column, value) in self.columns.iter_mut().zip(values) {
             let Some(value) = value else { continue };
@@ -46,7 +46,7 @@ impl Totals {
     }
 
     /// Writes one aggregate as a JSON number, or `null` if it is over no values.
-    pub fn write(&self, aggregate: Aggregate, to: &mut Vec<u8>) {
+    pub(crate) fn write(&self, aggregate: Aggregate, to: &mut Vec<u8>) {
         let Aggregate::Of(function, value) = aggregate else {
             return to.extend_from_slice(itoa::Buffer::new().format(self.rows).as_bytes());
         };

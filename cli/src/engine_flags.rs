@@ -8,7 +8,7 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 
-use super::{Failure, units};
+use crate::{Failure, units};
 
 #[derive(Args, Clone, Debug, Serialize, Deserialize)]
 #[command(next_help_heading = "Engine")]
@@ -144,7 +144,7 @@ impl EngineFlags {
             .with_hint(format!("{flag} {processes} or more")))
     }
 
-    /// The engine's settings, but for the state folder.
+    /// The engine's settings, except for the state folder.
     pub fn config(&self) -> resurge::Config {
         let mut config = resurge::Config::default()
             .pin(!self.no_pin)

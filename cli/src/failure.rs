@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use serde::{Deserialize, Serialize};
 
-use super::output;
+use crate::output;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -58,7 +58,7 @@ impl fmt::Display for Failure {
 
 impl From<resurge::Error> for Failure {
     fn from(error: resurge::Error) -> Self {
-        // The library knows no flags.
+        // The library's hints name no flags, so the one about memory is reworded here.
         let in_flags = |hint: &str| match hint.strip_suffix(" of memory, or a lower parallelism") {
             Some(size) => format!("--memory {size}, or a lower --parallelism"),
             None => hint.to_owned(),

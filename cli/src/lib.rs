@@ -1,7 +1,12 @@
-//! What every command shares: the engine's flags, units, output, and how a failure is reported.
+//! What the subcommands of `resurge` share: the engine's flags, units, output, signals, the
+//! `/metrics` server, and how a failure is reported.
+
+#![warn(unreachable_pub)]
 
 mod engine_flags;
 mod failure;
+pub mod interrupt;
+pub mod metrics_server;
 pub mod output;
 pub mod units;
 

@@ -4,187 +4,149 @@
 //! the text, and nothing of the engine's.
 
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::convert::Infallible;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
+use hyper::body::Incoming;
+use hyper::header::{ALLOW, CONTENT_TYPE};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
 use resurge::{Config, Dataflow, Job, Metrics};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinHandle;
 
-use crate::cli::{Failure, Result};
+use crate::{Failure, Result};
 
-/// One more pushes out the oldest, so that stalled clients cannot lock a scraper out.
+/// A further client displaces the oldest, so that stalled clients cannot lock a scraper out.
 const MAX_CLIENTS: usize = 16;
 const MAX_REQUEST_BYTES: usize = 16 << 10;
-const PATIENCE: Duration = Duration::from_secs(30);
-const TICK: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
-const RETRY_ACCEPT: Duration = Duration::from_millis(100);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 /// A process has one server, which shows the job that started last.
-static SERVING: Mutex<Option<SocketAddr>> = Mutex::new(None);
-static SHOWN: Mutex<Option<Metrics>> = Mutex::new(None);
+static BOUND_ADDRESS: Mutex<Option<SocketAddr>> = Mutex::new(None);
+static LATEST_JOB: Mutex<Option<Metrics>> = Mutex::new(None);
 
-/// Starts a job, and shows it at `address`. An address that is taken leaves the job's state alone.
+/// Renders the page, or returns `None` while no job has started.
+type Render = Arc<dyn Fn() -> Option<String> + Send + Sync>;
+
+/// Starts a job, and serves its metrics at `address`. The address is bound first, so that a port
+/// in use fails the command before the job touches its state.
 pub fn start_job(flow: Dataflow, config: Config, address: Option<SocketAddr>) -> Result<Job> {
     let Some(address) = address else { return Ok(flow.start(config)?) };
     listen(address)?;
     let job = flow.start(config)?;
-    *SHOWN.lock().expect("no holder panics") = Some(job.metrics());
+    *LATEST_JOB.lock().expect("no holder panics") = Some(job.metrics());
     Ok(job)
 }
 
-/// Starts the server, unless it runs already, and says where it is.
+/// Starts the server, unless it runs already, and returns the address that it is bound to.
 pub fn listen(address: SocketAddr) -> Result<SocketAddr> {
-    let mut serving = SERVING.lock().expect("no holder panics");
-    if let Some(bound) = *serving {
+    let mut bound_address = BOUND_ADDRESS.lock().expect("no holder panics");
+    if let Some(bound) = *bound_address {
         return Ok(bound);
     }
-    let page = || SHOWN.lock().expect("no holder panics").as_ref().map(Metrics::render);
-    let bound = serve(address, page).map_err(|cause| {
+    let render = || LATEST_JOB.lock().expect("no holder panics").as_ref().map(Metrics::render);
+    let bound = spawn_server(address, Arc::new(render)).map_err(|cause| {
         Failure::new(format!("cannot serve metrics at {address}: {cause}"))
             .with_hint("--metrics with a free port, on an address of this machine")
     })?;
-    Ok(*serving.insert(bound))
+    Ok(*bound_address.insert(bound))
 }
 
-/// A client for the server above.
-pub fn scrape(address: SocketAddr) -> io::Result<String> {
-    let reply = exchange(address, "GET /metrics HTTP/1.0\r\n\r\n")?;
-    let parts = reply.split_once("\r\n\r\n").filter(|(head, _)| head.starts_with("HTTP/1.1 200"));
-    parts.map(|(_, page)| page.to_owned()).ok_or_else(|| io::Error::other(reply.clone()))
-}
-
-fn exchange(address: SocketAddr, request: &str) -> io::Result<String> {
-    let mut stream = TcpStream::connect(address)?;
-    stream.write_all(request.as_bytes())?;
-    io::read_to_string(stream)
-}
-
-trait Page: Fn() -> Option<String> + Send + 'static {}
-
-impl<P: Fn() -> Option<String> + Send + 'static> Page for P {}
-
-fn serve(address: SocketAddr, page: impl Page) -> io::Result<SocketAddr> {
-    let listener = TcpListener::bind(address)?;
-    listener.set_nonblocking(true)?;
-    let (bound, mut clients) = (listener.local_addr()?, VecDeque::new());
-    std::thread::Builder::new().name("resurge-metrics".into()).spawn(move || {
-        loop {
-            turn(&listener, &mut clients, &page);
-        }
-    })?;
+fn spawn_server(address: SocketAddr, render: Render) -> io::Result<SocketAddr> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let listener = runtime.block_on(TcpListener::bind(address))?;
+    let bound = listener.local_addr()?;
+    let thread = std::thread::Builder::new().name("resurge-metrics".into());
+    thread.spawn(move || runtime.block_on(accept_clients(listener, render)))?;
     Ok(bound)
 }
 
-fn turn(listener: &TcpListener, clients: &mut VecDeque<Client>, page: &impl Page) {
-    let mut watched: Vec<_> = clients.iter().map(Client::interest).collect();
-    watched.push(PollFd::new(listener, PollFlags::IN));
-    // Everything is tried below, so it does not matter why the wait ended.
-    let _ = poll(&mut watched, Some(&TICK));
-    clients.retain_mut(|client| {
-        client.since.elapsed() < PATIENCE
-            && client.advance(page).is_err_and(|cause| cause.kind() == ErrorKind::WouldBlock)
-    });
-    match listener.accept().and_then(|(stream, _)| Client::new(stream)) {
-        Ok(client) => {
-            clients.push_front(client);
-            clients.truncate(MAX_CLIENTS);
+async fn accept_clients(listener: TcpListener, render: Render) {
+    let mut clients = VecDeque::<JoinHandle<()>>::new();
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            // The process is probably out of descriptors, and retrying at once would spin.
+            tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
+            continue;
+        };
+        clients.retain(|client| !client.is_finished());
+        if clients.len() == MAX_CLIENTS
+            && let Some(oldest) = clients.pop_front()
+        {
+            oldest.abort();
         }
-        Err(cause) if cause.kind() == ErrorKind::WouldBlock => {}
-        // Out of descriptors, most likely. The listener stays ready, and must not be spun on.
-        Err(_) => std::thread::sleep(RETRY_ACCEPT),
+        clients.push_back(tokio::spawn(serve_client(stream, Arc::clone(&render))));
     }
 }
 
-struct Client {
-    stream: TcpStream,
-    since: Instant,
-    phase: Phase,
+async fn serve_client(stream: TcpStream, render: Render) {
+    let service =
+        service_fn(|request| std::future::ready(Ok::<_, Infallible>(respond(&request, &render))));
+    let connection = http1::Builder::new()
+        .keep_alive(false)
+        .half_close(true)
+        .max_buf_size(MAX_REQUEST_BYTES)
+        .serve_connection(TokioIo::new(stream), service);
+    // Without a shutdown, the client sees the end of the reply only once the socket is closed.
+    // The leak scenario counts this process's descriptors at that moment. Errors are the client's.
+    let _ = tokio::time::timeout(CLIENT_TIMEOUT, connection.without_shutdown()).await;
 }
 
-enum Phase {
-    Asking(Vec<u8>),
-    Answering { reply: Vec<u8>, sent: usize },
-}
-
-impl Client {
-    fn new(stream: TcpStream) -> io::Result<Self> {
-        stream.set_nonblocking(true)?;
-        Ok(Self { stream, since: Instant::now(), phase: Phase::Asking(Vec::new()) })
-    }
-
-    fn interest(&self) -> PollFd<'_> {
-        let is_asking = matches!(self.phase, Phase::Asking(_));
-        PollFd::new(&self.stream, if is_asking { PollFlags::IN } else { PollFlags::OUT })
-    }
-
-    /// Goes on until the exchange is over, or the socket would block.
-    fn advance(&mut self, page: &impl Page) -> io::Result<()> {
-        loop {
-            match &mut self.phase {
-                Phase::Asking(request) => {
-                    let mut piece = [0; 1024];
-                    match self.stream.read(&mut piece)? {
-                        0 => return Ok(()),
-                        read => request.extend(&piece[..read]),
-                    }
-                    if let Some(reply) = reply(request, page) {
-                        self.phase = Phase::Answering { reply, sent: 0 };
-                    }
-                }
-                Phase::Answering { reply, sent } if *sent == reply.len() => return Ok(()),
-                Phase::Answering { reply, sent } => *sent += self.stream.write(&reply[*sent..])?,
-            }
-        }
-    }
-}
-
-/// `None` while the request is incomplete.
-fn reply(bytes: &[u8], page: &impl Page) -> Option<Vec<u8>> {
-    let mut headers = [httparse::EMPTY_HEADER; 64];
-    let mut request = httparse::Request::new(&mut headers);
-    let parsed = request.parse(bytes);
-    let path = request.path.and_then(|target| target.split('?').next());
-    let (status, body) = match (parsed, request.method, path) {
-        (Ok(httparse::Status::Partial), ..) if bytes.len() < MAX_REQUEST_BYTES => return None,
-        (Ok(httparse::Status::Partial) | Err(_), ..) => ("400 Bad Request", String::new()),
-        (_, Some("GET" | "HEAD"), Some("/metrics")) => match page() {
-            Some(page) => ("200 OK", page),
-            None => ("503 Service Unavailable", "The job is starting.\n".into()),
+fn respond(request: &Request<Incoming>, render: &Render) -> Response<String> {
+    let (status, body) = match (request.method(), request.uri().path()) {
+        (&Method::GET | &Method::HEAD, "/metrics") => match render() {
+            Some(page) => (StatusCode::OK, page),
+            None => (StatusCode::SERVICE_UNAVAILABLE, "The job is starting.\n".into()),
         },
-        (_, _, Some("/metrics")) => ("405 Method Not Allowed\r\nAllow: GET, HEAD", String::new()),
-        _ => ("404 Not Found", "The metrics are at /metrics.\n".into()),
+        (_, "/metrics") => (StatusCode::METHOD_NOT_ALLOWED, String::new()),
+        _ => (StatusCode::NOT_FOUND, "The metrics are at /metrics.\n".into()),
     };
-    let head = format!(
-        "HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n\
-         Content-Length: {}\r\nConnection: close\r\n\r\n",
-        body.len()
-    );
-    Some((head + if request.method == Some("HEAD") { "" } else { &body }).into_bytes())
+    Response::builder()
+        .status(status)
+        .header(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")
+        .header(ALLOW, "GET, HEAD")
+        .body(body)
+        .expect("the headers are valid")
 }
 
 #[cfg(test)]
 mod tests {
+    use std::io::{Read, Write};
+    use std::net::TcpStream;
+
     use super::*;
 
+    const GET: &str = "GET /metrics HTTP/1.1\r\n\r\n";
+
     fn serving(page: Option<String>) -> SocketAddr {
-        serve(([127, 0, 0, 1], 0).into(), move || page.clone()).unwrap()
+        spawn_server(([127, 0, 0, 1], 0).into(), Arc::new(move || page.clone())).unwrap()
+    }
+
+    fn send(address: SocketAddr, request: &str) -> TcpStream {
+        let mut stream = TcpStream::connect(address).unwrap();
+        stream.set_read_timeout(Some(CLIENT_TIMEOUT / 2)).unwrap();
+        stream.write_all(request.as_bytes()).unwrap();
+        stream
     }
 
     #[test]
     fn clients_that_stall_in_either_direction_hold_up_no_other() {
-        // More than a socket's buffers take.
+        // The page is larger than a socket's buffers, so sending it blocks.
         let page = "x".repeat(32 << 20);
         let address = serving(Some(page.clone()));
-        let connect = || TcpStream::connect(address).unwrap();
-        let mut silent: Vec<_> = (0..2 * MAX_CLIENTS).map(|_| connect()).collect();
-        let mut deaf = connect();
-        deaf.write_all(b"GET /metrics HTTP/1.1\r\n\r\n").unwrap();
-        deaf.read_exact(&mut [0]).unwrap();
-        assert!(scrape(address).unwrap() == page);
-        assert_eq!(silent[0].read(&mut [0]).unwrap(), 0);
-        assert!(io::read_to_string(deaf).unwrap().ends_with(&page));
+        let mut not_writing: Vec<_> = (0..2 * MAX_CLIENTS).map(|_| send(address, "")).collect();
+        let mut not_reading = send(address, GET);
+        not_reading.read_exact(&mut [0]).unwrap();
+        assert!(io::read_to_string(send(address, GET)).unwrap().ends_with(&page));
+        assert_eq!(not_writing[0].read(&mut [0]).unwrap(), 0, "the oldest was displaced");
+        assert!(io::read_to_string(not_reading).unwrap().ends_with(&page));
     }
 
     #[test]
@@ -196,10 +158,10 @@ mod tests {
             (ready, "GET / HTTP/1.1\r\n\r\n", "404"),
             (ready, "POST /metrics HTTP/1.1\r\n\r\n", "405"),
             (ready, "\0\r\n", "400"),
-            (ready, &endless, "400"),
-            (starting, "GET /metrics HTTP/1.1\r\n\r\n", "503"),
+            (ready, &endless, "431"),
+            (starting, GET, "503"),
         ] {
-            let reply = exchange(address, request).unwrap();
+            let reply = io::read_to_string(send(address, request)).unwrap();
             assert!(reply[9..].starts_with(status) && !reply.ends_with("page"), "{reply}");
         }
     }

@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Write};
 
 use serde::Serialize;
 
-use super::{Failure, Result};
+use crate::{Failure, Result};
 
 /// Unlike `print!`, this does not panic on a full disk, or when a reader such as `head` has left.
 pub fn text(text: &str) -> Result<()> {
@@ -23,7 +23,7 @@ pub fn json(document: &impl Serialize) -> Result<()> {
     text(&(json + "\n"))
 }
 
-/// A line on standard error, in one write, so that the lines of several processes do not mix.
+/// Prints a line to standard error in one write, so that the lines of several processes do not mix.
 pub fn notice(line: &str) {
     let line = format!("{line}\n");
     eprint!("{line}");

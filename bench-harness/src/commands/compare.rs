@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use comfy_table::{CellAlignment, Table, presets};
+use resurge_cli::{Failure, Result, output};
 
-use crate::cli::{Failure, Result, output};
 use crate::results::metric::{self, Better};
-use crate::results::{Document, EngineResult, RUNS_TO_JUDGE, SCHEMA, Spread};
+use crate::results::{Document, EngineResult, MIN_TRIALS_TO_COMPARE, SCHEMA, Spread};
 
 #[derive(Args)]
-pub struct CompareFlags {
+pub(crate) struct CompareFlags {
     /// What a scenario printed with --json before the change
     #[arg(value_name = "OLD.json")]
     old: PathBuf,
@@ -31,7 +31,7 @@ fn fraction(text: &str) -> Result<f64, &'static str> {
     percent.map(|percent| percent / 100.0).ok_or("expected a percentage such as 10%")
 }
 
-pub fn run(flags: &CompareFlags) -> Result<()> {
+pub(crate) fn run(flags: &CompareFlags) -> Result<()> {
     let (old, new) = (read(&flags.old)?, read(&flags.new)?);
     if old.scenario != new.scenario {
         return Err(Failure::new(format!(
@@ -48,8 +48,10 @@ pub fn run(flags: &CompareFlags) -> Result<()> {
         eprintln!("warning: the hosts differ\n  old: {old_host}\n  new: {new_host}");
     }
     let metrics = old.results.iter().chain(&new.results).flat_map(|it| it.metrics.values());
-    if metrics.map(|spread| spread.runs.len()).any(|runs| runs < RUNS_TO_JUDGE) {
-        eprintln!("warning: with fewer than {RUNS_TO_JUDGE} runs, noise can pass for a change");
+    if metrics.map(|spread| spread.runs.len()).any(|runs| runs < MIN_TRIALS_TO_COMPARE) {
+        eprintln!(
+            "warning: with fewer than {MIN_TRIALS_TO_COMPARE} runs, noise can pass for a change"
+        );
     }
     let mut comparison =
         Comparison { threshold: flags.threshold, text: String::new(), regressions: Vec::new() };
@@ -152,7 +154,8 @@ impl Comparison {
     }
 }
 
-/// The result with the same settings, or else the one that holds the same place in its sweep.
+/// Removes and returns the candidate with the same settings, or else the one that holds the same
+/// place in its sweep.
 fn take_counterpart<'a>(
     candidates: &mut Vec<&'a EngineResult>,
     before: &EngineResult,
@@ -204,7 +207,7 @@ fn judge(name: &str, old: &Spread, new: &Spread, threshold: f64) -> Verdict {
     }
 }
 
-/// As a fraction of the old median; infinite if that was zero.
+/// The change as a fraction of the old median. It is infinite if that median was zero.
 fn change(old: &Spread, new: &Spread) -> f64 {
     (new.median - old.median) / old.median.abs()
 }

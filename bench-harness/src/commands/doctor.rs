@@ -6,16 +6,16 @@ use std::path::PathBuf;
 use bytesize::ByteSize;
 use clap::Args;
 use resurge::IoMode;
+use resurge_cli::{Failure, Result, interrupt, output};
 use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
 
-use crate::cli::{Failure, Result, output};
-use crate::flink::{Installation, Java};
+use crate::host;
+use crate::peers::flink::{Installation, Java};
 use crate::results::{Host, SCHEMA, metric};
-use crate::{host, interrupt};
 
 #[derive(Args)]
-pub struct Flags {
+pub(crate) struct Flags {
     /// A folder on the disk to measure
     #[arg(long, value_name = "DIR", default_value = ".")]
     work_dir: PathBuf,
@@ -24,7 +24,8 @@ pub struct Flags {
     json: bool,
 }
 
-/// One thing that was tried. Resurge runs without any of them, so none fails the command.
+/// The result of one probe. Resurge runs without any of the things probed, so none fails the
+/// command.
 #[derive(Serialize)]
 struct Check {
     name: &'static str,
@@ -58,7 +59,7 @@ struct Findings {
     checks: Vec<Check>,
 }
 
-pub fn run(flags: &Flags) -> Result<()> {
+pub(crate) fn run(flags: &Flags) -> Result<()> {
     interrupt::catch()?;
     let mut host = host::describe()?;
     let mut checks = vec![io_uring(), locked_memory()?, cpu_quota(), java(), flink()];
@@ -107,7 +108,7 @@ fn locked_memory() -> Result<Check> {
 
 fn cpu_quota() -> Check {
     const NAME: &str = "CPU quota";
-    let usable = host::cores();
+    let usable = resurge_cli::cores();
     let visible = core_affinity::get_core_ids().map_or(usable, |cores| cores.len());
     if usable >= visible {
         return Check::works(NAME, format!("all {visible} cores can be kept busy"));

@@ -6,12 +6,11 @@ use bytesize::ByteSize;
 use clap::Args;
 use comfy_table::{CellAlignment, Table, presets};
 use resurge::CheckpointInfo;
+use resurge_cli::{Result, output};
 use serde_json::json;
 
-use crate::cli::{Result, output};
-
 #[derive(Args)]
-pub struct InspectFlags {
+pub(crate) struct InspectFlags {
     /// A state folder, such as OUT/.state or s3://BUCKET/PREFIX. A job may be running on it
     #[arg(value_name = "STATE")]
     state: PathBuf,
@@ -23,7 +22,7 @@ pub struct InspectFlags {
     verify: bool,
 }
 
-pub fn run(flags: &InspectFlags) -> Result<()> {
+pub(crate) fn run(flags: &InspectFlags) -> Result<()> {
     let checkpoints = resurge::inspect(&flags.state)?;
     if flags.json {
         output::json(&json!({ "checkpoints": checkpoints }))?;

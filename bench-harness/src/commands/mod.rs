@@ -1,15 +1,21 @@
 //! The subcommands, and the command line that chooses one.
 
+mod compare;
+mod doctor;
+mod inspect;
+mod nexmark;
+mod simulate;
 mod sweep;
 
-use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use resurge_aggregate::RunFlags;
+use resurge_cli::Result;
+use resurge_nexmark::EventFlags;
 
-use crate::cli::Result;
-use crate::compare::CompareFlags;
-use crate::flink::InstallFlags;
-use crate::inspect::InspectFlags;
-use crate::run::RunFlags;
-use crate::scenario::{Checkpoint, Latency, Leak, Nexmark, Recovery, ScenarioFlags, Throughput};
+use crate::peers::{self, flink, for_throughput, resurge_or_flink};
+use crate::scenario::{
+    self, Checkpoint, Latency, Leak, Nexmark, Recovery, ScenarioFlags, Throughput,
+};
 
 /// A stream engine that recovers at once, and the harness that measures it.
 #[derive(Parser)]
@@ -20,7 +26,7 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-pub enum Command {
+enum Command {
     /// Kill a back-pressured job, restore it at another parallelism, and time the recovery
     Recovery(ScenarioFlags<Recovery>),
     /// Measure records per second through a keyed exchange, with checkpoints running
@@ -34,46 +40,52 @@ pub enum Command {
     /// Measure events per second through the queries of the Nexmark auction benchmark
     Nexmark(ScenarioFlags<Nexmark>),
     /// Print the Nexmark events as JSON Lines
-    NexmarkEvents(crate::nexmark::EventFlags),
+    NexmarkEvents(EventFlags),
     /// Write one Nexmark query's rows to a folder, exactly once through any crash
-    NexmarkJob(crate::nexmark::export::JobFlags),
+    NexmarkJob(nexmark::JobFlags),
     /// Run the engine in a deterministic simulator that injects crashes and faults
-    Simulate(crate::simulate::Flags),
+    Simulate(simulate::Flags),
     /// Say what works on this machine and how to mend the rest, and measure its memory and disk
-    Doctor(crate::doctor::Flags),
+    Doctor(doctor::Flags),
     /// Say what got better or worse between two result files
-    Compare(CompareFlags),
+    Compare(compare::CompareFlags),
     /// Fetch Apache Flink into your cache folder, for --engine flink
-    InstallFlink(InstallFlags),
+    InstallFlink(flink::InstallFlags),
     /// Aggregate CSV and JSON Lines files by key and window, exactly once
     Run(RunFlags),
     /// List the checkpoints in a state folder, and check them for damage
-    Inspect(InspectFlags),
-    /// One job of a scenario, started by the harness
-    #[command(hide = true)]
-    Child,
-    /// The same on timely
-    #[command(hide = true)]
-    TimelyChild,
+    Inspect(inspect::InspectFlags),
 }
 
-/// What the user typed, with any sweep spelled out.
-pub struct CommandLine {
-    /// The command; of a sweep, its first point.
-    pub command: Command,
-    /// The subcommand's flags at each point of the sweep, in the order typed.
-    pub points: Vec<ArgMatches>,
-}
-
-impl CommandLine {
-    /// Reads this process's arguments. Prints help or a usage error and exits where that is due.
-    pub fn parse() -> Result<Self> {
-        let grammar = Cli::command();
-        let lines = sweep::expand(&grammar, std::env::args_os().collect())?;
-        let matches: Vec<_> =
-            lines.into_iter().map(|line| grammar.clone().get_matches_from(line)).collect();
-        let command = Cli::from_arg_matches(&matches[0])?.command;
-        let points = matches.into_iter().filter_map(|mut point| point.remove_subcommand());
-        Ok(Self { command, points: points.map(|(_, flags)| flags).collect() })
+/// Runs the command that this process's arguments name.
+pub(crate) fn run() -> Result<()> {
+    let arguments: Vec<_> = std::env::args_os().collect();
+    // A restore is timed from the start of its process, so a child does not build the parser.
+    if let Some(serve) = arguments.get(1).and_then(|name| peers::child_command(name.to_str()?)) {
+        return serve();
+    }
+    let parser = Cli::command();
+    let lines = sweep::expand(&parser, arguments)?;
+    let matches: Vec<_> =
+        lines.into_iter().map(|line| parser.clone().get_matches_from(line)).collect();
+    let command = Cli::from_arg_matches(&matches[0])?.command;
+    // The subcommand's flags at each point of the sweep, in the order typed.
+    let points = matches.into_iter().filter_map(|mut point| point.remove_subcommand());
+    let points: Vec<_> = points.map(|(_, flags)| flags).collect();
+    match command {
+        Command::Recovery(flags) => scenario::run(flags, &points, resurge_or_flink),
+        Command::Throughput(flags) => scenario::run(flags, &points, for_throughput),
+        Command::Latency(flags) => scenario::run(flags, &points, resurge_or_flink),
+        Command::Checkpoint(flags) => scenario::run(flags, &points, resurge_or_flink),
+        Command::Leak(flags) => scenario::run(flags, &points, resurge_or_flink),
+        Command::Nexmark(flags) => scenario::run(flags, &points, resurge_or_flink),
+        Command::NexmarkEvents(flags) => nexmark::print_events(&flags),
+        Command::NexmarkJob(flags) => nexmark::run_job(&flags),
+        Command::Simulate(flags) => simulate::run(&flags),
+        Command::Doctor(flags) => doctor::run(&flags),
+        Command::Compare(flags) => compare::run(&flags),
+        Command::InstallFlink(flags) => flink::install(&flags),
+        Command::Run(flags) => resurge_aggregate::run(&flags),
+        Command::Inspect(flags) => inspect::run(&flags),
     }
 }

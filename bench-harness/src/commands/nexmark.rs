@@ -1,24 +1,20 @@
 //! Writes out the events and a query's rows, for another program to check.
 
-use std::io::{BufWriter, ErrorKind, Write};
-use std::path::{Path, PathBuf};
+use std::io::ErrorKind;
+use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::Duration;
 
 use clap::Args;
-use resurge::connectors::FileSink;
-use resurge::{Dataflow, JobEvent, Stream};
+use resurge::JobEvent;
+use resurge_cli::{EngineFlags, Failure, Result, output, units};
+use resurge_nexmark::{EventFlags, Query, file_flow};
 use serde_json::json;
 
-use super::queries::{Destination, Row};
-use super::{EventFlags, Query};
-use crate::cli::{EngineFlags, Failure, Result, output, units};
-
-const SLOW_EVENT: Duration = Duration::from_micros(200);
-const LOOK_EVERY: Duration = Duration::from_millis(5);
+const POLL_EVERY: Duration = Duration::from_millis(5);
 
 #[derive(Args)]
-pub struct JobFlags {
+pub(crate) struct JobFlags {
     /// The query to run
     #[arg(long)]
     query: Query,
@@ -34,13 +30,8 @@ pub struct JobFlags {
     engine: EngineFlags,
 }
 
-pub fn print_events(flags: &EventFlags) -> Result<()> {
-    let mut out = BufWriter::new(std::io::stdout().lock());
-    let printed = flags.iter().try_for_each(|event| {
-        serde_json::to_writer(&mut out, &event)?;
-        out.write_all(b"\n")
-    });
-    match printed.and_then(|()| out.flush()) {
+pub(super) fn print_events(flags: &EventFlags) -> Result<()> {
+    match flags.write_json_lines(&mut std::io::stdout().lock()) {
         Err(cause) if cause.kind() != ErrorKind::BrokenPipe => {
             Err(Failure::new(format!("cannot print the events: {cause}")))
         }
@@ -49,19 +40,13 @@ pub fn print_events(flags: &EventFlags) -> Result<()> {
 }
 
 /// Prints a line of JSON for each checkpoint, with the events that this process has made by then.
-pub fn run_job(flags: &JobFlags) -> Result<()> {
+pub(super) fn run_job(flags: &JobFlags) -> Result<()> {
     let JobFlags { query, out, slow_from, events, engine } = flags;
     if engine.processes > 1 {
         return Err(Failure::usage("this job runs in one process only").with_hint("no --processes"));
     }
-    let flow = Dataflow::new(&json!({"nexmark": query, "events": events}).to_string());
-    let slow_from = slow_from.unwrap_or(u64::MAX);
-    let events = events.stream(&flow, move |number| {
-        if number >= slow_from {
-            std::thread::sleep(SLOW_EVENT);
-        }
-    });
-    query.build(events, Folder(out));
+    let name = json!({"nexmark": query, "events": events}).to_string();
+    let flow = file_flow(&name, *query, events, slow_from.unwrap_or(u64::MAX), out);
 
     let (sender, checkpoints) = mpsc::channel();
     let config = engine.config().state_dir(out.join(".state")).on_event(move |event| {
@@ -70,9 +55,9 @@ pub fn run_job(flags: &JobFlags) -> Result<()> {
             let _ = sender.send(info.clone());
         }
     });
-    let job = crate::exporter::start_job(flow, config, engine.metrics)?;
+    let job = resurge_cli::metrics_server::start_job(flow, config, engine.metrics)?;
     loop {
-        let outcome = job.wait_timeout(LOOK_EVERY);
+        let outcome = job.wait_timeout(POLL_EVERY);
         for checkpoint in checkpoints.try_iter() {
             let line = json!({"checkpoint": checkpoint, "events": job.stats().source_records});
             output::text(&format!("{line}\n"))?;
@@ -80,13 +65,5 @@ pub fn run_job(flags: &JobFlags) -> Result<()> {
         if let Some(outcome) = outcome {
             return Ok(outcome?);
         }
-    }
-}
-
-struct Folder<'a>(&'a Path);
-
-impl Destination for Folder<'_> {
-    fn take<T: Row>(self, rows: Stream<T>) {
-        rows.sink("rows", FileSink::json_lines(self.0));
     }
 }

@@ -7,14 +7,13 @@ use std::time::{Duration, Instant};
 use clap::Args;
 use indicatif::ProgressBar;
 use resurge::internals::{Rare, simulate};
+use resurge_cli::{Failure, Result, cores, output, units};
 use serde::Serialize;
-
-use crate::cli::{Failure, Result, cores, output, units};
 
 const DEFAULT_RUNS: u64 = 1_000;
 
 #[derive(Args)]
-pub struct Flags {
+pub(crate) struct Flags {
     /// The first seed [default: 0]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -35,7 +34,8 @@ pub struct Flags {
 #[derive(Default, Serialize)]
 struct Totals {
     seeds: u64,
-    lives: u64,
+    #[serde(rename = "lives")]
+    attempts: u64,
     checkpoints: u64,
     records: u64,
     /// The sum of the seeds' traces, so that it does not depend on the number of threads.
@@ -43,7 +43,7 @@ struct Totals {
     rare_states: BTreeMap<String, u64>,
 }
 
-pub fn run(flags: &Flags) -> Result<()> {
+pub(crate) fn run(flags: &Flags) -> Result<()> {
     let default_runs = match (flags.duration, flags.seed) {
         (Some(_), _) => u64::MAX,
         (None, Some(_)) => 1,
@@ -79,11 +79,11 @@ fn sweep(flags: &Flags, runs: u64) -> Result<Totals> {
                 Failure::new(format!("seed {seed} fails {violation}"))
                     .with_hint(format!("resurge simulate --seed {seed}"))
             })?;
-            let (lives, checkpoints, records, trace) =
+            let (attempts, checkpoints, records, trace) =
                 (summary.attempts, summary.checkpoints, summary.records, summary.trace);
             totals.add(Totals {
                 seeds: 1,
-                lives,
+                attempts,
                 checkpoints,
                 records,
                 trace,
@@ -109,7 +109,7 @@ fn sweep(flags: &Flags, runs: u64) -> Result<Totals> {
 impl Totals {
     fn add(&mut self, other: Self) {
         self.seeds += other.seeds;
-        self.lives += other.lives;
+        self.attempts += other.attempts;
         self.checkpoints += other.checkpoints;
         self.records += other.records;
         self.trace = self.trace.wrapping_add(other.trace);
@@ -120,12 +120,12 @@ impl Totals {
 }
 
 fn describe(totals: &Totals) -> String {
-    let Totals { seeds, lives, checkpoints, records, trace, rare_states } = totals;
+    let Totals { seeds, attempts, checkpoints, records, trace, rare_states } = totals;
     let states: String =
         rare_states.iter().map(|(state, visits)| format!("{visits:>12}  {state}\n")).collect();
     format!(
         "Rare states reached:\n{states}\n\
-         Seeds passed: {seeds}, with {lives} starts, {checkpoints} checkpoints \
+         Seeds passed: {seeds}, with {attempts} starts, {checkpoints} checkpoints \
          and {records} audited records\n\
          Trace: {trace:016x}\n"
     )

@@ -1,23 +1,22 @@
 //! Turns a command line with comma lists into one command line per point of the sweep.
 //!
-//! Doing this before parsing lets every flag keep a plain, single value, and gives each new
-//! scenario its sweeps for nothing.
+//! Doing this before parsing lets every flag keep a plain, single value, so a new scenario needs no
+//! code for sweeps.
 
 use std::any::TypeId;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Arg, Command};
-
-use crate::cli::{Failure, Result};
+use resurge_cli::{Failure, Result};
 
 const MAX_POINTS: usize = 10_000;
 /// The flag that marks a subcommand as a scenario. It applies to a sweep as a whole.
 const RUNS: &str = "runs";
 
-/// At least one line. The list typed first varies slowest.
-pub fn expand(grammar: &Command, mut line: Vec<OsString>) -> Result<Vec<Vec<OsString>>> {
-    let subcommand = line.get(1).and_then(|name| grammar.find_subcommand(name));
+/// Returns one command line per point, and at least one. The list typed first varies slowest.
+pub(super) fn expand(parser: &Command, mut line: Vec<OsString>) -> Result<Vec<Vec<OsString>>> {
+    let subcommand = line.get(1).and_then(|name| parser.find_subcommand(name));
     let Some(scenario) = subcommand.filter(|it| it.get_arguments().any(|arg| arg.get_id() == RUNS))
     else {
         return Ok(vec![line]);
@@ -61,7 +60,8 @@ fn choices(scenario: &Command, previous: Option<&str>, word: &str) -> Option<Vec
     sweeps(arg).then(|| list.split(',').map(|value| format!("{prefix}{value}").into()).collect())
 }
 
-/// Numbers and enumerations sweep. In a name or a path, a comma is a comma.
+/// Whether a comma list in this flag is a sweep. It is for numbers and enumerations, but a name or
+/// a path may contain a comma.
 fn sweeps(arg: &Arg) -> bool {
     let parsed = arg.get_value_parser().type_id();
     let is_text = parsed == TypeId::of::<String>() || parsed == TypeId::of::<PathBuf>();

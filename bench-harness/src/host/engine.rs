@@ -3,7 +3,7 @@
 use resurge::connectors::{Discard, Generator};
 use resurge::{Config, Dataflow, IoMode, Platform};
 
-pub fn probe_engine(io: IoMode) -> resurge::Result<Platform> {
+pub(crate) fn probe_engine(io: IoMode) -> resurge::Result<Platform> {
     let flow = Dataflow::new("probe");
     flow.source("nothing", Generator::new(0, |n: u64| n))
         .rebalance()
@@ -13,6 +13,6 @@ pub fn probe_engine(io: IoMode) -> resurge::Result<Platform> {
     job.wait().map(|()| platform)
 }
 
-pub fn io_name(platform: &Platform) -> &'static str {
+pub(crate) fn io_name(platform: &Platform) -> &'static str {
     if platform.io == IoMode::Uring { "uring" } else { "blocking" }
 }

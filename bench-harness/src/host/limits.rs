@@ -1,4 +1,4 @@
-//! What this machine's memory and disk can do at most, to hold results against.
+//! What this machine's memory and disk can do at most, for comparison with the results.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -8,24 +8,28 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::Instant;
 
+use resurge_cli::{Failure, Result};
+
 use super::{page_cache, scratch_in};
-use crate::cli::{Failure, Result};
 use crate::results::Spread;
 
-/// Well above a processor's caches.
+/// The size to copy, which is well above a processor's caches.
 const MEMORY_BYTES: usize = 128 << 20;
 const FILE_BYTES: usize = 256 << 20;
 const BLOCK_BYTES: usize = 1 << 20;
 const SYNCS: usize = 50;
 
 /// Takes about two seconds, on one core. `folder` is on the disk under test.
-pub fn limits(folder: &Path) -> Result<BTreeMap<String, f64>> {
+pub(crate) fn limits(folder: &Path) -> Result<BTreeMap<String, f64>> {
     let mut limits = Vec::from(memory());
     let scratch = scratch_in(folder)?;
     let path = scratch.path().join("probe");
     let failed = |cause| Failure::io("write", &path, cause);
     let file = File::create(&path).map_err(failed)?;
-    let (written, write_s) = timed(|| fill(&file));
+    // The bytes are random, in case the file system compresses.
+    let mut block = vec![0; BLOCK_BYTES];
+    fastrand::fill(&mut block);
+    let (written, write_s) = timed(|| fill(&file, &block));
     written.map_err(failed)?;
     limits.push(("disk_write_bytes_per_s", FILE_BYTES as f64 / write_s));
     limits.push(("fdatasync_s", median_sync_s(&file).map_err(failed)?));
@@ -52,15 +56,8 @@ fn memory() -> [(&'static str, f64); 2] {
     ]
 }
 
-fn fill(mut file: &File) -> io::Result<()> {
-    // Noise, in case the file system compresses.
-    let mut state = 1u64;
-    let noise = std::iter::repeat_with(|| {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-        (state >> 56) as u8
-    });
-    let block: Vec<_> = noise.take(BLOCK_BYTES).collect();
-    (0..FILE_BYTES / BLOCK_BYTES).try_for_each(|_| file.write_all(&block))?;
+fn fill(mut file: &File, block: &[u8]) -> io::Result<()> {
+    (0..FILE_BYTES / BLOCK_BYTES).try_for_each(|_| file.write_all(block))?;
     file.sync_data()
 }
 

@@ -1,30 +1,25 @@
 //! The machine under the benchmarks, and what a process has used of it.
 
-mod allocator;
 mod engine;
-mod holdings;
 mod limits;
-pub mod page_cache;
+pub(crate) mod page_cache;
 mod procfs;
+mod resources;
 mod state_folder;
 mod storage;
-mod usage;
 
 use bytesize::ByteSize;
+use resurge_cli::{Failure, Result, cores};
 
-pub use allocator::track_heap;
-pub use engine::{io_name, probe_engine};
-pub use holdings::holdings;
-pub use limits::limits;
-pub use state_folder::StateFolder;
-pub use storage::{bytes_under, files_under, scratch_in};
-pub use usage::{Moment, Usage, peak_rss_bytes};
-
-pub use crate::cli::cores;
-use crate::cli::{Failure, Result};
 use crate::results::Host;
 
-pub fn describe() -> Result<Host> {
+pub(crate) use engine::{io_name, probe_engine};
+pub(crate) use limits::limits;
+pub(crate) use resources::resources_held;
+pub(crate) use state_folder::StateFolder;
+pub(crate) use storage::{bytes_under, files_under, scratch_in};
+
+pub(crate) fn describe() -> Result<Host> {
     let platform = probe_engine(resurge::IoMode::Auto)?;
     Ok(Host {
         cpu: procfs::field("/proc/cpuinfo", "model name").unwrap_or(std::env::consts::ARCH.into()),
@@ -35,8 +30,12 @@ pub fn describe() -> Result<Host> {
     })
 }
 
+pub(crate) fn peak_rss_bytes() -> Option<u64> {
+    procfs::bytes("/proc/self/status", "VmHWM")
+}
+
 /// Refuses what could not be allocated without swapping.
-pub fn check_memory(purpose: &str, bytes: u64, hint: &str) -> Result<()> {
+pub(crate) fn check_memory(purpose: &str, bytes: u64, hint: &str) -> Result<()> {
     let available = procfs::bytes("/proc/meminfo", "MemAvailable");
     let Some(available) = available.filter(|&available| available < bytes) else { return Ok(()) };
     let (bytes, available) = (ByteSize(bytes), ByteSize(available));

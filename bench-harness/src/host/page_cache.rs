@@ -6,24 +6,23 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use resurge_cli::{Failure, Result, interrupt};
 use rustix::fs::{Advice, fadvise};
 
 use super::procfs;
 use super::storage::files_under;
-use crate::cli::{Failure, Result};
-use crate::interrupt;
 
 const READ_BYTES: usize = 1 << 20;
 const PAGE_BYTES: u64 = 4096;
 const SAMPLE_EVERY_BYTES: usize = 4 << 20;
 
 /// Reads every file, since an engine that writes past the cache would otherwise start cold.
-pub fn load(folder: &Path) -> Result<()> {
+pub(crate) fn load(folder: &Path) -> Result<()> {
     files_under(folder).into_iter().try_for_each(|(path, _)| read_through(&path))
 }
 
 /// How long the files take merely to read from the disk, the large ones side by side.
-pub fn time_cold_read(folder: &Path) -> Result<Duration> {
+pub(crate) fn time_cold_read(folder: &Path) -> Result<Duration> {
     evict(folder)?;
     let (large, small): (Vec<_>, Vec<_>) =
         files_under(folder).into_iter().partition(|(_, bytes)| *bytes > 16 * READ_BYTES as u64);
@@ -48,7 +47,7 @@ fn read_through(path: &Path) -> Result<()> {
 
 /// Syncs and evicts every file. The kernel may ignore that, so a sample of pages is read back,
 /// and must come from the disk.
-pub fn evict(folder: &Path) -> Result<()> {
+pub(crate) fn evict(folder: &Path) -> Result<()> {
     for (path, bytes) in files_under(folder) {
         let failed = |cause| Failure::io("evict", &path, cause);
         if !evict_file(&path, bytes).map_err(failed)? {

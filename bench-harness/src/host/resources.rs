@@ -1,11 +1,13 @@
-//! What this process holds at the moment.
+//! The resources that this process holds at the moment.
 
 use std::fs;
 
-use super::{allocator, procfs};
+use resurge_workload::allocator;
 
-/// Each by the name of its curve, if the system tells it.
-pub fn holdings() -> [(&'static str, Option<f64>); 5] {
+use super::procfs;
+
+/// Each resource under the name of its curve, with its amount if the system reports it.
+pub(crate) fn resources_held() -> [(&'static str, Option<f64>); 5] {
     allocator::return_free_pages();
     let count = |count: Option<usize>| count.map(|it| it as f64);
     [
@@ -21,7 +23,7 @@ fn lines(text: Vec<u8>) -> usize {
     text.into_iter().filter(|&byte| byte == b'\n').count()
 }
 
-/// Without io_uring's workers, which the kernel starts and ends as it likes.
+/// Counts threads, without io_uring's workers, which the kernel starts and ends as it likes.
 fn threads() -> Option<usize> {
     let tasks = fs::read_dir("/proc/self/task").ok()?.flatten();
     let names = tasks.filter_map(|task| fs::read(task.path().join("comm")).ok());

@@ -5,36 +5,36 @@ use std::path::{Path, PathBuf};
 
 use resurge::Error;
 use resurge::internals::{is_url, job_disk};
+use resurge_cli::Result;
 use tempfile::TempDir;
 
 use super::storage::{bytes_under, scratch_in};
-use crate::cli::Result;
 
-/// Emptied when dropped.
-pub enum StateFolder {
+/// A folder for checkpoints, which is removed when this is dropped.
+pub(crate) enum StateFolder {
     Local(TempDir),
     Remote(PathBuf),
 }
 
 impl StateFolder {
-    pub fn new_in(parent: &Path) -> Result<Self> {
+    pub(crate) fn new_in(parent: &Path) -> Result<Self> {
         if !is_url(parent) {
             return scratch_in(parent).map(Self::Local);
         }
         let url = parent.join(format!("resurge-scratch-{:016x}", RandomState::new().hash_one(())));
-        // Finds a wrong address or key before any work is done.
+        // Listing the prefix reveals a wrong address or key before any work is done.
         Self::stored_bytes(&url)?;
         Ok(Self::Remote(url))
     }
 
-    pub fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         match self {
             Self::Local(folder) => folder.path(),
             Self::Remote(url) => url,
         }
     }
 
-    pub fn stored_bytes(path: &Path) -> Result<u64> {
+    pub(crate) fn stored_bytes(path: &Path) -> Result<u64> {
         if !is_url(path) {
             return Ok(bytes_under(path));
         }

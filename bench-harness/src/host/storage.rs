@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use resurge_cli::{Failure, Result};
 use tempfile::TempDir;
-
-use crate::cli::{Failure, Result};
+use walkdir::WalkDir;
 
 /// A new folder with an absolute path, removed when dropped.
-pub fn scratch_in(folder: &Path) -> Result<TempDir> {
+pub(crate) fn scratch_in(folder: &Path) -> Result<TempDir> {
     let create = |folder| tempfile::Builder::new().prefix("resurge-scratch-").tempdir_in(folder);
     folder.canonicalize().and_then(create).map_err(|cause| {
         Failure::io("create a scratch folder in", folder, cause)
@@ -16,18 +16,12 @@ pub fn scratch_in(folder: &Path) -> Result<TempDir> {
 }
 
 /// Every file below `folder`, with its size. A running job may delete files meanwhile.
-pub fn files_under(folder: &Path) -> Vec<(PathBuf, u64)> {
-    let mut files = Vec::new();
-    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
-        match entry.metadata() {
-            Ok(found) if found.is_dir() => files.extend(files_under(&entry.path())),
-            Ok(found) => files.push((entry.path(), found.len())),
-            Err(_) => {}
-        }
-    }
-    files
+pub(crate) fn files_under(folder: &Path) -> Vec<(PathBuf, u64)> {
+    let entries = WalkDir::new(folder).into_iter().flatten();
+    let files = entries.filter(|entry| !entry.file_type().is_dir());
+    files.filter_map(|file| Some((file.path().to_owned(), file.metadata().ok()?.len()))).collect()
 }
 
-pub fn bytes_under(folder: &Path) -> u64 {
+pub(crate) fn bytes_under(folder: &Path) -> u64 {
     files_under(folder).iter().map(|(_, bytes)| bytes).sum()
 }

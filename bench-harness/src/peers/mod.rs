@@ -1,13 +1,23 @@
-//! Which engines run which scenario.
+//! The engines under test, and which of them run which scenario.
 
-use crate::cli::{Failure, Result};
-use crate::flink::{self, FlinkScenario};
-use crate::native::Resurge;
+mod child;
+pub(crate) mod flink;
+mod resurge;
+mod timely;
+
+use resurge_cli::{Failure, Result};
+
+use self::child::ChildJob;
+use self::flink::FlinkScenario;
+use self::resurge::Resurge;
+use self::timely::Timely;
 use crate::scenario::{CommonFlags, Engine, Peer, Peers, Throughput};
-use crate::timely::Timely;
 
 /// The peers of a scenario that timely does not run.
-pub fn resurge_or_flink<S: FlinkScenario>(engine: Engine, flags: &CommonFlags) -> Result<Peers<S>>
+pub(crate) fn resurge_or_flink<S: FlinkScenario>(
+    engine: Engine,
+    flags: &CommonFlags,
+) -> Result<Peers<S>>
 where
     Resurge: Peer<S>,
 {
@@ -18,9 +28,18 @@ where
     }
 }
 
-pub fn for_throughput(engine: Engine, flags: &CommonFlags) -> Result<Peers<Throughput>> {
+pub(crate) fn for_throughput(engine: Engine, flags: &CommonFlags) -> Result<Peers<Throughput>> {
     match engine {
         Engine::Timely => Ok(vec![Box::new(Timely::default())]),
         _ => resurge_or_flink::<Throughput>(engine, flags),
+    }
+}
+
+/// The entry point of a child process, if `name` is one of the subcommands that start one.
+pub(crate) fn child_command(name: &str) -> Option<fn() -> Result<()>> {
+    match name {
+        resurge::ResurgeJob::COMMAND => Some(child::serve::<resurge::ResurgeJob>),
+        timely::TimelyJob::COMMAND => Some(child::serve::<timely::TimelyJob>),
+        _ => None,
     }
 }

@@ -2,20 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::ops::AddAssign;
 
+use resurge_workload::Audit;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Growth, Spread, metric};
 
-pub const SCHEMA: u32 = 1;
+pub(crate) const SCHEMA: u32 = 1;
 
 /// Settings by name. Sizes are in bytes, and times in seconds under a name that ends in `_s`.
-pub type Params = serde_json::Map<String, Value>;
+pub(crate) type Params = serde_json::Map<String, Value>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Document {
+pub(crate) struct Document {
     pub schema: u32,
     pub scenario: String,
     /// The words of the command that repeats these measurements.
@@ -27,7 +27,7 @@ pub struct Document {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Host {
+pub(crate) struct Host {
     pub cpu: String,
     pub cores: usize,
     /// `uring` or `blocking`: what the engine chooses here when left to itself.
@@ -38,53 +38,44 @@ pub struct Host {
     pub limits: BTreeMap<String, f64>,
 }
 
-/// All runs of one engine at one point.
+/// All trials of one engine at one point.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct EngineResult {
+pub(crate) struct EngineResult {
     pub engine: String,
     pub version: String,
     /// Every effective setting.
     pub params: Params,
-    /// Of the runs that succeeded. What an engine cannot give is left out.
+    /// The metrics of the trials that succeeded. What an engine cannot give is left out.
     pub metrics: BTreeMap<String, Spread>,
-    /// Summed over all runs.
+    /// The audit, summed over all trials.
     pub audit: Audit,
-    /// Why each failed run failed.
+    /// Why each failed trial failed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failed: Vec<String>,
-    /// The latency curve of all runs' histograms merged.
+    /// The latency curve of all trials' histograms merged.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub percentiles: Vec<Percentile>,
-    /// What `leak` saw, in the first run or in one that failed.
+    /// What `leak` saw, in the first trial or in one that failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub growth: Option<Growth>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Percentile {
+pub(crate) struct Percentile {
     /// From 0 to 1.
     pub quantile: f64,
     pub latency_s: f64,
 }
 
-/// What became of the records that the sources emitted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Audit {
-    pub records: u64,
-    pub lost: u64,
-    pub duplicated: u64,
-    pub reordered: u64,
-    pub corrupted: u64,
-}
-
 impl Document {
     /// The engine's name, and the settings that set this result apart from the engine's others.
-    pub fn label(&self, result: &EngineResult) -> String {
+    pub(crate) fn label(&self, result: &EngineResult) -> String {
         result.engine.clone() + &self.distinguishing(result).map(setting_words).collect::<String>()
     }
 
-    /// Those settings. A group of settings, such as Flink's own, only follows from the plain ones.
-    pub fn distinguishing<'a>(
+    /// The settings that set this result apart from the engine's others. Nested settings, such as
+    /// Flink's own, follow from the plain ones and are left out.
+    pub(super) fn distinguishing<'a>(
         &'a self,
         result: &'a EngineResult,
     ) -> impl Iterator<Item = (&'a String, &'a Value)> {
@@ -97,12 +88,12 @@ impl Document {
 }
 
 /// A setting as it is appended to a label.
-pub fn setting_words((name, value): (&String, &Value)) -> String {
+pub(super) fn setting_words((name, value): (&String, &Value)) -> String {
     format!(" {name}={}", value.as_str().unwrap_or(&value.to_string()))
 }
 
 impl EngineResult {
-    pub fn metrics_in_reading_order(&self) -> Vec<(&str, &Spread)> {
+    pub(crate) fn metrics_in_reading_order(&self) -> Vec<(&str, &Spread)> {
         let mut metrics: Vec<_> = self.metrics.iter().map(|(name, it)| (&**name, it)).collect();
         metrics.sort_by_key(|(name, _)| metric::rank(name));
         metrics
@@ -113,29 +104,5 @@ impl fmt::Display for Host {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let locked = if self.memory_locked { "locked" } else { "not locked" };
         write!(f, "{}, {} cores, {} I/O, memory {locked}", self.cpu, self.cores, self.io)
-    }
-}
-
-impl Audit {
-    pub fn is_clean(&self) -> bool {
-        *self == Self { records: self.records, ..Self::default() }
-    }
-}
-
-impl fmt::Display for Audit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { records, lost, duplicated, reordered, corrupted } = self;
-        write!(f, "{records} records, {lost} lost, {duplicated} duplicated, ")?;
-        write!(f, "{reordered} reordered, {corrupted} corrupted")
-    }
-}
-
-impl AddAssign for Audit {
-    fn add_assign(&mut self, other: Self) {
-        self.records += other.records;
-        self.lost += other.lost;
-        self.duplicated += other.duplicated;
-        self.reordered += other.reordered;
-        self.corrupted += other.corrupted;
     }
 }

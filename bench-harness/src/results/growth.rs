@@ -9,8 +9,8 @@ use super::metric;
 /// The share of the work, from its start, in which caches and queues find their size.
 const WARM_UP: f64 = 0.25;
 
-/// Readings that wander, each with the growth over a whole run that is still noise.
-const WANDERING: [(&str, f64); 5] = [
+/// The readings that fluctuate, each with the growth over a whole trial that still counts as noise.
+const NOISY_READINGS: [(&str, f64); 5] = [
     ("heap_bytes", 131_072.0),
     ("rss_bytes", 4_194_304.0),
     // Chains of deltas grow and are compacted in turn.
@@ -20,31 +20,33 @@ const WANDERING: [(&str, f64); 5] = [
 ];
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Growth {
+pub(crate) struct Growth {
     /// What the work is counted in: `split`, `checkpoint` or `restart`.
     pub unit: String,
-    /// By reading: the work done, and the value then. The first is from before any.
+    /// For each reading, pairs of the work done and the value then. The first pair is from before
+    /// any work.
     pub curves: BTreeMap<String, Vec<(f64, f64)>>,
     /// A phrase for each thing that leaks.
     pub leaks: Vec<String>,
 }
 
 impl Growth {
-    pub fn per(unit: &str) -> Self {
+    pub(crate) fn per(unit: &str) -> Self {
         Self { unit: unit.into(), ..Self::default() }
     }
 
-    pub fn note(&mut self, done: u64, reading: &str, value: f64) {
+    pub(crate) fn note(&mut self, done: u64, reading: &str, value: f64) {
         self.curves.entry(reading.into()).or_default().push((done as f64, value));
     }
 
-    /// Finds the leaks, and gives the metrics: a slope for bytes, and for the rest what is left.
-    pub fn judge(&mut self) -> BTreeMap<String, f64> {
+    /// Finds the leaks, and returns the metrics: a slope for each noisy reading, and for each other
+    /// reading what is left over at the end.
+    pub(crate) fn find_leaks(&mut self) -> BTreeMap<String, f64> {
         let mut metrics = BTreeMap::new();
         for (name, curve) in &self.curves {
             let (first, last) = (curve[0], curve[curve.len() - 1]);
             let warm = &curve[curve.partition_point(|point| point.0 < last.0 * WARM_UP)..];
-            let Some(&(_, noise)) = WANDERING.iter().find(|(known, _)| known == name) else {
+            let Some(&(_, noise)) = NOISY_READINGS.iter().find(|(known, _)| known == name) else {
                 let left = last.1 - first.1;
                 metrics.insert(format!("{name}_left"), left.max(0.0));
                 let words = name.replace('_', " ");
@@ -61,7 +63,7 @@ impl Growth {
         metrics
     }
 
-    pub fn verdict(&self) -> String {
+    pub(crate) fn verdict(&self) -> String {
         if self.leaks.is_empty() {
             "no leak".into()
         } else {
@@ -88,7 +90,7 @@ mod tests {
         for done in (0..=1_000_000).step_by(50_000) {
             growth.note(done, reading, value(done) as f64);
         }
-        growth.judge();
+        growth.find_leaks();
         growth.verdict()
     }
 

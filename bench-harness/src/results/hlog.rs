@@ -6,14 +6,13 @@ use std::time::{Duration, SystemTime};
 use hdrhistogram::Histogram;
 use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
-
-use crate::cli::{Failure, Result};
+use resurge_cli::{Failure, Result};
 
 /// The tools show the maximum in milliseconds.
 const NANOSECONDS_PER_MILLISECOND: f64 = 1e6;
 
-/// One run's latencies, in nanoseconds.
-pub struct Interval {
+/// One trial's latencies, in nanoseconds.
+pub(crate) struct Interval {
     pub began: SystemTime,
     pub length: Duration,
     pub latencies: Histogram<u64>,
@@ -21,7 +20,7 @@ pub struct Interval {
 
 /// Each interval comes with its result's label. The tools read untagged intervals unless told
 /// otherwise, so labels become tags only where there are several.
-pub fn write(path: &Path, mut intervals: Vec<(String, &Interval)>) -> Result<()> {
+pub(crate) fn write(path: &Path, mut intervals: Vec<(String, &Interval)>) -> Result<()> {
     intervals.sort_by_key(|(_, interval)| interval.began);
     let Some((first_label, first)) = intervals.first() else { return Ok(()) };
     let tagged = intervals.iter().any(|(label, _)| label != first_label);

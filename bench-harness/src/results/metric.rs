@@ -2,7 +2,7 @@
 
 use bytesize::ByteSize;
 
-/// The order in which people read them; any other metric follows, by name.
+/// The order in which metrics are listed. Any other metric follows, by name.
 const READING_ORDER: &[&str] = &[
     "in_flight_bytes",
     "recovery_bytes_per_s",
@@ -24,14 +24,14 @@ const READING_ORDER: &[&str] = &[
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Better {
+pub(crate) enum Better {
     Higher,
     Lower,
     /// The metric describes the work, not how well it went.
     Neither,
 }
 
-pub fn better(metric: &str) -> Better {
+pub(crate) fn better(metric: &str) -> Better {
     match metric {
         "in_flight_bytes" | "state_bytes" | "checkpoints" | "bare_read_s" => Better::Neither,
         _ if metric.ends_with("_per_s") => Better::Higher,
@@ -40,12 +40,12 @@ pub fn better(metric: &str) -> Better {
 }
 
 /// A key that sorts metrics for reading.
-pub fn rank(metric: &str) -> (usize, &str) {
+pub(crate) fn rank(metric: &str) -> (usize, &str) {
     (READING_ORDER.iter().position(|&known| known == metric).unwrap_or(usize::MAX), metric)
 }
 
 /// A value with its unit, such as `12.3 ms` or `1.2 GiB/s`.
-pub fn format(metric: &str, value: f64) -> String {
+pub(crate) fn format(metric: &str, value: f64) -> String {
     let bytes = || ByteSize(value as u64).display().iec();
     match metric {
         _ if metric.ends_with("_bytes_per_s") => format!("{}/s", bytes()),
@@ -66,7 +66,7 @@ fn scaled(value: f64, units: &[(f64, &str)]) -> String {
 }
 
 /// Three significant digits, and never an exponent.
-pub fn three_digits(value: f64) -> String {
+pub(super) fn three_digits(value: f64) -> String {
     let decimals = if value.fract() == 0.0 { 0.0 } else { 2.0 - value.abs().log10().floor() };
     format!("{value:.*}", decimals.clamp(0.0, 12.0) as usize)
 }

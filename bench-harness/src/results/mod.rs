@@ -2,14 +2,12 @@
 
 mod document;
 mod growth;
-pub mod hlog;
-pub mod metric;
-pub mod report;
+pub(crate) mod hlog;
+pub(crate) mod metric;
+pub(crate) mod report;
 mod spread;
-pub mod table;
+pub(crate) mod table;
 
-pub use document::{
-    Audit, Document, EngineResult, Host, Params, Percentile, SCHEMA, setting_words,
-};
-pub use growth::Growth;
-pub use spread::{RUNS_TO_JUDGE, Spread};
+pub(crate) use document::{Document, EngineResult, Host, Params, Percentile, SCHEMA};
+pub(crate) use growth::Growth;
+pub(crate) use spread::{MIN_TRIALS_TO_COMPARE, Spread};

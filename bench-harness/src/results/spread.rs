@@ -1,22 +1,22 @@
-//! One metric over several runs.
+//! One metric over several trials.
 
 use serde::{Deserialize, Serialize};
 
-/// With fewer runs than this, a range says too little about the noise.
-pub const RUNS_TO_JUDGE: usize = 3;
+/// With fewer trials than this, a range says too little about the noise.
+pub(crate) const MIN_TRIALS_TO_COMPARE: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Spread {
+pub(crate) struct Spread {
     pub median: f64,
     pub min: f64,
     pub max: f64,
-    /// In the order measured.
+    /// Each trial's value, in the order measured.
     pub runs: Vec<f64>,
 }
 
 impl Spread {
-    /// `None` if there are no runs.
-    pub fn of(runs: Vec<f64>) -> Option<Self> {
+    /// Returns `None` if there are no values.
+    pub(crate) fn of(runs: Vec<f64>) -> Option<Self> {
         let mut sorted = runs.clone();
         sorted.sort_by(f64::total_cmp);
         let (&min, &max) = (sorted.first()?, sorted.last()?);
@@ -25,7 +25,7 @@ impl Spread {
     }
 
     /// Whether the ranges meet, in which case a difference between the medians is within noise.
-    pub fn overlaps(&self, other: &Self) -> bool {
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
         self.min <= other.max && other.min <= self.max
     }
 }

@@ -3,10 +3,10 @@
 use comfy_table::{CellAlignment, Table, presets};
 
 use super::metric::{self, Better};
-use super::{Document, EngineResult, RUNS_TO_JUDGE, Spread};
+use super::{Document, EngineResult, MIN_TRIALS_TO_COMPARE, Spread};
 
 /// One table per result. `baselines` gives, for each, the result that it is compared with.
-pub fn render(document: &Document, baselines: &[Option<usize>]) -> String {
+pub(crate) fn render(document: &Document, baselines: &[Option<usize>]) -> String {
     let mut text = format!("{} on {}\n", document.scenario, document.host);
     for (result, baseline) in document.results.iter().zip(baselines) {
         let baseline = baseline.map(|index| &document.results[index]);
@@ -46,13 +46,13 @@ fn metrics(document: &Document, result: &EngineResult, baseline: Option<&EngineR
 }
 
 /// The ratio of the medians, and whether it means anything.
-pub fn comparison(name: &str, spread: &Spread, baseline: &Spread) -> String {
+pub(crate) fn comparison(name: &str, spread: &Spread, baseline: &Spread) -> String {
     if spread.median == baseline.median {
         return "the same".into();
     }
     let verdict = match (metric::better(name), spread.median > baseline.median) {
         (Better::Neither, _) => None,
-        _ if spread.runs.len().min(baseline.runs.len()) < RUNS_TO_JUDGE => {
+        _ if spread.runs.len().min(baseline.runs.len()) < MIN_TRIALS_TO_COMPARE => {
             Some("too few runs to tell")
         }
         _ if spread.overlaps(baseline) => Some("within noise"),
@@ -77,7 +77,7 @@ mod tests {
     }
 
     #[test]
-    fn a_difference_counts_only_when_enough_runs_lie_apart() {
+    fn a_difference_counts_only_when_enough_trials_lie_apart() {
         let baseline = [1.0, 2.0, 3.0];
         assert_eq!(compared("drained_s", &[4.0, 4.0, 5.0], &baseline), "2×, worse");
         assert_eq!(compared("records_per_s", &[4.0, 4.0, 5.0], &baseline), "2×, better");

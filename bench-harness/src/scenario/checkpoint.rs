@@ -6,15 +6,15 @@
 //! two records. At the end the job is killed, restored and audited.
 
 use clap::Args;
+use resurge_cli::{EngineFlags, Result, units};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Scenario, params};
-use crate::cli::{EngineFlags, Result, units};
 use crate::results::Params;
 
 #[derive(Args, Clone, Debug, Serialize, Deserialize)]
-pub struct Checkpoint {
+pub(crate) struct Checkpoint {
     /// Keys in the state
     #[arg(long, value_name = "N", default_value = "1M", value_parser = units::count_up_to::<4_000_000_000>)]
     pub keys: u64,
@@ -46,14 +46,15 @@ fn percent(text: &str) -> Result<f64, String> {
 }
 
 impl Checkpoint {
-    pub const RECORD_BYTES: usize = 16;
+    pub(crate) const RECORD_BYTES: usize = resurge_workload::HEADER_BYTES;
 
-    pub fn changed_keys(&self) -> u64 {
+    pub(crate) fn changed_keys(&self) -> u64 {
         (self.keys as f64 * self.changed / 100.0).ceil() as u64
     }
 
-    /// Enough that every task owns some. Their numbers begin at `keys`.
-    pub fn heartbeat_keys(&self) -> u64 {
+    /// The number of heartbeat keys, which is enough for every task to own some. Their numbers
+    /// begin at `keys`.
+    pub(crate) fn heartbeat_keys(&self) -> u64 {
         32 * self.engine.tasks() as u64
     }
 }

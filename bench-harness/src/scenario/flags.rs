@@ -4,17 +4,17 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
+use resurge_cli::units;
+use resurge_workload::WorkloadFlags;
 use serde_json::json;
 
 use super::flink_flags::FlinkFlags;
 use super::params;
-use crate::cli::units;
 use crate::results::Params;
-use crate::workload::WorkloadFlags;
 
 #[derive(Args)]
 #[command(after_help = "A numeric or enumerated flag takes a comma list as a sweep: --keys 1k,1M")]
-pub struct ScenarioFlags<S: Args> {
+pub(crate) struct ScenarioFlags<S: Args> {
     #[command(flatten)]
     pub point: S,
     #[command(flatten)]
@@ -24,7 +24,7 @@ pub struct ScenarioFlags<S: Args> {
 /// The flags that apply to a sweep as a whole.
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Runs and results")]
-pub struct CommonFlags {
+pub(crate) struct CommonFlags {
     /// The engines to measure, interleaved
     #[arg(
         long = "engine",
@@ -53,14 +53,14 @@ pub struct CommonFlags {
 }
 
 #[derive(ValueEnum, Clone, Copy, Debug, PartialEq)]
-pub enum Engine {
+pub(crate) enum Engine {
     Resurge,
     Flink,
     Timely,
 }
 
 impl Engine {
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Resurge => "resurge",
             Self::Flink => "flink",
@@ -69,16 +69,13 @@ impl Engine {
     }
 }
 
-impl WorkloadFlags {
-    /// These flags, followed by a scenario's own.
-    pub fn params_with(&self, own: serde_json::Value) -> Params {
-        let mut all = params(own);
-        all.extend(params(match &self.input {
-            Some(path) => {
-                json!({"input": path.to_string_lossy(), "key": self.key, "seed": self.seed})
-            }
-            None => json!({"record_size": self.record_size, "keys": self.keys, "seed": self.seed}),
-        }));
-        all
-    }
+/// A scenario's own settings, followed by those of its workload.
+pub(super) fn params_with_workload(workload: &WorkloadFlags, own: serde_json::Value) -> Params {
+    let WorkloadFlags { record_size, keys, input, key, seed } = workload;
+    let mut all = params(own);
+    all.extend(params(match input {
+        Some(path) => json!({"input": path.to_string_lossy(), "key": key, "seed": seed}),
+        None => json!({"record_size": record_size, "keys": keys, "seed": seed}),
+    }));
+    all
 }

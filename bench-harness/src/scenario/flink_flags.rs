@@ -1,13 +1,12 @@
 //! The flags that only the Flink peer reads.
 
 use clap::{Args, ValueEnum};
+use resurge_cli::units;
 use serde::Serialize;
-
-use crate::cli::units;
 
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Flink")]
-pub struct FlinkFlags {
+pub(crate) struct FlinkFlags {
     /// Submit the jobs to this cluster's REST API, and start no cluster here
     #[arg(long = "flink-cluster", value_name = "URL", value_parser = address, requires = "storage")]
     pub cluster: Option<Address>,
@@ -30,26 +29,26 @@ pub struct FlinkFlags {
 }
 
 #[derive(ValueEnum, Clone, Copy, Debug, PartialEq)]
-pub enum Switch {
+pub(crate) enum Switch {
     Off,
     On,
 }
 
 impl Switch {
-    pub fn is_on(self) -> bool {
+    pub(crate) fn is_on(self) -> bool {
         self == Self::On
     }
 }
 
 #[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Backend {
+pub(crate) enum Backend {
     Heap,
     Rocksdb,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Address {
+pub(crate) struct Address {
     pub url: String,
     pub host: String,
     pub port: u16,
@@ -66,7 +65,8 @@ fn address(url: &str) -> Result<Address, &'static str> {
         Some("https") => (true, 443),
         _ => return Err(EXPECTED),
     };
-    // Anything beside the host is a user's name or a port that is no number.
+    // Without a port, the authority must be the bare host. Anything more is a user's name or a port
+    // that is not a number.
     let port = authority.port_u16().or((authority == authority.host()).then_some(usual_port));
     let port = port.filter(|_| !authority.as_str().contains('@') && !authority.host().is_empty());
     Ok(Address {

@@ -4,16 +4,17 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
+use resurge_cli::{EngineFlags, Failure, Result, units};
+use resurge_workload::WorkloadFlags;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::flags::params_with_workload;
 use super::{Measurement, Scenario};
-use crate::cli::{EngineFlags, Failure, Result, units};
 use crate::results::Params;
-use crate::workload::WorkloadFlags;
 
 #[derive(Args, Clone, Debug, Serialize, Deserialize)]
-pub struct Latency {
+pub(crate) struct Latency {
     /// Records due per second, all sources together
     #[arg(long, value_name = "RECORDS_PER_S", default_value = "1M")]
     #[arg(value_parser = units::count_up_to::<1_000_000_000>)]
@@ -37,11 +38,14 @@ impl Scenario for Latency {
     const NAME: &str = "latency";
 
     fn params(&self) -> Params {
-        self.workload.params_with(json!({
-            "rate": self.rate,
-            "duration_s": self.duration.as_secs_f64(),
-            "parallelism": self.engine.tasks(),
-        }))
+        params_with_workload(
+            &self.workload,
+            json!({
+                "rate": self.rate,
+                "duration_s": self.duration.as_secs_f64(),
+                "parallelism": self.engine.tasks(),
+            }),
+        )
     }
 
     fn check(&self) -> Result<()> {

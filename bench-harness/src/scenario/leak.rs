@@ -4,17 +4,18 @@
 //! takes a checkpoint, and reads what the process holds.
 
 use clap::{Args, ValueEnum};
+use resurge_cli::{EngineFlags, Result, units};
+use resurge_workload::leak;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Scenario, params};
-use crate::cli::{EngineFlags, Result, units};
 use crate::results::Params;
 
 const STEPS: u64 = 20;
 
 #[derive(Args, Clone, Debug, Serialize, Deserialize)]
-pub struct Leak {
+pub(crate) struct Leak {
     /// What to repeat
     #[arg(long, value_name = "WHAT", default_value = "splits")]
     pub cycle: Cycle,
@@ -39,7 +40,7 @@ pub struct Leak {
 
 #[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Cycle {
+pub(crate) enum Cycle {
     Splits,
     Checkpoints,
     Restarts,
@@ -51,14 +52,8 @@ fn repeats(text: &str) -> Result<u64, String> {
 }
 
 impl Leak {
-    /// Splits are dealt in turn to this many lanes, each of which has one open at a time. A
-    /// record's key is its lane, so the audit's state does not grow.
-    pub const LANES: u64 = 120;
-    pub const RECORDS_PER_SPLIT: u64 = 4;
-    pub const RECORD_BYTES: usize = 16;
-
     /// What is repeated, and how often.
-    pub fn work(&self) -> (&'static str, u64) {
+    pub(crate) fn work(&self) -> (&'static str, u64) {
         match self.cycle {
             Cycle::Splits => ("split", self.splits),
             Cycle::Checkpoints => ("checkpoint", self.checkpoints),
@@ -67,7 +62,7 @@ impl Leak {
     }
 
     /// The work done at each reading, from none to `total`.
-    pub fn steps(total: u64) -> impl Iterator<Item = u64> {
+    pub(crate) fn steps(total: u64) -> impl Iterator<Item = u64> {
         (0..=STEPS).map(move |step| total * step / STEPS)
     }
 }
@@ -80,7 +75,7 @@ impl Scenario for Leak {
         params(json!({
             "cycle": self.cycle,
             format!("{unit}s"): count,
-            "records_per_split": Self::RECORDS_PER_SPLIT,
+            "records_per_split": leak::RECORDS_PER_SPLIT,
             "parallelism": self.engine.tasks(),
             "seed": self.seed,
         }))

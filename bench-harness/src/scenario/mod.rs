@@ -1,9 +1,8 @@
 //! The benchmark scenarios: their flags, and the runner that sweeps them over the engines.
 
 mod checkpoint;
-mod entry;
 mod flags;
-pub mod flink_flags;
+pub(crate) mod flink_flags;
 mod latency;
 mod leak;
 mod measurement;
@@ -11,16 +10,17 @@ mod nexmark;
 mod peer;
 mod progress;
 mod recovery;
+mod result_builder;
 mod runner;
 mod throughput;
 
-pub use checkpoint::Checkpoint;
-pub use flags::{CommonFlags, Engine, ScenarioFlags};
-pub use latency::Latency;
-pub use leak::{Cycle, Leak};
-pub use measurement::{Measurement, latency_histogram};
-pub use nexmark::Nexmark;
-pub use peer::{Peer, Peers, Run, Scenario, params};
-pub use recovery::Recovery;
-pub use runner::run;
-pub use throughput::Throughput;
+pub(crate) use checkpoint::Checkpoint;
+pub(crate) use flags::{CommonFlags, Engine, ScenarioFlags};
+pub(crate) use latency::Latency;
+pub(crate) use leak::{Cycle, Leak};
+pub(crate) use measurement::Measurement;
+pub(crate) use nexmark::Nexmark;
+pub(crate) use peer::{Peer, Peers, Scenario, Trial, params};
+pub(crate) use recovery::Recovery;
+pub(crate) use runner::run;
+pub(crate) use throughput::Throughput;

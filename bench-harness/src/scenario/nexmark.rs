@@ -3,16 +3,16 @@
 use std::cell::OnceCell;
 
 use clap::Args;
+use resurge_cli::EngineFlags;
+use resurge_nexmark::{Digest, EventFlags, Query};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Scenario, params};
-use crate::cli::EngineFlags;
-use crate::nexmark::{self, Digest, EventFlags, Query};
 use crate::results::Params;
 
 #[derive(Args, Clone, Debug, Serialize, Deserialize)]
-pub struct Nexmark {
+pub(crate) struct Nexmark {
     /// The queries to run
     #[arg(long, default_value = "q0,q1,q2,q3,q5,q7,q8,q11")]
     pub query: Query,
@@ -26,9 +26,10 @@ pub struct Nexmark {
 }
 
 impl Nexmark {
-    /// The first call takes a while, so it must stay outside every clock.
-    pub fn expected(&self) -> Digest {
-        *self.expected.get_or_init(|| nexmark::expected(self.query, &self.events))
+    /// The digest that the query must give. The first call takes a while, so it must stay outside
+    /// every clock.
+    pub(crate) fn expected(&self) -> Digest {
+        *self.expected.get_or_init(|| resurge_nexmark::expected(self.query, &self.events))
     }
 }
 

@@ -1,14 +1,15 @@
-//! What stands between the runner and an engine: one measured run at a time.
+//! The interface between the runner and an engine, which measures one trial at a time.
 
 use std::path::Path;
 use std::time::Instant;
 
+use resurge_cli::Result;
+
 use super::{Engine, Measurement};
-use crate::cli::Result;
 use crate::results::Params;
 
 /// One point of a scenario's sweep: its flags, each with a single value.
-pub trait Scenario: clap::Args + Sized {
+pub(crate) trait Scenario: clap::Args + Sized {
     const NAME: &str;
     /// The engines that run this scenario with `--processes`.
     const ACROSS_PROCESSES: &[Engine] = &[];
@@ -21,23 +22,24 @@ pub trait Scenario: clap::Args + Sized {
         Ok(())
     }
 
-    /// Adds the metrics that follow from the others, and fails a run that missed its purpose.
+    /// Adds the metrics that follow from the others, and fails a trial that did not do the work
+    /// asked for.
     fn conclude(&self, _measurement: &mut Measurement) -> Result<()> {
         Ok(())
     }
 
-    /// Where the runs' latency histograms go.
+    /// Where the trials' latency histograms go.
     fn hlog(&self) -> Option<&Path> {
         None
     }
 }
 
 /// The ways in which one engine runs a scenario, each a result of its own.
-pub type Peers<S> = Vec<Box<dyn Peer<S>>>;
+pub(crate) type Peers<S> = Vec<Box<dyn Peer<S>>>;
 
 /// One engine in one mode. It lives for the whole sweep, so it can keep a warm process between
-/// runs; dropping it must end that process.
-pub trait Peer<S> {
+/// trials; dropping it must end that process.
+pub(crate) trait Peer<S> {
     fn version(&self) -> String;
 
     /// False leaves this peer out at this point. An error refuses the sweep before it starts.
@@ -49,19 +51,19 @@ pub trait Peer<S> {
     /// scenario's are measured once.
     fn params(&self, point: &S) -> Params;
 
-    /// Runs once. An error marks this run as failed, and the sweep goes on.
-    fn measure(&mut self, point: &S, run: &Run<'_>) -> Result<Measurement>;
+    /// Runs one trial. An error marks the trial as failed, and the sweep goes on.
+    fn measure(&mut self, point: &S, trial: &Trial<'_>) -> Result<Measurement>;
 }
 
-/// What the runner provides for one run.
-pub struct Run<'a> {
-    /// An empty folder on the disk under test, by its absolute path. It is removed after the run.
+/// What the runner provides for one trial.
+pub(crate) struct Trial<'a> {
+    /// An empty folder on the disk under test, by its absolute path. It is removed after the trial.
     pub scratch: &'a Path,
     pub deadline: Instant,
 }
 
 /// The members of a `json!({..})` object, without those that are null.
-pub fn params(object: serde_json::Value) -> Params {
+pub(crate) fn params(object: serde_json::Value) -> Params {
     let serde_json::Value::Object(mut members) = object else {
         panic!("settings are written as an object");
     };

@@ -3,16 +3,17 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use resurge_cli::{EngineFlags, Failure, Result, units};
+use resurge_workload::WorkloadFlags;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::flags::params_with_workload;
 use super::{Engine, Measurement, Scenario};
-use crate::cli::{EngineFlags, Failure, Result, units};
 use crate::results::Params;
-use crate::workload::WorkloadFlags;
 
 #[derive(Args, Clone, Debug, Serialize, Deserialize)]
-pub struct Recovery {
+pub(crate) struct Recovery {
     /// Bytes of records queued when the job is killed
     #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = units::size)]
     pub in_flight: u64,
@@ -45,16 +46,16 @@ pub struct Recovery {
 
 impl Recovery {
     /// The bytes that each of `keys` keys carries in its state, beside its audit.
-    pub fn padding_bytes(&self, keys: u64) -> u64 {
+    pub(crate) fn padding_bytes(&self, keys: u64) -> u64 {
         self.state_size.unwrap_or_default().div_ceil(keys)
     }
 
     /// How many records of this mean size make the backlog.
-    pub fn backlog_records(&self, mean_size: f64) -> u64 {
+    pub(crate) fn backlog_records(&self, mean_size: f64) -> u64 {
         ((self.in_flight as f64 / mean_size).round() as u64).max(1)
     }
 
-    pub fn is_remote(&self) -> bool {
+    pub(crate) fn is_remote(&self) -> bool {
         self.state.as_deref().is_some_and(resurge::internals::is_url)
     }
 
@@ -68,17 +69,20 @@ impl Scenario for Recovery {
     const ACROSS_PROCESSES: &[Engine] = &[Engine::Resurge];
 
     fn params(&self) -> Params {
-        self.workload.params_with(json!({
-            "in_flight": self.in_flight,
-            "from": self.from,
-            "to": self.to,
-            "processes": self.engine.processes,
-            "state_size": self.state_size,
-            "state": self.state.as_ref().map(|path| path.to_string_lossy()),
-            "throttle": self.throttle,
-            "crashes": self.crashes,
-            "cache": if self.cold { "cold" } else if self.is_remote() { "remote" } else { "warm" },
-        }))
+        params_with_workload(
+            &self.workload,
+            json!({
+                "in_flight": self.in_flight,
+                "from": self.from,
+                "to": self.to,
+                "processes": self.engine.processes,
+                "state_size": self.state_size,
+                "state": self.state.as_ref().map(|path| path.to_string_lossy()),
+                "throttle": self.throttle,
+                "crashes": self.crashes,
+                "cache": if self.cold { "cold" } else if self.is_remote() { "remote" } else { "warm" },
+            }),
+        )
     }
 
     fn check(&self) -> Result<()> {

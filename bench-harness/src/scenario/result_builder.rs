@@ -1,11 +1,11 @@
-//! One result while its runs come in.
+//! Gathers the trials of one result.
 
 use std::time::SystemTime;
 
 use hdrhistogram::Histogram;
+use resurge_cli::{Failure, Result};
 
 use super::{Measurement, Scenario};
-use crate::cli::{Failure, Result};
 use crate::results::hlog::Interval;
 use crate::results::{EngineResult, Percentile, Spread};
 
@@ -13,48 +13,50 @@ use crate::results::{EngineResult, Percentile, Spread};
 const CURVE_TICKS: u32 = 3;
 
 /// One peer at one point of the sweep.
-pub struct Entry<'a, S> {
+pub(crate) struct ResultBuilder<'a, S> {
     pub point: &'a S,
     pub peer: usize,
-    /// The entry that this one's ratios refer to.
+    /// The index of the result that this one's ratios refer to.
     pub baseline: Option<usize>,
     pub result: EngineResult,
     pub intervals: Vec<Interval>,
 }
 
-impl<S: Scenario> Entry<'_, S> {
-    /// A first run that fails is mostly a wrong setting, and would only fail again.
-    pub fn is_hopeless(&self) -> bool {
+impl<S: Scenario> ResultBuilder<'_, S> {
+    /// A first trial that fails is mostly due to a wrong setting, so the rest are skipped.
+    pub(super) fn first_trial_failed(&self) -> bool {
         self.result.metrics.is_empty() && !self.result.failed.is_empty()
     }
 
-    /// Takes a run's audit in any case, and its figures only if the run counts.
-    pub fn add(&mut self, mut run: Measurement, began: SystemTime) -> Result<()> {
-        self.result.audit += run.audit;
-        self.result.params.append(&mut run.params);
-        if !run.audit.is_clean() {
-            return Err(Failure::new(format!("the audit failed: {}", run.audit)));
+    /// Adds a trial's audit in any case, and its figures only if the audit is clean and the
+    /// scenario accepts them.
+    pub(crate) fn add(&mut self, mut trial: Measurement, began: SystemTime) -> Result<()> {
+        self.result.audit += trial.audit;
+        self.result.params.append(&mut trial.params);
+        if !trial.audit.is_clean() {
+            return Err(Failure::new(format!("the audit failed: {}", trial.audit)));
         }
-        self.point.conclude(&mut run)?;
-        for (name, value) in run.metrics.into_iter().filter(|(_, value)| value.is_finite()) {
+        self.point.conclude(&mut trial)?;
+        for (name, value) in trial.metrics.into_iter().filter(|(_, value)| value.is_finite()) {
             let mut runs = self.result.metrics.remove(&name).map_or(Vec::new(), |it| it.runs);
             runs.push(value);
             self.result.metrics.extend(Spread::of(runs).map(|spread| (name, spread)));
         }
-        if let Some(latencies) = run.latencies {
+        if let Some(latencies) = trial.latencies {
             let length = began.elapsed().unwrap_or_default();
             self.intervals.push(Interval { began, length, latencies });
             self.result.percentiles = curve(&self.intervals);
         }
-        // The curves of a run that failed are the ones to look at.
-        if self.result.growth.is_none() || run.objection.is_some() {
-            self.result.growth = run.growth;
+        // The curves of a trial that failed are the ones to look at.
+        if self.result.growth.is_none() || trial.failure.is_some() {
+            self.result.growth = trial.growth;
         }
-        run.objection.map_or(Ok(()), Err)
+        trial.failure.map_or(Ok(()), Err)
     }
 }
 
-/// Histograms can be merged; percentiles cannot.
+/// The latency curve of all trials. It comes from their merged histograms, because percentiles
+/// cannot be merged.
 fn curve(intervals: &[Interval]) -> Vec<Percentile> {
     let mut merged = Histogram::<u64>::new_from(&intervals[0].latencies);
     merged.auto(true);

@@ -6,18 +6,18 @@ use std::path::Path;
 use std::time::{Instant, SystemTime};
 
 use clap::ArgMatches;
+use resurge_cli::{Failure, Result, interrupt, output};
+use resurge_workload::Moment;
 
-use super::entry::Entry;
 use super::progress::Progress;
-use super::{CommonFlags, Engine, Measurement, Peer, Peers, Run, Scenario, ScenarioFlags};
-use crate::cli::{Failure, Result, output};
-use crate::host::Moment;
+use super::result_builder::ResultBuilder;
+use super::{CommonFlags, Engine, Measurement, Peer, Peers, Scenario, ScenarioFlags, Trial};
+use crate::host;
 use crate::results::{Document, EngineResult, SCHEMA, hlog, report, table};
-use crate::{host, interrupt};
 
-type Contender<S> = (Engine, Box<dyn Peer<S>>);
+type EnginePeer<S> = (Engine, Box<dyn Peer<S>>);
 
-pub fn run<S: Scenario>(
+pub(crate) fn run<S: Scenario>(
     flags: ScenarioFlags<S>,
     points: &[ArgMatches],
     peers: fn(Engine, &CommonFlags) -> Result<Peers<S>>,
@@ -35,22 +35,22 @@ pub fn run<S: Scenario>(
     if flags.report.is_some() {
         host.limits = host::limits(scratch.path())?;
     }
-    let mut contenders = Vec::new();
+    let mut engine_peers = Vec::new();
     for &engine in &flags.engines {
-        contenders.extend(peers(engine, &flags)?.into_iter().map(|peer| (engine, peer)));
+        engine_peers.extend(peers(engine, &flags)?.into_iter().map(|peer| (engine, peer)));
     }
-    let mut entries = plan(&points, &contenders)?;
+    let mut builders = plan(&points, &engine_peers)?;
     let mut document = Document {
         schema: SCHEMA,
         scenario: S::NAME.into(),
         command: command_line(),
         host,
-        results: entries.iter().map(|entry| entry.result.clone()).collect(),
+        results: builders.iter().map(|builder| builder.result.clone()).collect(),
     };
     let labels: Vec<_> = document.results.iter().map(|result| document.label(result)).collect();
-    let completed = measure_all(&mut entries, &labels, contenders, &flags, scratch.path());
-    document.results = entries.iter().map(|entry| entry.result.clone()).collect();
-    publish(&document, &entries, &labels, &flags)?;
+    let completed = measure_all(&mut builders, &labels, engine_peers, &flags, scratch.path());
+    document.results = builders.iter().map(|builder| builder.result.clone()).collect();
+    publish(&document, &builders, &labels, &flags)?;
     completed.and_then(|()| verdict(&document))
 }
 
@@ -63,53 +63,59 @@ fn check_processes<S: Scenario>(points: &[ArgMatches], engines: &[Engine]) -> Re
         .with_hint("--processes with `recovery` on resurge, or `throughput` on resurge and timely"))
 }
 
-/// One entry per point and peer, except where a point differs only in what the peer ignores.
+/// Plans one result per point and peer, except where a point differs only in what the peer ignores.
 fn plan<'a, S: Scenario>(
     points: &'a [S],
-    contenders: &[Contender<S>],
-) -> Result<Vec<Entry<'a, S>>> {
-    let mut entries: Vec<Entry<'a, S>> = Vec::new();
+    engine_peers: &[EnginePeer<S>],
+) -> Result<Vec<ResultBuilder<'a, S>>> {
+    let mut builders: Vec<ResultBuilder<'a, S>> = Vec::new();
     for point in points {
-        for (index, (engine, peer)) in contenders.iter().enumerate() {
+        for (index, (engine, peer)) in engine_peers.iter().enumerate() {
             if !peer.takes(point)? {
                 continue;
             }
             let (engine, mut params) = (engine.name().to_owned(), point.params());
             params.extend(peer.params(point));
-            if entries.iter().any(|it| it.result.engine == engine && it.result.params == params) {
+            if builders.iter().any(|it| it.result.engine == engine && it.result.params == params) {
                 continue;
             }
-            let same_work = entries.iter().position(|it| it.point.params() == point.params());
-            let baseline = same_work.or_else(|| entries.iter().position(|it| it.peer == index));
+            let same_work = builders.iter().position(|it| it.point.params() == point.params());
+            let baseline = same_work.or_else(|| builders.iter().position(|it| it.peer == index));
             let result =
                 EngineResult { engine, version: peer.version(), params, ..Default::default() };
-            entries.push(Entry { point, peer: index, baseline, result, intervals: Vec::new() });
+            builders.push(ResultBuilder {
+                point,
+                peer: index,
+                baseline,
+                result,
+                intervals: Vec::new(),
+            });
         }
     }
-    Ok(entries)
+    Ok(builders)
 }
 
-/// Round by round, so that a machine that drifts affects every entry alike.
+/// Measures round by round, so that a machine that drifts affects every result alike.
 fn measure_all<S: Scenario>(
-    entries: &mut [Entry<'_, S>],
+    builders: &mut [ResultBuilder<'_, S>],
     labels: &[String],
-    mut contenders: Vec<Contender<S>>,
+    mut engine_peers: Vec<EnginePeer<S>>,
     flags: &CommonFlags,
     scratch: &Path,
 ) -> Result<()> {
-    let progress = Progress::new(flags.runs * entries.len() as u64);
+    let progress = Progress::new(flags.runs * builders.len() as u64);
     for round in 1..=flags.runs {
-        for (entry, label) in entries.iter_mut().zip(labels) {
-            if !entry.is_hopeless() {
+        for (builder, label) in builders.iter_mut().zip(labels) {
+            if !builder.first_trial_failed() {
                 progress.begin(format!("{} on {label}, run {round} of {}", S::NAME, flags.runs));
                 let began = SystemTime::now();
-                let peer = contenders[entry.peer].1.as_mut();
-                let run = measure(peer, entry.point, flags, scratch);
-                if run.is_err() {
+                let peer = engine_peers[builder.peer].1.as_mut();
+                let measured = measure(peer, builder.point, flags, scratch);
+                if measured.is_err() {
                     interrupt::check()?;
                 }
-                if let Err(failure) = run.and_then(|run| entry.add(run, began)) {
-                    entry.result.failed.push(failure.to_string());
+                if let Err(failure) = measured.and_then(|it| builder.add(it, began)) {
+                    builder.result.failed.push(failure.to_string());
                 }
             }
             progress.advance();
@@ -126,14 +132,15 @@ fn measure<S>(
 ) -> Result<Measurement> {
     interrupt::check()?;
     let scratch = host::scratch_in(scratch)?;
-    let run = Run { scratch: scratch.path(), deadline: Instant::now() + flags.timeout };
+    let trial = Trial { scratch: scratch.path(), deadline: Instant::now() + flags.timeout };
     let began = Moment::now();
-    let measurement = peer.measure(point, &run)?;
+    let measurement = peer.measure(point, &trial)?;
     log_phase(measurement.phase.unwrap_or((began, Moment::now())))?;
     Ok(measurement)
 }
 
-/// For `scripts/bench/flamegraph.sh`: a line per run, in seconds of the monotonic clock.
+/// Logs when a trial's clocks ran, in seconds of the monotonic clock, for the script that draws
+/// flame graphs.
 fn log_phase((began, ended): (Moment, Moment)) -> Result<()> {
     let Some(path) = std::env::var_os("RESURGE_PHASE_LOG") else { return Ok(()) };
     let log = std::fs::File::options().create(true).append(true).open(&path);
@@ -143,11 +150,11 @@ fn log_phase((began, ended): (Moment, Moment)) -> Result<()> {
 
 fn publish<S: Scenario>(
     document: &Document,
-    entries: &[Entry<'_, S>],
+    builders: &[ResultBuilder<'_, S>],
     labels: &[String],
     flags: &CommonFlags,
 ) -> Result<()> {
-    let baselines: Vec<_> = entries.iter().map(|entry| entry.baseline).collect();
+    let baselines: Vec<_> = builders.iter().map(|builder| builder.baseline).collect();
     if flags.json {
         output::json(document)?;
     } else {
@@ -156,16 +163,16 @@ fn publish<S: Scenario>(
     if let Some(path) = &flags.report {
         report::write(path, document, &baselines)?;
     }
-    if let Some(path) = entries.first().and_then(|entry| entry.point.hlog()) {
-        let labelled = entries.iter().zip(labels).flat_map(|(entry, label)| {
-            entry.intervals.iter().map(|interval| (label.clone(), interval))
+    if let Some(path) = builders.first().and_then(|builder| builder.point.hlog()) {
+        let labelled = builders.iter().zip(labels).flat_map(|(builder, label)| {
+            builder.intervals.iter().map(|interval| (label.clone(), interval))
         });
         hlog::write(path, labelled.collect())?;
     }
     Ok(())
 }
 
-/// Fails if any run did, and gives each distinct cause once.
+/// Fails if any trial did, and gives each distinct cause once.
 fn verdict(document: &Document) -> Result<()> {
     let mut causes = BTreeMap::new();
     for result in &document.results {
@@ -177,7 +184,8 @@ fn verdict(document: &Document) -> Result<()> {
     if causes.is_empty() { Ok(()) } else { Err(Failure::new(causes.join("\nerror: "))) }
 }
 
-/// Better to hear of a wrong path now than after the last run.
+/// Checks an output path before the first trial, so that a wrong one does not waste the
+/// measurements.
 fn check_writable(path: &Path) -> Result<()> {
     let probe = match path.parent().filter(|_| !path.exists()) {
         Some(folder) => tempfile::tempfile_in(Path::new(".").join(folder)),

@@ -3,16 +3,17 @@
 use std::time::Duration;
 
 use clap::Args;
+use resurge_cli::{EngineFlags, Result, units};
+use resurge_workload::WorkloadFlags;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::flags::params_with_workload;
 use super::{Engine, Scenario};
-use crate::cli::{EngineFlags, Result, units};
 use crate::results::Params;
-use crate::workload::WorkloadFlags;
 
 #[derive(Args, Clone, Debug, Serialize, Deserialize)]
-pub struct Throughput {
+pub(crate) struct Throughput {
     /// Process this many records, and not for a set time
     #[arg(long, value_name = "N", value_parser = units::positive_count, conflicts_with = "duration")]
     pub records: Option<u64>,
@@ -30,12 +31,15 @@ impl Scenario for Throughput {
     const ACROSS_PROCESSES: &[Engine] = &[Engine::Resurge, Engine::Timely];
 
     fn params(&self) -> Params {
-        self.workload.params_with(json!({
-            "records": self.records,
-            "duration_s": self.records.is_none().then_some(self.duration.as_secs_f64()),
-            "parallelism": self.engine.tasks(),
-            "processes": self.engine.processes,
-        }))
+        params_with_workload(
+            &self.workload,
+            json!({
+                "records": self.records,
+                "duration_s": self.records.is_none().then_some(self.duration.as_secs_f64()),
+                "parallelism": self.engine.tasks(),
+                "processes": self.engine.processes,
+            }),
+        )
     }
 
     fn check(&self) -> Result<()> {

@@ -1,4 +1,4 @@
-//! `kill -9` at chosen and at random moments, with another parallelism for each life.
+//! `kill -9` at chosen and at random moments, with another parallelism for each attempt.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -8,9 +8,10 @@ use crate::workspace::{Workspace, has_data_in_flight};
 /// A killed job with a quarter of its memory in flight. On any machine the source outruns this consumer.
 fn backlogged(flags: &str, memory_bytes: u64) -> Workspace {
     let workspace = Workspace::with_rows(60_000);
-    let life = format!("{flags} --memory {memory_bytes} --throttle 20 --parallelism 2");
+    let attempt = format!("{flags} --memory {memory_bytes} --throttle 20 --parallelism 2");
     drop(
-        workspace.start_until(&life, |it| it["in_flight_bytes"].as_u64() > Some(memory_bytes / 4)),
+        workspace
+            .start_until(&attempt, |it| it["in_flight_bytes"].as_u64() > Some(memory_bytes / 4)),
     );
     workspace
 }
@@ -25,10 +26,10 @@ fn crash_and_finish(
     let mut dice = fastrand::Rng::with_seed(7);
     let mut in_recovery = false;
     for tasks in parallelisms {
-        let life = format!("{flags} --throttle {throttle} --parallelism {tasks}");
+        let attempt = format!("{flags} --throttle {throttle} --parallelism {tasks}");
         // Under back-pressure only an aligned checkpoint is empty, and none in recovery is aligned.
         let is_aligned = flags.contains("aligned");
-        let running = workspace.start_until(&life, |it| !is_aligned || !has_data_in_flight(it));
+        let running = workspace.start_until(&attempt, |it| !is_aligned || !has_data_in_flight(it));
         sleep(Duration::from_millis(dice.u64(..100)));
         drop(running);
         let newest = workspace.newest_checkpoint();
@@ -36,8 +37,8 @@ fn crash_and_finish(
         assert_eq!(newest["finished"], false);
         in_recovery |= newest["during_recovery"] == true;
 
-        // This life ends while it is starting, restoring or publishing.
-        let running = workspace.start(&life);
+        // This attempt is killed while it is starting, restoring or publishing.
+        let running = workspace.start(&attempt);
         sleep(Duration::from_micros(dice.u64(..30_000)));
         drop(running);
     }
@@ -50,7 +51,7 @@ fn survives_crashes_in_recovery(flags: &str) {
     assert!(crash_and_finish(&workspace, &flags, 1000, &[3, 1, 5, 2]));
 }
 
-/// Each life consumes a small backlog to its end before the checkpoint that it is killed after.
+/// Each attempt consumes a small backlog to its end, takes a checkpoint, and is killed.
 fn crash_after_recovery(io: &str, mode: &str) -> bool {
     let flags = format!("{io} --cores 2");
     let workspace = backlogged(&flags, 2 << 20);

@@ -5,7 +5,7 @@ use std::io::Write;
 
 use rustix::process::Signal;
 
-use crate::workspace::{Exporter, Running, Workspace, wait_until};
+use crate::workspace::{MetricsServer, Running, Workspace, wait_until};
 
 const JOB: &str = "run in --key k --agg sum:v --emit updates --out out --checkpoint-every 20ms";
 
@@ -122,13 +122,13 @@ fn a_followed_job_can_be_ended_after_its_files_are_deleted_or_its_folder_is_move
 fn many_files_under_back_pressure_need_few_descriptors_and_series_and_are_forgotten_when_gone() {
     const FILES: usize = 3000;
     const BYTES_PER_FILE: usize = 42;
-    let (workspace, exporter) = (Workspace::with_files(&[]), Exporter::on_free_port());
+    let (workspace, server) = (Workspace::with_files(&[]), MetricsServer::on_free_port());
     let job = JOB.replace("20ms", "200ms");
     let flags = "--follow --settle 20ms --parallelism 2 --memory 2MiB --retain 1";
-    let line = format!("{job} {flags} {}", exporter.flag());
+    let line = format!("{job} {flags} {}", server.flag());
     fs::create_dir(workspace.path("in")).unwrap();
     let running = workspace.spawn_until(&format!("{line} --throttle 1"), |_| true);
-    let (descriptors, series) = (running.open_descriptors(), exporter.values("").len());
+    let (descriptors, series) = (running.open_descriptors(), server.values("").len());
 
     // Wide keys fill the memory.
     let row = format!("k,v\n{},1\n", "a".repeat(4000));
@@ -136,12 +136,12 @@ fn many_files_under_back_pressure_need_few_descriptors_and_series_and_are_forgot
     fs::rename(workspace.path("many"), workspace.path("in/many")).unwrap();
     let shows_a_file_within_bounds = |running: &Running| {
         assert!(running.open_descriptors() < descriptors + 30);
-        let now = exporter.values("").len();
+        let now = server.values("").len();
         assert!(now <= series + 4, "each of two tasks has two series for its open file");
         now > series
     };
     wait_until("an open file is held up", || {
-        shows_a_file_within_bounds(&running) && exporter.total("back_pressured_seconds_total") > 0.0
+        shows_a_file_within_bounds(&running) && server.total("back_pressured_seconds_total") > 0.0
     });
     running.stop(Signal::TERM);
     let running = workspace.spawn_until(&line, |_| true);
@@ -149,7 +149,7 @@ fn many_files_under_back_pressure_need_few_descriptors_and_series_and_are_forgot
         !shows_a_file_within_bounds(&running) && workspace.published("out").len() == FILES
     });
     assert!(workspace.published("out").iter().any(|row| row.ends_with(&format!(":{FILES}}}"))));
-    assert_eq!(exporter.values("").len(), series);
+    assert_eq!(server.values("").len(), series);
 
     let manifest_bytes = || {
         let entries = fs::read_dir(workspace.path("out/.state")).unwrap().flatten();

@@ -108,7 +108,7 @@ fn a_savepoint_in_a_new_state_folder_names_every_ranks_parts_above_the_old_ones(
         workspace.parts("out").keys().any(|path| path.to_str().unwrap().contains("-000001-0001-"))
     };
     let ranks = launch_until(&workspace, 2, &line, has_parts_of_rank_1);
-    // As a launcher does.
+    // Signal every process, as a launcher does.
     ranks.iter().for_each(|rank| rank.signal(Signal::TERM));
     assert_all_succeed(&workspace, ranks);
     assert!(workspace.published("out").len() < workspace.expected.len());

@@ -64,7 +64,7 @@ fn a_finished_job_run_again_changes_nothing() {
     let workspace = Workspace::with_files(&[("in.csv", SALES_CSV)]);
     workspace.succeed("run in.csv --key shop --out out");
     let before = workspace.files("out", true);
-    // A new modification time is no change.
+    // A file whose modification time alone is new does not count as changed.
     workspace.write("in.csv", SALES_CSV);
     workspace.succeed("run in.csv --key shop --out out --parallelism 3");
     assert!(workspace.files("out", true) == before);

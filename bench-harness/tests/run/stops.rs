@@ -94,15 +94,15 @@ fn a_savepoint_that_cannot_be_written_is_reported_and_the_job_resumes() {
 #[test]
 fn going_back_repeats_rows_under_new_names_and_replaces_no_part() {
     let workspace = Workspace::with_rows(ROWS);
-    let life = |tasks| format!("--retain 100000 --throttle 2000 --parallelism {tasks}");
-    publishing(&workspace, &life(3)).stop(Signal::TERM);
+    let attempt = |tasks| format!("--retain 100000 --throttle 2000 --parallelism {tasks}");
+    publishing(&workspace, &attempt(3)).stop(Signal::TERM);
     let (old, rows_then) =
         (workspace.newest_checkpoint()["id"].clone(), workspace.published("out"));
-    publishing(&workspace, &life(1)).stop(Signal::TERM);
+    publishing(&workspace, &attempt(1)).stop(Signal::TERM);
     let (newest, earlier) = (workspace.newest_checkpoint()["id"].as_u64(), workspace.parts("out"));
 
     assert_failed(&workspace.run(&format!("{JOB} --from-checkpoint 999999")), 1, &["999999"]);
-    drop(publishing(&workspace, &format!("{} --from-checkpoint {old}", life(3))));
+    drop(publishing(&workspace, &format!("{} --from-checkpoint {old}", attempt(3))));
     assert!(workspace.newest_checkpoint()["id"].as_u64() > newest);
     workspace.succeed(&format!("{JOB} --from-checkpoint {old}"));
 
@@ -144,7 +144,8 @@ fn stopped_just_after_publishing(workspace: &Workspace) -> (PathBuf, PathBuf) {
 fn a_crash_just_before_or_after_publishing_resumes() {
     let workspace = Workspace::with_rows(ROWS);
     let (published, pending) = stopped_just_after_publishing(&workspace);
-    // One part is as a crash before its rename leaves it, and the other task's as one after.
+    // One task's part is left as if the crash came before its rename, and the other's as if it came
+    // after.
     fs::rename(&published, pending).unwrap();
     workspace.finish("");
     assert!(published.exists());

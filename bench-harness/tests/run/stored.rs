@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::workspace::{Exporter, Workspace, has_data_in_flight, wait_until};
+use crate::workspace::{MetricsServer, Workspace, has_data_in_flight, wait_until};
 
 /// Each second has a row. The keys take turns, and have every form of value and of sum.
 const SECONDS: Range<i64> = 0..12_000;
@@ -152,13 +152,13 @@ impl Sample {
 
     /// Runs until so many rows are aggregated, and stops at the run's only checkpoint.
     fn run_for(&self, workspace: &Workspace, flags: &str, rows: i64) {
-        let exporter = Exporter::on_free_port();
+        let server = MetricsServer::on_free_port();
         let follow = if self.follows { "--follow --settle 0" } else { "" };
-        let (job, metrics) = (self.job(), exporter.flag());
+        let (job, metrics) = (self.job(), server.flag());
         let running =
             workspace.spawn(&format!("{job} {follow} {flags} {metrics} --checkpoint-every 1h"));
         wait_until("the rows are aggregated", || {
-            exporter.is_up() && exporter.total("processed_records_total") >= rows as f64
+            server.is_up() && server.total("processed_records_total") >= rows as f64
         });
         running.stop(Signal::TERM);
     }

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::workspace::{Exporter, Workspace, assert_failed, wait_until};
+use crate::workspace::{MetricsServer, Workspace, assert_failed, wait_until};
 
 const LATENESS_S: i64 = 100;
 const JOB: &str = "run in --key k --agg count --time t --time-format seconds --window 1m \
@@ -60,12 +60,12 @@ fn results_and_late_rows_are_the_same_at_any_parallelism() {
 #[test]
 fn results_and_late_rows_are_the_same_through_crashes_stops_and_rescales() {
     let (workspace, results, late) = disordered();
-    for (life, tasks) in [3, 1, 5, 2, 3].into_iter().enumerate() {
+    for (attempt, tasks) in [3, 1, 5, 2, 3].into_iter().enumerate() {
         let before = workspace.published("out/late").len();
         let line = format!("{JOB} --parallelism {tasks} --throttle 1500 --memory 4MiB");
         let running =
             workspace.spawn_until(&line, |_| workspace.published("out/late").len() > before + 100);
-        if life % 2 == 1 {
+        if attempt % 2 == 1 {
             running.stop(Signal::TERM);
         }
     }
@@ -95,7 +95,7 @@ fn a_followed_window_is_published_once_and_a_later_row_for_it_is_late() {
     running.stop(Signal::TERM);
     assert_eq!(counts(), ["00 1", "01 2"], "a stop must leave the last window open");
 
-    // Time moves with another key alone.
+    // Only another key's rows move the time on.
     workspace.write("in/3.csv", "k,t\na,20\na,310\nb,500\n");
     let running = follow(3);
     wait_until("the third window closes", || counts().len() >= 3);
@@ -110,13 +110,13 @@ fn a_followed_window_is_published_once_and_a_later_row_for_it_is_late() {
 #[test]
 fn late_rows_of_both_kinds_are_counted_in_the_metrics() {
     let workspace = Workspace::with_files(&[("in/1.csv", "k,t\na,10\na,300\na,20\na,30\n")]);
-    let exporter = Exporter::on_free_port();
-    let _running = workspace.spawn(&format!("{JOB} --follow --settle 0 {}", exporter.flag()));
+    let server = MetricsServer::on_free_port();
+    let _running = workspace.spawn(&format!("{JOB} --follow --settle 0 {}", server.flag()));
     wait_until("a window closes", || workspace.published("out").len() == 1);
-    assert_eq!(exporter.total("late_records_total"), 2.0);
+    assert_eq!(server.total("late_records_total"), 2.0);
     workspace.write("in/2.csv", "k,t\na,40\na,310\n");
     wait_until("the row is set aside", || workspace.published("out/late").len() == 3);
-    assert_eq!(exporter.total("late_records_total"), 3.0);
+    assert_eq!(server.total("late_records_total"), 3.0);
 }
 
 #[test]
@@ -124,7 +124,7 @@ fn a_file_that_is_settling_holds_time_back_but_a_busy_one_does_not_stop_it() {
     let workspace = Workspace::with_files(&[("in/busy.csv", "k,t\n")]);
     let _running = workspace.spawn_until(&format!("{JOB} --follow --settle 2s"), |_| true);
     let mut files = vec![("in/older.csv", "k,t\na,20\n"), ("in/newer.csv", "k,t\na,10\na,300\n")];
-    // Far enough apart for the first to be read before the second has settled.
+    // The files arrive far enough apart for the first to be read before the second has settled.
     wait_until("a window closes", || {
         files.pop().into_iter().for_each(|(name, content)| workspace.write(name, content));
         workspace.write("in/busy.csv", "k,t\n");

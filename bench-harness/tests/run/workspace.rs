@@ -16,8 +16,8 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_resurge");
 /// Each output row holds its key's running values, so a lost, doubled or reordered row shows.
 pub const JOB: &str =
     "run in.csv --key key --agg count,sum:value --emit updates --out out --checkpoint-every 20ms";
-/// Only there so that a hang fails.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// The longest wait. It is there only so that a hang fails the test.
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Workspace {
     folder: tempfile::TempDir,
@@ -56,9 +56,9 @@ impl Running {
 }
 
 /// Where a job serves its metrics.
-pub struct Exporter(SocketAddr);
+pub struct MetricsServer(SocketAddr);
 
-impl Exporter {
+impl MetricsServer {
     pub fn on_free_port() -> Self {
         Self(TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap())
     }
@@ -89,8 +89,8 @@ impl Exporter {
 pub fn wait_until(what: &str, mut test: impl FnMut() -> bool) {
     let began = Instant::now();
     while !test() {
-        assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
-        // Most looks start a process, so a long wait takes fewer.
+        assert!(began.elapsed() < TIMEOUT, "gave up waiting until {what}");
+        // Most polls start a process, so the longer the wait, the less often it polls.
         sleep((began.elapsed() / 8).clamp(Duration::from_millis(10), Duration::from_millis(100)));
     }
 }
@@ -198,7 +198,7 @@ impl Workspace {
         Running(command.spawn().unwrap())
     }
 
-    /// Null if there is none.
+    /// The latest checkpoint, or null if there is none.
     pub fn newest_checkpoint(&self) -> Value {
         self.checkpoints().pop().unwrap_or_default()
     }

@@ -8,7 +8,8 @@ use tempfile::TempDir;
 
 pub const MIB: f64 = (1 << 20) as f64;
 
-/// Under the target folder, since the usual temporary folder may have no disk behind it.
+/// A scratch folder under the target folder, since the usual temporary folder may have no disk
+/// behind it.
 pub fn folder() -> TempDir {
     tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
 }
@@ -32,8 +33,8 @@ pub fn measure(line: &str) -> Vec<Value> {
     measure_in(folder().path(), line)
 }
 
-/// One run per point, which must audit clean and leave nothing behind. Tests run side by side, so
-/// none pins its threads.
+/// Runs one trial per point, which must audit clean and leave nothing behind. Tests run side by
+/// side, so none pins its threads.
 pub fn measure_in(folder: &Path, line: &str) -> Vec<Value> {
     let line = format!("{line} --runs 1 --timeout 5m --no-pin --json");
     let output = command(folder, &line).output().unwrap();

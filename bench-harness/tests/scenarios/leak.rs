@@ -32,7 +32,7 @@ fn checkpoints_and_restarts_leave_nothing_behind() {
 }
 
 #[test]
-fn a_leak_planted_in_each_life_is_found_by_the_heap_alone() {
+fn a_leak_planted_in_each_attempt_is_found_by_the_heap_alone() {
     let result = &measure("leak --cycle restarts --restarts 40 --plant")[0];
     assert_eq!(metric(result, "metric_groups_left"), 0.0);
     assert!(result["growth"]["leaks"][0].as_str().unwrap().ends_with("heap bytes per restart"));

@@ -68,7 +68,7 @@ fn events_made(line: &str) -> u64 {
     serde_json::from_str::<Value>(line).unwrap()["events"].as_u64().unwrap()
 }
 
-/// Gives the number of events that this last process made.
+/// Returns the number of events that this last process made.
 fn finish(folder: &Path, line: &str) -> u64 {
     let output = command(folder, line).output().unwrap();
     assert!(output.status.success(), "{line}: {}", stderr(&output));

@@ -1,4 +1,4 @@
-//! `--processes`.
+//! Scenarios in several processes, with `--processes`.
 
 use crate::command::{command, folder, measure, metric, stderr};
 

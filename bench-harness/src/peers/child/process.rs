@@ -1,4 +1,4 @@
-//! A child process that talks in lines and cannot outlive its handle.
+//! A child process that exchanges lines of text with the harness, and cannot outlive its handle.
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
@@ -6,22 +6,21 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use crate::cli::{Failure, Result};
-use crate::interrupt;
+use resurge_cli::{Failure, Result, interrupt};
 
 const INTERRUPT_CHECK_EVERY: Duration = Duration::from_millis(50);
 
 /// Dropping this kills the child with SIGKILL and reaps it. The child should also exit when its
 /// standard input closes, which covers the harness itself being killed.
-pub struct Supervised {
+pub(crate) struct ChildProcess {
     name: String,
     child: Child,
     lines: Receiver<String>,
 }
 
-impl Supervised {
+impl ChildProcess {
     /// `name` is what errors call the child, such as "the restoring job".
-    pub fn spawn(name: &str, command: &mut Command) -> Result<Self> {
+    pub(crate) fn spawn(name: &str, command: &mut Command) -> Result<Self> {
         // In a group of its own the child does not see Ctrl-C, so the harness decides how it ends.
         let command = command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0);
         let mut child = command
@@ -35,13 +34,13 @@ impl Supervised {
         Ok(Self { name: name.to_owned(), child, lines })
     }
 
-    pub fn send_line(&mut self, line: &str) -> Result<()> {
+    pub(crate) fn send_line(&mut self, line: &str) -> Result<()> {
         let input = self.child.stdin.as_mut().expect("standard input is piped");
         input.write_all(format!("{line}\n").as_bytes()).map_err(|_| self.ended())
     }
 
     /// The next line of output. Fails on Ctrl-C, at the deadline, and if the child has died.
-    pub fn next_line(&mut self, deadline: Instant) -> Result<String> {
+    pub(crate) fn next_line(&mut self, deadline: Instant) -> Result<String> {
         loop {
             if let Some(line) = self.poll_line(deadline)? {
                 return Ok(line);
@@ -50,12 +49,13 @@ impl Supervised {
     }
 
     /// Like [`next_line`](Self::next_line), but waits only for a moment.
-    pub fn poll_line(&mut self, deadline: Instant) -> Result<Option<String>> {
+    pub(super) fn poll_line(&mut self, deadline: Instant) -> Result<Option<String>> {
         interrupt::check()?;
         let left = deadline.saturating_duration_since(Instant::now());
         match self.lines.recv_timeout(left.min(INTERRUPT_CHECK_EVERY)) {
             Err(RecvTimeoutError::Disconnected) => Err(self.ended()),
-            // Children that keep in step talk all the time, so a line does not put the deadline off.
+            // The deadline applies even if a line has come, since children that synchronise send
+            // lines all the time.
             _ if left.is_zero() => {
                 Err(Failure::new(format!("{} did not finish in time", self.name))
                     .with_hint("a longer --timeout"))
@@ -65,9 +65,9 @@ impl Supervised {
     }
 
     /// Closes the child's input and waits for it to exit, Ctrl-C or not. Says whether it succeeded.
-    pub fn finish(&mut self, patience: Duration) -> bool {
+    pub(crate) fn finish(&mut self, timeout: Duration) -> bool {
         drop(self.child.stdin.take());
-        let deadline = Instant::now() + patience;
+        let deadline = Instant::now() + timeout;
         while matches!(self.child.try_wait(), Ok(None)) && Instant::now() < deadline {
             std::thread::sleep(INTERRUPT_CHECK_EVERY);
         }
@@ -85,7 +85,7 @@ impl Supervised {
     }
 }
 
-impl Drop for Supervised {
+impl Drop for ChildProcess {
     fn drop(&mut self) {
         // Killing one's own child fails only if it has been reaped already.
         let _ = self.kill();

@@ -1,14 +1,15 @@
 //! `checkpoint` on Flink.
 
-use super::protocol::{Finished, Kind, Series, Workload, seconds};
+use resurge_cli::{Failure, Result};
+use resurge_workload::{Moment, Workload};
+
+use super::protocol::{JobOutcome, JobSpec, Kind, Series, seconds};
 use super::session::local_path;
 use super::settings::{Mode, ON_REQUEST_ONLY, Settings};
-use super::{Demand, FlinkFlags, FlinkScenario, Trial, unsupported};
-use crate::cli::{Failure, Result};
-use crate::host::{Moment, page_cache};
+use super::{FlinkFlags, FlinkScenario, FlinkTrial, Requirements, unsupported};
+use crate::host::page_cache;
 use crate::results::Spread;
 use crate::scenario::{Checkpoint, Measurement};
-use crate::workload;
 
 const WARM_UP_KEYS: u64 = 500_000;
 const WARM_UP_CHECKPOINTS: u64 = 5;
@@ -16,11 +17,11 @@ const WARM_UP_CHECKPOINTS: u64 = 5;
 impl FlinkScenario for Checkpoint {
     const HAS_INTERVAL: bool = false;
 
-    fn demand(&self) -> Demand<'_> {
-        Demand { is_about_state: true, ..Demand::new(self.keys, &self.engine) }
+    fn requirements(&self) -> Requirements<'_> {
+        Requirements { measures_state: true, ..Requirements::new(self.keys, &self.engine) }
     }
 
-    fn refuse(&self, flags: &FlinkFlags) -> Result<()> {
+    fn check_supported(&self, flags: &FlinkFlags) -> Result<()> {
         unsupported([(flags.cluster.is_some(), "--flink-cluster in this scenario")])
     }
 
@@ -29,7 +30,7 @@ impl FlinkScenario for Checkpoint {
         settings.with_prompt_flushes().with_compression().retaining().like_a_failover()
     }
 
-    fn measure(&self, trial: &mut Trial<'_>) -> Result<Measurement> {
+    fn measure(&self, trial: &mut FlinkTrial<'_>) -> Result<Measurement> {
         let settings = self.settings(trial.mode);
         let small = Self {
             keys: self.keys.min(WARM_UP_KEYS),
@@ -37,41 +38,41 @@ impl FlinkScenario for Checkpoint {
             throttle: None,
             ..self.clone()
         };
-        for _ in 0..trial.session.warm_ups_due(&workload(&small), &settings) {
-            checkpoint_and_restore(&workload(&small), &settings, trial)?;
+        for _ in 0..trial.session.warm_ups_due(&series_spec(&small), &settings) {
+            checkpoint_and_restore(&series_spec(&small), &settings, trial)?;
         }
-        checkpoint_and_restore(&workload(self), &settings, trial)
+        checkpoint_and_restore(&series_spec(self), &settings, trial)
     }
 }
 
-fn workload(point: &Checkpoint) -> Workload {
+fn series_spec(point: &Checkpoint) -> JobSpec {
     let tasks = point.engine.tasks();
-    let stream =
-        workload::Workload::generated(point.keys, Checkpoint::RECORD_BYTES, tasks, point.seed);
-    Workload {
+    let stream = Workload::generated(point.keys, Checkpoint::RECORD_BYTES, tasks, point.seed);
+    JobSpec {
         checkpoints: point.checkpoints,
         changed_records: point.changed_keys(),
         heartbeat_keys: point.heartbeat_keys(),
         rate: if point.throttle.is_some() { 0 } else { point.heartbeat_rate },
         throttle: point.throttle.unwrap_or_default(),
-        ..Workload::of(Kind::Series, &stream, tasks)
+        ..JobSpec::of(Kind::Series, &stream, tasks)
     }
 }
 
-/// The job is cancelled and not killed, so that a warm JVM restores it.
+/// Takes the checkpoints and restores the last. The job is cancelled and not killed, so that a warm
+/// JVM restores it.
 fn checkpoint_and_restore(
-    workload: &Workload,
+    spec: &JobSpec,
     settings: &Settings,
-    trial: &mut Trial<'_>,
+    trial: &mut FlinkTrial<'_>,
 ) -> Result<Measurement> {
     let began = Moment::now();
-    let series: Series = trial.session.run(workload, settings, trial.deadline)?;
+    let series: Series = trial.session.run(spec, settings, trial.deadline)?;
     let folder = local_path(&series.last_checkpoint).and_then(|it| it.parent());
     let folder = folder.expect("a local cluster stores checkpoints in its job's folder");
     page_cache::load(folder)?;
-    let resume = Workload { kind: Kind::Resume, ..workload.clone() };
+    let resume = JobSpec { kind: Kind::Resume, ..spec.clone() };
     let settings = settings.clone().restoring(&series.last_checkpoint);
-    let finished: Finished = trial.session.run(&resume, &settings, trial.deadline)?;
+    let outcome: JobOutcome = trial.session.run(&resume, &settings, trial.deadline)?;
     let phase = Some((began, Moment::now()));
     std::fs::remove_dir_all(folder).map_err(|cause| Failure::io("remove", folder, cause))?;
 
@@ -80,7 +81,7 @@ fn checkpoint_and_restore(
     let later = &series.checkpoints[usize::from(series.checkpoints.len() > 1)..];
     let written: u64 = later.iter().map(|it| it.written_bytes).sum();
     let durations = Spread::of(later.iter().map(|it| seconds(it.nanos)).collect());
-    let mut measurement = Measurement { audit: finished.audit(), phase, ..Measurement::default() };
+    let mut measurement = Measurement { audit: outcome.audit(), phase, ..Measurement::default() };
     measurement.set_known([
         ("duration_s", durations.map(|spread| spread.median)),
         ("pause_max_s", Some(seconds(series.longest_gap_nanos))),
@@ -88,7 +89,7 @@ fn checkpoint_and_restore(
         ("full_duration_s", Some(seconds(full.nanos))),
         ("written_bytes", Some(written as f64 / later.len() as f64)),
         ("store_bytes", series.checkpoints.iter().map(|it| it.store_bytes as f64).reduce(f64::max)),
-        ("restore_s", finished.last("state_restored_at")),
+        ("restore_s", outcome.last("state_restored_at")),
     ]);
     Ok(measurement)
 }

@@ -5,17 +5,18 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use resurge_cli::{Failure, Result, interrupt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
-use super::protocol::Opening;
+use super::protocol::DriverConfig;
 use super::tools::{Installation, Java};
-use crate::cli::{Failure, Result};
-use crate::process::Supervised;
-use crate::{host, interrupt};
+use crate::host;
+use crate::peers::child::ChildProcess;
 
-/// What Flink's own start scripts open, as far as this job goes.
+/// The JDK packages that Flink's own start scripts open for reflection, as far as this job needs
+/// them.
 const OPENED_PACKAGES: [&str; 10] = [
     "java.lang",
     "java.lang.reflect",
@@ -30,24 +31,24 @@ const OPENED_PACKAGES: [&str; 10] = [
 ];
 
 /// All that it takes to start a driver.
-pub struct Launcher {
+pub(super) struct Launcher {
     pub java: Java,
     pub installation: Installation,
     pub jar: std::path::PathBuf,
 }
 
 /// Dropping this kills the JVM with SIGKILL, and then removes its temporary files.
-pub struct Driver {
-    process: Supervised,
+pub(super) struct Driver {
+    process: ChildProcess,
     folder: TempDir,
 }
 
 impl Driver {
     /// The first reply will be the cluster's overview. Temporary files go below `scratch`.
-    pub fn start(
+    pub(super) fn start(
         launcher: &Launcher,
         options: &[String],
-        opening: &Opening,
+        driver_config: &DriverConfig,
         scratch: &Path,
     ) -> Result<Self> {
         let folder = host::scratch_in(scratch)?;
@@ -55,20 +56,20 @@ impl Driver {
         let log = File::create(&log).map_err(|cause| Failure::io("create", &log, cause))?;
         let mut command = java_command(launcher, folder.path());
         command.args(options).arg("resurge.Driver").stderr(log);
-        let mut driver = Self { process: Supervised::spawn("Flink", &mut command)?, folder };
-        driver.send(opening)?;
+        let mut driver = Self { process: ChildProcess::spawn("Flink", &mut command)?, folder };
+        driver.send(driver_config)?;
         Ok(driver)
     }
 
-    pub fn send(&mut self, message: &impl Serialize) -> Result<()> {
-        let line = serde_json::to_string(message).expect("an order is plain data");
-        self.process.send_line(&line).map_err(|failure| self.with_last_words(failure))
+    pub(super) fn send(&mut self, message: &impl Serialize) -> Result<()> {
+        let line = serde_json::to_string(message).expect("a message is plain data");
+        self.process.send_line(&line).map_err(|failure| self.with_logged_error(failure))
     }
 
-    pub fn reply<T: DeserializeOwned>(&mut self, deadline: Instant) -> Result<T> {
+    pub(super) fn reply<T: DeserializeOwned>(&mut self, deadline: Instant) -> Result<T> {
         let line = match self.process.next_line(deadline) {
             Err(failure) if Instant::now() < deadline && interrupt::check().is_ok() => {
-                return Err(self.with_last_words(failure));
+                return Err(self.with_logged_error(failure));
             }
             line => line?,
         };
@@ -79,15 +80,15 @@ impl Driver {
     }
 
     /// Has the driver cancel its jobs and delete its checkpoints. Says whether it did.
-    pub fn close(&mut self, patience: Duration) -> bool {
-        self.process.finish(patience)
+    pub(super) fn close(&mut self, timeout: Duration) -> bool {
+        self.process.finish(timeout)
     }
 
-    fn with_last_words(&self, failure: Failure) -> Failure {
+    fn with_logged_error(&self, failure: Failure) -> Failure {
         let log = std::fs::read(self.folder.path().join("log")).unwrap_or_default();
         let log = String::from_utf8_lossy(&log);
-        let is_news = |line: &&str| line.contains("Error") || line.contains("Exception");
-        match log.lines().rfind(is_news) {
+        let is_error = |line: &&str| line.contains("Error") || line.contains("Exception");
+        match log.lines().rfind(is_error) {
             Some(line) if line.contains("OutOfMemory") => {
                 Failure::new(format!("{failure}: {line}")).with_hint("a larger --flink-heap")
             }

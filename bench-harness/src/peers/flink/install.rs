@@ -5,23 +5,22 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use clap::Args;
+use resurge_cli::{Failure, Result, interrupt, output};
 
 use super::tools::{self, Installation, Java, VERSION};
-use crate::cli::{Failure, Result, output};
-use crate::interrupt;
 
 const WHEEL_SHA256: &str = "38ece876553286b3a285cf344c2d2038f8a7ca10da5df54d5107250386d64151";
-/// The beginnings of the names that the job needs.
+/// The prefixes of the package's files that the job needs.
 const MEMBERS: [&str; 3] = ["pyflink/lib/flink-dist", "pyflink/lib/log4j", "pyflink/licenses"];
 
 #[derive(Args)]
-pub struct InstallFlags {
+pub(crate) struct InstallFlags {
     /// Unpack this copy of the apache-flink-libraries package, and fetch nothing
     #[arg(long, value_name = "FILE.whl")]
     from: Option<PathBuf>,
 }
 
-pub fn install(flags: &InstallFlags) -> Result<()> {
+pub(crate) fn install(flags: &InstallFlags) -> Result<()> {
     let java = Java::find()?;
     interrupt::catch()?;
     let home = Installation::cached_home()?;
@@ -71,7 +70,7 @@ fn unpack(java: &Java, wheel: &Path, folder: &Path, home: &Path) -> Result<Insta
         .with_hint(format!("`pip download --no-deps apache-flink-libraries=={VERSION}`")));
     }
     unpacked?;
-    // Another install may have been quicker, which is as good.
+    // The rename fails if a concurrent install got there first, and then that installation is used.
     let moved = std::fs::rename(&staged, home);
     Installation::at(home).ok_or_else(|| {
         let cause = moved.err().unwrap_or(std::io::ErrorKind::NotFound.into());

@@ -1,5 +1,5 @@
-//! Apache Flink as a peer. The job is the Java in `job/`; this side starts it, gives it its orders
-//! and turns what it saw into metrics.
+//! Apache Flink as a peer. The job is the Java in `job/`. This side starts a JVM, sends it jobs,
+//! and turns their outcomes into metrics.
 
 mod checkpoint;
 mod driver;
@@ -19,50 +19,49 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use resurge_cli::{EngineFlags, Failure, Result};
+use resurge_nexmark::Query;
+use resurge_workload::{Moment, WorkloadFlags};
 use serde_json::json;
 
-pub use install::{InstallFlags, install};
-pub use tools::{Installation, Java};
-
-use crate::cli::{EngineFlags, Failure, Result};
-use crate::host::Moment;
-use crate::nexmark::Query;
 use crate::results::Params;
 use crate::scenario::flink_flags::{Backend, FlinkFlags};
-use crate::scenario::{CommonFlags, Measurement, Peer, Peers, Run, params};
-use crate::workload::WorkloadFlags;
-use protocol::{Finished, Workload};
+use crate::scenario::{CommonFlags, Measurement, Peer, Peers, Trial, params};
+use protocol::{JobOutcome, JobSpec};
 use session::{Flink, Session};
 use settings::{Mode, Settings};
 
-/// A key is a Java `int`, and the heartbeat needs a few.
+pub(crate) use install::{InstallFlags, install};
+pub(crate) use tools::{Installation, Java};
+
+/// A key is a Java `int`, and the heartbeat's keys need some of that range.
 const MAX_KEYS: u64 = 2_000_000_000;
 
 /// A scenario as Flink runs it.
-pub trait FlinkScenario {
+pub(crate) trait FlinkScenario {
     /// Whether the switches for checkpoints during recovery make a difference.
     const RECOVERS: bool = false;
     /// Whether checkpoints come by the clock, and not on request.
     const HAS_INTERVAL: bool = true;
 
-    fn demand(&self) -> Demand<'_>;
+    fn requirements(&self) -> Requirements<'_>;
 
     /// Refuses what Flink's job cannot do.
-    fn refuse(&self, flags: &FlinkFlags) -> Result<()>;
+    fn check_supported(&self, flags: &FlinkFlags) -> Result<()>;
 
     /// The settings of the timed job.
     fn settings(&self, mode: Mode) -> Settings;
 
-    fn measure(&self, trial: &mut Trial<'_>) -> Result<Measurement>;
+    fn measure(&self, trial: &mut FlinkTrial<'_>) -> Result<Measurement>;
 }
 
 /// What decides how Flink is set up for a point.
-pub struct Demand<'a> {
+pub(crate) struct Requirements<'a> {
     keys: u64,
     /// State beyond the audit's own.
     padding_bytes: u64,
     /// Whether RocksDB runs beside the heap back end without being asked for.
-    is_about_state: bool,
+    measures_state: bool,
     engine: &'a EngineFlags,
     /// Where checkpoints go, if not under `--work-dir`.
     storage: Option<&'a Path>,
@@ -70,37 +69,33 @@ pub struct Demand<'a> {
     query: Option<Query>,
 }
 
-impl<'a> Demand<'a> {
+impl<'a> Requirements<'a> {
     fn new(keys: u64, engine: &'a EngineFlags) -> Self {
-        Self { keys, padding_bytes: 0, is_about_state: false, engine, storage: None, query: None }
+        Self { keys, padding_bytes: 0, measures_state: false, engine, storage: None, query: None }
     }
 }
 
-/// One run of one peer.
-pub struct Trial<'a> {
+/// One trial of one Flink peer.
+pub(crate) struct FlinkTrial<'a> {
     session: &'a mut Session,
     mode: Mode,
     deadline: Instant,
 }
 
-impl Trial<'_> {
-    /// Runs the job that counts. The measurement has its audit, and no metrics yet.
-    fn time(
-        &mut self,
-        workload: &Workload,
-        settings: &Settings,
-    ) -> Result<(Finished, Measurement)> {
+impl FlinkTrial<'_> {
+    /// Runs the timed job. The measurement has its audit, and no metrics yet.
+    fn time(&mut self, spec: &JobSpec, settings: &Settings) -> Result<(JobOutcome, Measurement)> {
         let began = Moment::now();
-        let finished: Finished = self.session.run(workload, settings, self.deadline)?;
+        let outcome: JobOutcome = self.session.run(spec, settings, self.deadline)?;
         let phase =
-            finished.last("ended_at").map(|end| (began, began + Duration::from_secs_f64(end)));
-        let measurement = Measurement { audit: finished.audit(), phase, ..Measurement::default() };
-        Ok((finished, measurement))
+            outcome.last("ended_at").map(|end| (began, began + Duration::from_secs_f64(end)));
+        let measurement = Measurement { audit: outcome.audit(), phase, ..Measurement::default() };
+        Ok((outcome, measurement))
     }
 }
 
 /// One peer per mode. They share their JVM, and with it its compiled code.
-pub fn peers<S: FlinkScenario>(flags: &CommonFlags) -> Result<Peers<S>> {
+pub(crate) fn peers<S: FlinkScenario>(flags: &CommonFlags) -> Result<Peers<S>> {
     let flink = Rc::new(Flink::new(flags)?);
     let switches = flags.flink.during_recovery.iter().map(|switch| switch.is_on());
     let switches: Vec<_> = if S::RECOVERS { switches.collect() } else { vec![false] };
@@ -126,35 +121,37 @@ impl<S: FlinkScenario> Peer<S> for FlinkPeer {
     }
 
     fn takes(&self, point: &S) -> Result<bool> {
-        let (flags, demand) = (&self.flink.setup.flags, point.demand());
+        let (flags, requirements) = (&self.flink.setup.flags, point.requirements());
         unsupported([
-            (demand.keys > MAX_KEYS, "over 2G keys"),
+            (requirements.keys > MAX_KEYS, "over 2G keys"),
             (
-                demand.engine.checkpoint_every.0.is_some_and(|it| it.as_millis() < 10),
+                requirements.engine.checkpoint_every.0.is_some_and(|it| it.as_millis() < 10),
                 "checkpoints under 10ms apart",
             ),
         ])?;
-        point.refuse(flags)?;
-        Ok(self.mode.backend == Backend::Heap || flags.backends.is_some() || demand.is_about_state)
+        point.check_supported(flags)?;
+        Ok(self.mode.backend == Backend::Heap
+            || flags.backends.is_some()
+            || requirements.measures_state)
     }
 
     fn params(&self, point: &S) -> Params {
-        let demand = point.demand();
+        let requirements = point.requirements();
         let mut all = params(json!({
             "state_backend": self.mode.backend,
             "during_recovery": S::RECOVERS.then_some(self.mode.during_recovery),
-            "checkpoint_every_s": demand.engine.checkpoint_every.as_setting(),
-            "checkpoint_mode": demand.engine.checkpoint_mode,
-            "job": self.flink.setup.with_users(point.settings(self.mode)),
+            "checkpoint_every_s": requirements.engine.checkpoint_every.as_setting(),
+            "checkpoint_mode": requirements.engine.checkpoint_mode,
+            "job": self.flink.setup.with_overrides(point.settings(self.mode)),
         }));
         all.retain(|name, _| S::HAS_INTERVAL || name != "checkpoint_every_s");
-        all.extend(self.flink.setup.params(&demand));
+        all.extend(self.flink.setup.params(&requirements));
         all
     }
 
-    fn measure(&mut self, point: &S, run: &Run<'_>) -> Result<Measurement> {
-        self.flink.in_session(&point.demand(), run.deadline, |session| {
-            let trial = &mut Trial { session, mode: self.mode, deadline: run.deadline };
+    fn measure(&mut self, point: &S, trial: &Trial<'_>) -> Result<Measurement> {
+        self.flink.in_session(&point.requirements(), trial.deadline, |session| {
+            let trial = &mut FlinkTrial { session, mode: self.mode, deadline: trial.deadline };
             let mut measurement = point.measure(trial)?;
             measurement.params.extend(trial.session.params());
             Ok(measurement)
@@ -170,7 +167,7 @@ fn unsupported<const N: usize>(cases: [(bool, &str); N]) -> Result<()> {
     })
 }
 
-/// The tapes are files on this machine.
+/// An existing cluster cannot read replay files, which are on this machine.
 fn replay_on_cluster(workload: &WorkloadFlags, flags: &FlinkFlags) -> (bool, &'static str) {
     (workload.input.is_some() && flags.cluster.is_some(), "--input on an existing cluster")
 }

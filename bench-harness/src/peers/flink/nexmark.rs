@@ -1,12 +1,12 @@
 //! `nexmark` on Flink.
 
+use resurge_cli::Result;
+use resurge_nexmark::{Digest, Query};
 use serde::Deserialize;
 
-use super::protocol::{Kind, NexmarkPlan, Workload, seconds};
+use super::protocol::{JobSpec, Kind, NexmarkPlan, seconds};
 use super::settings::{Mode, Settings};
-use super::{Demand, FlinkFlags, FlinkScenario, Trial};
-use crate::cli::Result;
-use crate::nexmark::{Digest, Query};
+use super::{FlinkFlags, FlinkScenario, FlinkTrial, Requirements};
 use crate::scenario::{Measurement, Nexmark};
 
 /// Enough for the optimizing compiler to finish: a few seconds' worth.
@@ -25,12 +25,12 @@ struct Outcome {
 }
 
 impl FlinkScenario for Nexmark {
-    fn demand(&self) -> Demand<'_> {
+    fn requirements(&self) -> Requirements<'_> {
         let keys = if self.query == Query::Q3 { self.events.events / Q3_EVENTS_PER_KEY } else { 0 };
-        Demand { query: Some(self.query), ..Demand::new(keys, &self.engine) }
+        Requirements { query: Some(self.query), ..Requirements::new(keys, &self.engine) }
     }
 
-    fn refuse(&self, _: &FlinkFlags) -> Result<()> {
+    fn check_supported(&self, _: &FlinkFlags) -> Result<()> {
         Ok(())
     }
 
@@ -39,9 +39,9 @@ impl FlinkScenario for Nexmark {
         Settings::job(mode.backend, &self.engine).with("pipeline.auto-watermark-interval", "0ms")
     }
 
-    fn measure(&self, trial: &mut Trial<'_>) -> Result<Measurement> {
+    fn measure(&self, trial: &mut FlinkTrial<'_>) -> Result<Measurement> {
         let (settings, expected) = (self.settings(trial.mode), self.expected());
-        let first = |records: u64| Workload {
+        let first = |records: u64| JobSpec {
             kind: Kind::Nexmark,
             parallelism: self.engine.tasks(),
             seed: self.events.seed.cast_signed(),
@@ -50,7 +50,7 @@ impl FlinkScenario for Nexmark {
                 query: self.query,
                 spacing_nanos: self.events.spacing_ns(),
             }),
-            ..Workload::default()
+            ..JobSpec::default()
         };
         let warm_up_events = match self.query {
             Query::Q5 | Query::Q7 | Query::Q11 => WARM_UP_EVENTS_IF_ALL_CROSS,

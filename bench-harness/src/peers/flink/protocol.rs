@@ -1,19 +1,17 @@
-//! What the harness and the Java driver say to each other. The Java records of the same names
+//! The messages between the harness and the Java driver. The Java records of the same names
 //! describe the fields.
 
 use std::collections::BTreeMap;
 
 use hdrhistogram::Histogram;
+use resurge_nexmark::Query;
+use resurge_workload::{Audit, AuditTotals, Workload, latency_histogram};
 use serde::{Deserialize, Serialize};
 
 use super::settings::Settings;
-use crate::nexmark::Query;
-use crate::results::Audit;
-use crate::scenario::latency_histogram;
-use crate::workload::{self, Tally};
 
 #[derive(Clone, Serialize)]
-pub struct Opening {
+pub(super) struct DriverConfig {
     pub settings: Settings,
     pub jar: Option<String>,
     pub job_prefix: String,
@@ -22,21 +20,21 @@ pub struct Opening {
 }
 
 #[derive(Deserialize)]
-pub struct Overview {
+pub(super) struct Overview {
     pub version: String,
     pub task_managers: usize,
     pub free_slots: usize,
 }
 
 #[derive(Serialize)]
-pub struct Order {
+pub(super) struct JobRequest {
     pub settings: Settings,
-    pub workload: Workload,
+    pub spec: JobSpec,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize)]
 #[serde(rename_all = "UPPERCASE")]
-pub enum Kind {
+pub(super) enum Kind {
     Fill,
     Restore,
     #[default]
@@ -50,7 +48,7 @@ pub enum Kind {
 }
 
 #[derive(Clone, Default, PartialEq, Serialize)]
-pub struct Workload {
+pub(super) struct JobSpec {
     pub name: String,
     pub kind: Kind,
     pub distributed: bool,
@@ -60,8 +58,8 @@ pub struct Workload {
     pub keys: u64,
     pub splits: u64,
     pub record_size: usize,
-    pub tapes: Vec<Tape>,
-    pub lap_records: u64,
+    pub replay_files: Vec<ReplayFile>,
+    pub pass_records: u64,
     pub records: u64,
     pub duration_nanos: u128,
     pub saved_records: u64,
@@ -77,23 +75,23 @@ pub struct Workload {
 }
 
 #[derive(Clone, PartialEq, Serialize)]
-pub struct NexmarkPlan {
+pub(super) struct NexmarkPlan {
     pub query: Query,
     pub spacing_nanos: u64,
 }
 
 #[derive(Clone, PartialEq, Serialize)]
-pub struct Tape {
+pub(super) struct ReplayFile {
     path: String,
     rows: u64,
 }
 
-impl Workload {
-    pub fn of(kind: Kind, stream: &workload::Workload, parallelism: usize) -> Self {
-        let tapes = stream
-            .tapes()
+impl JobSpec {
+    pub(super) fn of(kind: Kind, stream: &Workload, parallelism: usize) -> Self {
+        let replay_files = stream
+            .replay_files()
             .iter()
-            .map(|tape| Tape { path: tape.path.to_string_lossy().into(), rows: tape.rows });
+            .map(|file| ReplayFile { path: file.path.to_string_lossy().into(), rows: file.rows });
         Self {
             kind,
             parallelism,
@@ -101,28 +99,28 @@ impl Workload {
             keys: stream.keys(),
             splits: stream.splits as u64,
             record_size: stream.fixed_size().unwrap_or_default(),
-            tapes: tapes.collect(),
-            lap_records: stream.records_per_lap(),
+            replay_files: replay_files.collect(),
+            pass_records: stream.records_per_pass(),
             ..Self::default()
         }
     }
 }
 
 #[derive(Clone, Deserialize)]
-pub struct Filled {
+pub(super) struct Filled {
     pub checkpoint: String,
     pub restored_records: u64,
 }
 
 #[derive(Deserialize)]
-pub struct Series {
+pub(super) struct Series {
     pub last_checkpoint: String,
-    pub checkpoints: Vec<Taken>,
+    pub checkpoints: Vec<CheckpointCost>,
     pub longest_gap_nanos: u64,
 }
 
 #[derive(Deserialize)]
-pub struct Taken {
+pub(super) struct CheckpointCost {
     pub nanos: u64,
     pub written_bytes: u64,
     pub state_bytes: u64,
@@ -130,41 +128,43 @@ pub struct Taken {
 }
 
 #[derive(Deserialize)]
-pub struct Finished {
+pub(super) struct JobOutcome {
     submitted_at: u64,
-    /// By column of `Board.java`: the cells that tasks wrote.
-    board: BTreeMap<String, Vec<u64>>,
-    waits: Vec<(u64, u64)>,
+    /// The values that tasks wrote, by column of `TaskStats.java`.
+    task_stats: BTreeMap<String, Vec<u64>>,
+    latencies: Vec<(u64, u64)>,
     pub cpu_nanos: u64,
     pub first_checkpoint_bytes: Option<u64>,
 }
 
-impl Finished {
-    pub fn cells(&self, column: &str) -> impl Iterator<Item = u64> {
-        self.board[column].iter().copied()
+impl JobOutcome {
+    pub(super) fn cells(&self, column: &str) -> impl Iterator<Item = u64> {
+        self.task_stats[column].iter().copied()
     }
 
-    /// Seconds from the submission until the first task got there.
-    pub fn first(&self, column: &str) -> Option<f64> {
+    /// Seconds from the submission to the earliest time in `column`.
+    pub(super) fn first(&self, column: &str) -> Option<f64> {
         self.cells(column).min().map(|at| seconds(at.saturating_sub(self.submitted_at)))
     }
 
-    /// Seconds from the submission until the last task got there.
-    pub fn last(&self, column: &str) -> Option<f64> {
+    /// Seconds from the submission to the latest time in `column`.
+    pub(super) fn last(&self, column: &str) -> Option<f64> {
         self.cells(column).max().map(|at| seconds(at.saturating_sub(self.submitted_at)))
     }
 
-    pub fn checkpoints(&self) -> f64 {
+    pub(super) fn checkpoints(&self) -> f64 {
         self.cells("checkpoints").max().unwrap_or_default() as f64
     }
 
-    pub fn waits(&self) -> Histogram<u64> {
+    pub(super) fn latencies(&self) -> Histogram<u64> {
         let mut histogram = latency_histogram();
-        self.waits.iter().for_each(|&(nanos, count)| histogram.saturating_record_n(nanos, count));
+        self.latencies
+            .iter()
+            .for_each(|&(nanos, count)| histogram.saturating_record_n(nanos, count));
         histogram
     }
 
-    pub fn audit(&self) -> Audit {
+    pub(super) fn audit(&self) -> Audit {
         let sum = |column| self.cells(column).sum();
         let seen = Audit {
             records: sum("distinct"),
@@ -173,10 +173,10 @@ impl Finished {
             reordered: sum("reordered"),
             corrupted: sum("corrupted"),
         };
-        Tally::of(seen).against(sum("emitted"))
+        AuditTotals::of(seen).against(sum("emitted"))
     }
 }
 
-pub fn seconds(nanos: u64) -> f64 {
+pub(super) fn seconds(nanos: u64) -> f64 {
     nanos as f64 / 1e9
 }

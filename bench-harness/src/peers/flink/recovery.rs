@@ -1,15 +1,15 @@
 //! `recovery` on Flink.
 
+use resurge_cli::{CheckpointMode, Result};
+use resurge_workload::Workload;
 use serde_json::json;
 
-use super::protocol::{Finished, Kind, Workload};
+use super::protocol::{JobOutcome, JobSpec, Kind};
 use super::session::{Network, local_path};
 use super::settings::{Mode, ON_REQUEST_ONLY, Settings};
-use super::{Demand, FlinkFlags, FlinkScenario, Trial, replay_on_cluster, unsupported};
-use crate::cli::{CheckpointMode, Result};
+use super::{FlinkFlags, FlinkScenario, FlinkTrial, Requirements, replay_on_cluster, unsupported};
 use crate::host::page_cache;
 use crate::scenario::{Measurement, Recovery};
-use crate::workload;
 
 const STOCK_SEGMENT_BYTES: u64 = 32 << 10;
 /// Flink puts two lengths before a byte array, and a tag.
@@ -18,16 +18,16 @@ const FRAMING_BYTES: f64 = 9.0;
 impl FlinkScenario for Recovery {
     const RECOVERS: bool = true;
 
-    fn demand(&self) -> Demand<'_> {
-        Demand {
+    fn requirements(&self) -> Requirements<'_> {
+        Requirements {
             padding_bytes: self.state_size.unwrap_or_default(),
-            is_about_state: self.state_size.is_some(),
+            measures_state: self.state_size.is_some(),
             storage: self.state.as_deref(),
-            ..Demand::new(self.workload.keys, &self.engine)
+            ..Requirements::new(self.workload.keys, &self.engine)
         }
     }
 
-    fn refuse(&self, flags: &FlinkFlags) -> Result<()> {
+    fn check_supported(&self, flags: &FlinkFlags) -> Result<()> {
         unsupported([
             replay_on_cluster(&self.workload, flags),
             (self.crashes > 1, "--crashes"),
@@ -53,13 +53,13 @@ impl FlinkScenario for Recovery {
         switches.into_iter().fold(settings, |all, key| all.with(key, mode.during_recovery))
     }
 
-    fn measure(&self, trial: &mut Trial<'_>) -> Result<Measurement> {
+    fn measure(&self, trial: &mut FlinkTrial<'_>) -> Result<Measurement> {
         let stream = trial.session.stream(&self.workload, self.from.max(self.to))?;
         let backlog = self.backlog_records(stream.mean_size());
-        let fill = Workload {
-            saved_records: stream.records_per_lap() + backlog,
+        let fill = JobSpec {
+            saved_records: stream.records_per_pass() + backlog,
             padding_bytes: self.padding_bytes(stream.keys()),
-            ..Workload::of(Kind::Fill, &stream, self.from)
+            ..JobSpec::of(Kind::Fill, &stream, self.from)
         };
         let network = network_holding(backlog, &stream, self.from);
         let settings = Settings::job(trial.mode.backend, &self.engine);
@@ -69,31 +69,31 @@ impl FlinkScenario for Recovery {
         let settings = self.settings(trial.mode).restoring(&filled.checkpoint);
         let restored_records = filled.restored_records;
         let restore =
-            Workload { kind: Kind::Restore, parallelism: self.to, restored_records, ..fill };
+            JobSpec { kind: Kind::Restore, parallelism: self.to, restored_records, ..fill };
         trial.session.warm_up(&restore, &settings, trial.deadline)?;
-        // The job's folder, which holds the shared files too.
+        // The checkpoint's parent is the job's folder, which holds the shared files too.
         if let Some(folder) = local_path(&filled.checkpoint).and_then(|it| it.parent()) {
             if self.cold { page_cache::evict(folder)? } else { page_cache::load(folder)? }
         }
-        let restore = Workload { throttle: self.throttle.unwrap_or_default(), ..restore };
-        let (finished, mut measurement) = trial.time(&restore, &settings)?;
-        set_metrics(&finished, &mut measurement);
+        let restore = JobSpec { throttle: self.throttle.unwrap_or_default(), ..restore };
+        let (outcome, mut measurement) = trial.time(&restore, &settings)?;
+        set_metrics(&outcome, &mut measurement);
         let untimed = network.apply(Settings::default());
         measurement.params.insert("cluster_before_the_crash".into(), json!(untimed));
         Ok(measurement)
     }
 }
 
-fn set_metrics(finished: &Finished, measurement: &mut Measurement) {
-    let restored_bytes = finished.cells("restored_bytes").sum::<u64>();
+fn set_metrics(outcome: &JobOutcome, measurement: &mut Measurement) {
+    let restored_bytes = outcome.cells("restored_bytes").sum::<u64>();
     measurement.set_known([
         ("in_flight_bytes", Some(restored_bytes as f64)),
-        ("ready_s", finished.last("ready_at")),
-        ("state_restored_s", finished.last("state_restored_at")),
-        ("first_record_s", finished.last("first_record_at")),
-        ("first_checkpoint_s", finished.first("first_checkpoint_at")),
-        ("first_checkpoint_written_bytes", finished.first_checkpoint_bytes.map(|it| it as f64)),
-        ("drained_s", finished.last("last_restored_at")),
+        ("ready_s", outcome.last("ready_at")),
+        ("state_restored_s", outcome.last("state_restored_at")),
+        ("first_record_s", outcome.last("first_record_at")),
+        ("first_checkpoint_s", outcome.first("first_checkpoint_at")),
+        ("first_checkpoint_written_bytes", outcome.first_checkpoint_bytes.map(|it| it as f64)),
+        ("drained_s", outcome.last("last_restored_at")),
     ]);
 }
 
@@ -101,7 +101,7 @@ fn set_metrics(finished: &Finished, measurement: &mut Measurement) {
 ///
 /// A source has two buffers per consumer and eight more, and stops when it has taken them all or
 /// has ten in one channel. One per consumer may be nearly empty.
-fn network_holding(backlog: u64, stream: &workload::Workload, tasks: usize) -> Network {
+fn network_holding(backlog: u64, stream: &Workload, tasks: usize) -> Network {
     let shares =
         |task| (task..stream.splits).step_by(tasks).map(|it| stream.share(it, backlog) + 1);
     let busiest: u64 = (0..tasks).map(|task| shares(task).sum()).max().unwrap_or_default();
@@ -110,6 +110,6 @@ fn network_holding(backlog: u64, stream: &workload::Workload, tasks: usize) -> N
     let full_buffers = if is_even { tasks + 5 } else { 6 };
     let least = busiest as f64 * (stream.mean_size() + FRAMING_BYTES) / full_buffers as f64;
     let segment_bytes = (least as u64).clamp(STOCK_SEGMENT_BYTES, 1 << 50).next_power_of_two();
-    // An input gate reserves as many, though local channels leave them empty.
+    // An input gate reserves as many buffers as a source, though local channels leave them empty.
     Network { segment_bytes, bytes: segment_bytes.saturating_mul(2 * tasks * (2 * tasks + 8)) }
 }

@@ -1,33 +1,33 @@
-//! Flink's settings: the best that we know of, and no others.
+//! Flink's settings: those that are known to make it faster here, and no others.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use resurge_cli::{CheckpointMode, EngineFlags};
 use serde::Serialize;
 
-use crate::cli::{CheckpointMode, EngineFlags};
 use crate::scenario::flink_flags::{Address, Backend};
 
 /// Flink takes a checkpoint on request only if it takes them by the clock too.
-pub const ON_REQUEST_ONLY: Duration = Duration::from_secs(100 * 365 * 86_400);
+pub(super) const ON_REQUEST_ONLY: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 #[derive(Clone, Copy, PartialEq)]
-pub struct Mode {
+pub(crate) struct Mode {
     pub backend: Backend,
     pub during_recovery: bool,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize)]
-pub struct Settings(BTreeMap<String, String>);
+pub(crate) struct Settings(BTreeMap<String, String>);
 
 impl Settings {
-    pub fn with(mut self, key: &str, value: impl ToString) -> Self {
+    pub(super) fn with(mut self, key: &str, value: impl ToString) -> Self {
         self.0.insert(key.into(), value.to_string());
         self
     }
 
     /// A cluster inside the driver's JVM, which listens on loopback alone.
-    pub fn local_cluster() -> Self {
+    pub(super) fn local_cluster() -> Self {
         let addresses = [
             "rest.address",
             "rest.bind-address",
@@ -45,12 +45,12 @@ impl Settings {
             .with_network_bytes(256 << 20)
     }
 
-    pub fn with_network_bytes(self, bytes: u64) -> Self {
+    pub(super) fn with_network_bytes(self, bytes: u64) -> Self {
         self.with("taskmanager.memory.network.min", bytes)
             .with("taskmanager.memory.network.max", bytes)
     }
 
-    pub fn client_of(cluster: &Address) -> Self {
+    pub(super) fn client_of(cluster: &Address) -> Self {
         Self::default()
             .with("rest.address", &cluster.host)
             .with("rest.port", cluster.port)
@@ -60,7 +60,7 @@ impl Settings {
             .with("rest.retry.delay", "1s")
     }
 
-    pub fn job(backend: Backend, engine: &EngineFlags) -> Self {
+    pub(super) fn job(backend: Backend, engine: &EngineFlags) -> Self {
         let is_unaligned = engine.checkpoint_mode == CheckpointMode::Unaligned;
         let settings = Self::default()
             .with("pipeline.object-reuse", true)
@@ -87,34 +87,34 @@ impl Settings {
         }
     }
 
-    pub fn with_interval(self, interval: Duration) -> Self {
+    pub(super) fn with_interval(self, interval: Duration) -> Self {
         self.with("execution.checkpointing.interval", format!("{}ms", interval.as_millis()))
     }
 
     /// For jobs that time single records, which would otherwise wait up to 100 ms in a buffer.
-    pub fn with_prompt_flushes(self) -> Self {
+    pub(super) fn with_prompt_flushes(self) -> Self {
         self.with("execution.buffer-timeout.interval", "1ms")
     }
 
     /// For snapshots whose restore is timed. The heap back end reads an uncompressed one without a
     /// buffer, at several system calls a key.
-    pub fn with_compression(self) -> Self {
+    pub(super) fn with_compression(self) -> Self {
         self.with("execution.checkpointing.snapshot-compression", true)
     }
 
     /// The last checkpoint outlives the job.
-    pub fn retaining(self) -> Self {
+    pub(super) fn retaining(self) -> Self {
         let key = "execution.checkpointing.externalized-checkpoint-retention";
         self.with(key, "RETAIN_ON_CANCELLATION")
     }
 
     /// As after a failover, the next checkpoint may build on the restored files. They are not
-    /// claimed, since the next run restores them again.
-    pub fn like_a_failover(self) -> Self {
+    /// claimed, since the next trial restores them again.
+    pub(super) fn like_a_failover(self) -> Self {
         self.with("execution.state-recovery.claim-mode", "LEGACY")
     }
 
-    pub fn restoring(self, checkpoint: &str) -> Self {
+    pub(super) fn restoring(self, checkpoint: &str) -> Self {
         self.with("execution.state-recovery.path", checkpoint)
     }
 }

@@ -5,13 +5,11 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use resurge_cli::{Failure, Result, interrupt};
 use tempfile::TempDir;
 
-use crate::cli::{Failure, Result};
-use crate::interrupt;
-
 /// What `install-flink` fetches, and the first version with checkpoints during recovery.
-pub const VERSION: &str = "2.3.0";
+pub(crate) const VERSION: &str = "2.3.0";
 const LEAST_FLINK: [u32; 2] = [2, 3];
 const LEAST_JAVA: u32 = 17;
 
@@ -25,75 +23,77 @@ macro_rules! sources {
 }
 
 const SOURCES: &[(&str, &str)] = &sources![
-    Auditor Board ChurnReader Clock Cluster Conductor Cursor Digest Driver EventSource Events
-    FixedSource Jobs KeyAudit Nexmark PlainQueries RecordReader RecordSource Records Split Tape
-    Waits WindowQueries Workload
+    Auditor Clock Cluster Cursor Digest Driver EventSource Events FixedSource JobController JobSpec
+    Jobs KeyAudit LatencyHistogram Nexmark PlainQueries RecordReader RecordSource Records ReplayFile
+    ShortSplitReader Split TaskStats WindowQueries
 ];
 
 /// A JDK: the one in `JAVA_HOME`, or else the one on the path.
-pub struct Java {
+pub(crate) struct Java {
     folder: PathBuf,
     pub version: String,
 }
 
 impl Java {
-    pub fn find() -> Result<Self> {
+    pub(crate) fn find() -> Result<Self> {
         let home = variable("JAVA_HOME");
         let folder = home.as_ref().map_or(PathBuf::new(), |home| home.join("bin"));
         let place =
             home.map_or("on the path".into(), |it| format!("in JAVA_HOME ({})", it.display()));
-        let refuse = |problem: String| {
+        let unusable = |problem: String| {
             Failure::new(format!("Flink needs a JDK, {LEAST_JAVA} or newer: {problem} {place}"))
                 .with_hint(
                     "install one, such as Debian's openjdk-17-jdk-headless, or set JAVA_HOME",
                 )
         };
-        let said = Command::new(folder.join("javac")).arg("--version").output().ok();
-        let said = said.ok_or_else(|| refuse("there is no javac".into()))?.stdout;
-        let version = String::from_utf8_lossy(&said).trim().trim_start_matches("javac ").to_owned();
+        let output = Command::new(folder.join("javac")).arg("--version").output().ok();
+        let output = output.ok_or_else(|| unusable("there is no javac".into()))?.stdout;
+        let version =
+            String::from_utf8_lossy(&output).trim().trim_start_matches("javac ").to_owned();
         if numbers(&version).first().is_none_or(|&major| major < LEAST_JAVA) {
-            return Err(refuse("javac is older".into()));
+            return Err(unusable("javac is older".into()));
         }
         Ok(Self { folder, version })
     }
 
     /// One of the JDK's programs.
-    pub fn command(&self, program: &str) -> Command {
+    pub(crate) fn command(&self, program: &str) -> Command {
         Command::new(self.folder.join(program))
     }
 }
 
 /// Flink's jars: those in `FLINK_HOME`, or else those that `install-flink` fetched.
-pub struct Installation {
+pub(crate) struct Installation {
     pub home: PathBuf,
     pub version: String,
 }
 
 impl Installation {
-    pub fn find() -> Result<Self> {
+    pub(crate) fn find() -> Result<Self> {
         let Some(home) = variable("FLINK_HOME") else {
             return Self::at(&Self::cached_home()?).ok_or_else(|| {
                 Failure::new("Flink is not installed")
                     .with_hint("`resurge install-flink`, or set FLINK_HOME")
             });
         };
-        let refuse = |problem: String| {
+        let unusable = |problem: String| {
             Failure::new(format!("FLINK_HOME ({}) {problem}", home.display())).with_hint(format!(
                 "Flink {VERSION} there, or unset it and run `resurge install-flink`"
             ))
         };
-        let found = Self::at(&home).ok_or_else(|| refuse("has no lib/flink-dist-*.jar".into()))?;
+        let found =
+            Self::at(&home).ok_or_else(|| unusable("has no lib/flink-dist-*.jar".into()))?;
         if numbers(&found.version)[..] < LEAST_FLINK[..] {
-            return Err(refuse(format!("holds Flink {}, which is too old", found.version)));
+            return Err(unusable(format!("holds Flink {}, which is too old", found.version)));
         }
         Ok(found)
     }
 
-    pub fn cached_home() -> Result<PathBuf> {
+    pub(super) fn cached_home() -> Result<PathBuf> {
         Ok(cache()?.join(format!("flink-{VERSION}")))
     }
 
-    pub fn at(home: &Path) -> Option<Self> {
+    pub(crate) fn at(home: &Path) -> Option<Self> {
         let version = std::fs::read_dir(home.join("lib")).ok()?.flatten().find_map(|entry| {
             let name = entry.file_name().into_string().ok()?;
             Some(name.strip_prefix("flink-dist-")?.strip_suffix(".jar")?.to_owned())
@@ -101,12 +101,12 @@ impl Installation {
         Some(Self { home: home.canonicalize().ok()?, version: version? })
     }
 
-    pub fn class_path(&self) -> OsString {
+    pub(super) fn class_path(&self) -> OsString {
         self.home.join("lib/*").into()
     }
 
     /// The job's jar, compiled on first use and kept in the cache.
-    pub fn job_jar(&self, java: &Java) -> Result<PathBuf> {
+    pub(super) fn job_jar(&self, java: &Java) -> Result<PathBuf> {
         let mut hasher = DefaultHasher::new();
         (SOURCES, &self.version, &self.home).hash(&mut hasher);
         let jar = cache()?.join(format!("flink-job-{:016x}.jar", hasher.finish()));
@@ -143,7 +143,7 @@ impl Installation {
 }
 
 /// A scratch folder in the cache, from which finished work moves into place in one step.
-pub fn staging() -> Result<TempDir> {
+pub(super) fn staging() -> Result<TempDir> {
     let cache = cache()?;
     std::fs::create_dir_all(&cache).and_then(|()| tempfile::tempdir_in(&cache)).map_err(|cause| {
         Failure::io("write to", &cache, cause).with_hint("set XDG_CACHE_HOME to another folder")
@@ -151,7 +151,7 @@ pub fn staging() -> Result<TempDir> {
 }
 
 /// Runs a tool to its end. `purpose` completes "cannot …".
-pub fn run(purpose: &str, command: &mut Command) -> Result<()> {
+pub(crate) fn run(purpose: &str, command: &mut Command) -> Result<()> {
     let program = command.get_program().to_string_lossy().into_owned();
     let output = command.output();
     interrupt::check()?;
@@ -171,7 +171,7 @@ fn cache() -> Result<PathBuf> {
     Ok(caches?.join("resurge"))
 }
 
-/// Absolute, since the tools run in other folders.
+/// The path in an environment variable, made absolute because the tools run in other folders.
 fn variable(name: &str) -> Option<PathBuf> {
     std::path::absolute(std::env::var_os(name)?).ok()
 }

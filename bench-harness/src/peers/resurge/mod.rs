@@ -1,31 +1,27 @@
-//! Resurge as a peer. Its jobs use the engine's public API and nothing else.
+//! Resurge as a peer: what each scenario does to a job, and reads from it. The jobs themselves are
+//! in `timed/audited-job` and `timed/nexmark`.
 
 mod checkpoint;
-mod consumer;
 mod latency;
 mod leak;
 mod nexmark;
-mod per_task;
 mod recovery;
 mod running;
-mod source;
 mod throughput;
-mod valve;
-mod wire;
 
 use std::time::Instant;
 
 use resurge::{Cluster, Config};
+use resurge_cli::{EngineFlags, Io, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::cli::{EngineFlags, Io, Result};
-use crate::crew::Crew;
+use crate::host;
+use crate::peers::child::{self, ProcessGroup};
 use crate::results::Params;
 use crate::scenario::{Measurement, params};
-use crate::{child, host};
 
-pub struct Resurge;
+pub(crate) struct Resurge;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// A table entry with the table's spare room, at least.
@@ -33,18 +29,18 @@ const BYTES_PER_KEY: u64 = 40;
 
 /// One job, for a child process to run.
 #[derive(Serialize, Deserialize)]
-pub enum Assignment {
-    Throughput(throughput::Flood),
-    Latency(latency::OpenLoop),
-    Fill(recovery::Fill),
-    Restore(recovery::Restore),
-    Checkpoints(checkpoint::Series),
-    Reload(checkpoint::Reload),
-    Leak(leak::Soak),
-    Nexmark(nexmark::TimedQuery),
+pub(crate) enum ResurgeJob {
+    Throughput(throughput::ThroughputJob),
+    Latency(latency::LatencyJob),
+    Fill(recovery::FillJob),
+    Restore(recovery::RestoreJob),
+    Checkpoints(checkpoint::SeriesJob),
+    Reload(checkpoint::ReloadJob),
+    Leak(leak::LeakJob),
+    Nexmark(nexmark::NexmarkJob),
 }
 
-impl Assignment {
+impl ResurgeJob {
     fn run_in_child(self, name: &str, deadline: Instant) -> Result<Measurement> {
         self.run_in_children(1, name, deadline)
     }
@@ -59,7 +55,7 @@ impl Assignment {
     }
 }
 
-impl child::Assignment for Assignment {
+impl child::ChildJob for ResurgeJob {
     const COMMAND: &str = "child";
 
     fn malloc_tunables(&self) -> Option<&'static str> {
@@ -69,27 +65,27 @@ impl child::Assignment for Assignment {
         }
     }
 
-    fn carry_out(self, crew: &Crew) -> Result<Measurement> {
+    fn run(self, group: &ProcessGroup) -> Result<Measurement> {
         match self {
-            Self::Throughput(job) => job.carry_out(crew),
-            Self::Latency(job) => job.carry_out(),
-            Self::Fill(job) => job.carry_out(crew),
-            Self::Restore(job) => job.carry_out(crew),
-            Self::Checkpoints(job) => job.carry_out(),
-            Self::Leak(job) => job.carry_out(),
-            Self::Reload(job) => job.carry_out(),
-            Self::Nexmark(job) => job.carry_out(),
+            Self::Throughput(job) => job.run(group),
+            Self::Latency(job) => job.run(),
+            Self::Fill(job) => job.run(group),
+            Self::Restore(job) => job.run(group),
+            Self::Checkpoints(job) => job.run(),
+            Self::Leak(job) => job.run(),
+            Self::Reload(job) => job.run(),
+            Self::Nexmark(job) => job.run(),
         }
     }
 }
 
 /// The settings of one of a job's processes.
-fn member(flags: &EngineFlags, crew: &Crew) -> Config {
-    flags.config().cores(flags.cores_each()).cluster(Cluster::new(crew.rank, crew.size))
+fn process_config(flags: &EngineFlags, group: &ProcessGroup) -> Config {
+    flags.config().cores(flags.cores_each()).cluster(Cluster::new(group.rank, group.size))
 }
 
-/// The flags that bear on every scenario, followed by those that bear on one. A running job adds
-/// what was left to the engine.
+/// The settings that every scenario records, followed by the scenario's `own`. A running job adds
+/// those that the engine chose.
 fn settings(flags: &EngineFlags, own: serde_json::Value) -> Params {
     let mut all = params(json!({
         "cores": flags.cores,
@@ -108,7 +104,8 @@ fn interval(flags: &EngineFlags) -> serde_json::Value {
     flags.checkpoint_every.as_setting()
 }
 
-/// Refuses a job that cannot fit. The kernel would kill something, and perhaps not the job.
+/// Refuses a job that cannot fit in memory. The kernel would kill some process, and perhaps not the
+/// job.
 fn check_memory(keys: u64, other_bytes: u64, hint: &str) -> Result<()> {
     host::check_memory("the job", other_bytes.saturating_add(keys * BYTES_PER_KEY), hint)
 }

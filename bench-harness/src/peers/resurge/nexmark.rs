@@ -2,17 +2,16 @@
 
 use std::path::PathBuf;
 
-use resurge::Dataflow;
+use resurge_cli::Result;
+use resurge_nexmark::{Digest, Query, digest_flow};
+use resurge_workload::Usage;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::running::Running;
-use super::{Assignment, Resurge, VERSION, check_memory, interval, settings};
-use crate::cli::Result;
-use crate::host::Usage;
-use crate::nexmark::{Digest, Digests, Query};
+use super::running::RunningJob;
+use super::{Resurge, ResurgeJob, VERSION, check_memory, interval, settings};
 use crate::results::Params;
-use crate::scenario::{Measurement, Nexmark, Peer, Run};
+use crate::scenario::{Measurement, Nexmark, Peer, Trial};
 
 /// q3's state grows with the events, and so does the reference of q3, q8 and q11.
 const BYTES_PER_EVENT: u64 = 6;
@@ -33,32 +32,31 @@ impl Peer<Nexmark> for Resurge {
         settings(&point.engine, json!({"checkpoint_every_s": interval(&point.engine)}))
     }
 
-    fn measure(&mut self, point: &Nexmark, run: &Run<'_>) -> Result<Measurement> {
-        let (expected, folder) = (point.expected(), run.scratch.into());
-        let job = TimedQuery { point: point.clone(), expected, folder };
-        Assignment::Nexmark(job).run_in_child("the job", run.deadline)
+    fn measure(&mut self, point: &Nexmark, trial: &Trial<'_>) -> Result<Measurement> {
+        let (expected, folder) = (point.expected(), trial.scratch.into());
+        let job = NexmarkJob { point: point.clone(), expected, folder };
+        ResurgeJob::Nexmark(job).run_in_child("the job", trial.deadline)
     }
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct TimedQuery {
+pub(crate) struct NexmarkJob {
     point: Nexmark,
     expected: Digest,
     folder: PathBuf,
 }
 
-impl TimedQuery {
+impl NexmarkJob {
     /// The sources do not wait for a signal, so the clock has to include the job's start.
-    pub fn carry_out(self) -> Result<Measurement> {
+    pub(crate) fn run(self) -> Result<Measurement> {
         let Nexmark { query, events, engine, .. } = self.point;
-        let (flow, digests) = (Dataflow::new("nexmark"), Digests::default());
-        query.build(events.stream(&flow, |_| ()), digests.clone());
+        let (flow, digests) = digest_flow(query, &events);
         let began = Usage::now();
         let running =
-            Running::start(flow, engine.config().state_dir(self.folder.join("state")), &engine)?;
+            RunningJob::start(flow, engine.config().state_dir(self.folder.join("state")), &engine)?;
         let mut measurement = running.measurement();
         let timeline = running.finish()?;
-        began.charge_for(("events_per_s", events.events), Usage::now(), &mut measurement);
+        measurement.set_rate("events_per_s", events.events, began, Usage::now());
         measurement.set("checkpoints", timeline.checkpoints.len() as f64);
         measurement.audit = digests.committed().against(self.expected);
         Ok(measurement)

@@ -1,24 +1,18 @@
 //! `throughput` on Resurge.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use resurge::{Dataflow, Throttle};
+use resurge_audited_job::{SourceLimit, throughput_flow};
+use resurge_cli::Result;
+use resurge_workload::{Usage, Workload};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::consumer::{Findings, Lean, audited_flow, plain_judge};
-use super::running::Running;
-use super::source::Lane;
-use super::valve::Valve;
-use super::wire::ANY;
-use super::{Assignment, Resurge, VERSION, interval, member, settings};
-use crate::cli::Result;
-use crate::crew::Crew;
-use crate::host::Usage;
+use super::running::RunningJob;
+use super::{Resurge, ResurgeJob, VERSION, interval, process_config, settings};
+use crate::peers::child::ProcessGroup;
 use crate::results::Params;
-use crate::scenario::{Measurement, Peer, Run, Throughput};
-use crate::workload::Workload;
+use crate::scenario::{Measurement, Peer, Throughput, Trial};
 
 impl Peer<Throughput> for Resurge {
     fn version(&self) -> String {
@@ -29,57 +23,51 @@ impl Peer<Throughput> for Resurge {
         settings(&point.engine, json!({"checkpoint_every_s": interval(&point.engine)}))
     }
 
-    fn measure(&mut self, point: &Throughput, run: &Run<'_>) -> Result<Measurement> {
-        let workload = Workload::prepare(&point.workload, point.engine.tasks(), run.scratch)?;
-        let job = Flood { point: point.clone(), workload, folder: run.scratch.into() };
-        Assignment::Throughput(job).run_in_children(point.engine.processes, "the job", run.deadline)
+    fn measure(&mut self, point: &Throughput, trial: &Trial<'_>) -> Result<Measurement> {
+        let workload = Workload::prepare(&point.workload, point.engine.tasks(), trial.scratch)?;
+        let job = ThroughputJob { point: point.clone(), workload, folder: trial.scratch.into() };
+        ResurgeJob::Throughput(job).run_in_children(
+            point.engine.processes,
+            "the job",
+            trial.deadline,
+        )
     }
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Flood {
+pub(crate) struct ThroughputJob {
     point: Throughput,
     workload: Workload,
     folder: PathBuf,
 }
 
-impl Flood {
-    pub fn carry_out(self, crew: &Crew) -> Result<Measurement> {
-        let valve = Valve::new();
-        let config = member(&self.point.engine, crew).state_dir(self.folder.join("state"));
-        let (flow, findings) = plain_flow(&self.workload, &valve);
-        let running = Running::start(flow, config, &self.point.engine.of_rank(crew.rank)?)?;
+impl ThroughputJob {
+    pub(crate) fn run(self, group: &ProcessGroup) -> Result<Measurement> {
+        let limit = SourceLimit::new();
+        let config = process_config(&self.point.engine, group).state_dir(self.folder.join("state"));
+        let (flow, results) = throughput_flow(&self.workload, &limit);
+        let running = RunningJob::start(flow, config, &self.point.engine.of_rank(group.rank)?)?;
         let mut measurement = running.measurement();
-        crew.meet()?;
+        group.barrier()?;
         let began = Usage::now();
         if let Some(records) = self.point.records {
-            valve.end_at(records);
+            limit.end_at(records);
         } else {
-            valve.open_to(u64::MAX);
-            crew.once(|| running.rest(self.point.duration))?;
+            limit.open_to(u64::MAX);
+            group.on_leader(|| running.sleep(self.point.duration))?;
             // On a busy machine, a short time may pass before any source has had a turn.
-            running.wait_for_total(crew, 1, |job| job.stats().source_records)?;
-            valve.end_now();
+            running.wait_for_total(group, 1, |job| job.stats().source_records)?;
+            limit.end_now();
         }
         let timeline = running.finish()?;
-        let emitted = self.point.records.unwrap_or(crew.sum(valve.passed())?);
-        let (audit, ended) = findings.pooled_against(emitted, crew)?;
-        measurement.audit = audit;
-        // A process that got no key has spent CPU time, but does not stop the clock.
+        let emitted = self.point.records.unwrap_or(group.sum(limit.emitted())?);
+        let (totals, ended) = results.collect();
+        measurement.audit = group.audit(totals, emitted)?;
+        // A process that got no key adds its CPU time, but must not decide when the clock stops.
         let mut keyless = Usage::now();
         keyless.at = began.at;
-        let end = crew.charge(began, ended.unwrap_or(keyless), &mut measurement)?;
+        let end = group.set_record_rate(began, ended.unwrap_or(keyless), &mut measurement)?;
         measurement.set("checkpoints", timeline.checkpoints_until(end) as f64);
         Ok(measurement)
     }
-}
-
-/// The job with nothing to note but its audit.
-pub fn plain_flow(workload: &Workload, valve: &Arc<Valve>) -> (Dataflow, Findings) {
-    let flow = match workload.fixed_size() {
-        Some(16) => audited_flow::<16>,
-        Some(100) => audited_flow::<100>,
-        _ => audited_flow::<ANY>,
-    };
-    flow(vec![Lane::new(workload, valve)], Throttle::unlimited(), Lean, plain_judge(workload.seed))
 }

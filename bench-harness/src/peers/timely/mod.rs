@@ -1,38 +1,23 @@
-//! Timely dataflow as a peer: the same records, keys and audit, with no checkpoints.
+//! Timely dataflow as a peer. The job itself is in `timed/timely-job`.
 
-mod mesh;
+mod sockets;
 mod tuning;
 
-use std::cell::RefCell;
-use std::rc::Rc;
-use std::sync::Barrier;
-
-use hashbrown::HashMap;
-use serde::de::DeserializeOwned;
+use resurge_cli::{Failure, Result};
+use resurge_timely_job::{Job, Network, Tuning};
+use resurge_workload::Workload;
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
-use timely::container::CapacityContainerBuilder;
-use timely::dataflow::InputHandle;
-use timely::dataflow::channels::pact::Exchange;
-use timely::dataflow::operators::{Operator, Probe};
-use timely::worker::Worker;
-use timely::{ExchangeData, WorkerConfig};
 
-use crate::child;
-use crate::cli::{Failure, Result};
-use crate::crew::Crew;
-use crate::host::{Moment, Usage};
+use crate::peers::child::{self, ProcessGroup};
 use crate::results::Params;
-use crate::scenario::{Measurement, Peer, Run, Scenario, Throughput};
-use crate::workload::{Cursor, Draft, KeyAudit, Position, Tally, Workload, key_of};
-use tuning::{Tuning, trial_of};
+use crate::scenario::{Measurement, Peer, Scenario, Throughput, Trial};
 
-/// As in the manifest: timely does not tell its version.
+/// Timely does not export its version, so this repeats the manifest of `timed/timely-job`.
 const VERSION: &str = "0.32";
 
 #[derive(Default)]
-pub struct Timely {
-    /// For each point, what did best in its trials.
+pub(crate) struct Timely {
+    /// The fastest settings found for each point.
     tuned: Vec<(Params, Tuning)>,
 }
 
@@ -53,17 +38,17 @@ impl Peer<Throughput> for Timely {
     }
 
     fn params(&self, point: &Throughput) -> Params {
-        Tuning::usual(point).params()
+        tuning::as_params(tuning::usual(point))
     }
 
-    fn measure(&mut self, point: &Throughput, run: &Run<'_>) -> Result<Measurement> {
-        let workload = Workload::prepare(&point.workload, point.engine.tasks(), run.scratch)?;
+    fn measure(&mut self, point: &Throughput, trial: &Trial<'_>) -> Result<Measurement> {
+        let workload = Workload::prepare(&point.workload, point.engine.tasks(), trial.scratch)?;
         let measure = |point: Throughput, tuning| {
             let processes = point.engine.processes;
-            let assignment = Assignment { point, workload: workload.clone(), tuning };
-            child::run(&assignment, processes, "timely", run.deadline)
+            let job = TimelyJob { point, workload: workload.clone(), tuning };
+            child::run(&job, processes, "timely", trial.deadline)
         };
-        let tuning = self.tune(point, |tuning| measure(trial_of(point), tuning))?;
+        let tuning = self.tune(point, |tuning| measure(tuning::shortened(point), tuning))?;
         measure(point.clone(), tuning)
     }
 }
@@ -72,15 +57,15 @@ impl Timely {
     fn tune(
         &mut self,
         point: &Throughput,
-        trial: impl Fn(Tuning) -> Result<Measurement>,
+        measure: impl Fn(Tuning) -> Result<Measurement>,
     ) -> Result<Tuning> {
         let work = point.params();
         if let Some((_, tuning)) = self.tuned.iter().find(|(known, _)| *known == work) {
             return Ok(*tuning);
         }
-        let mut best = (0.0, Tuning::usual(point));
-        for tuning in Tuning::candidates(point) {
-            let rate = trial(tuning)?.metrics["records_per_s"];
+        let mut best = (0.0, tuning::usual(point));
+        for tuning in tuning::candidates(point) {
+            let rate = measure(tuning)?.metrics["records_per_s"];
             if rate > best.0 {
                 best = (rate, tuning);
             }
@@ -90,148 +75,30 @@ impl Timely {
     }
 }
 
-fn failed(cause: String) -> Failure {
-    Failure::new(format!("timely failed: {cause}"))
-}
-
-/// A record as a Rust value that timely can move between workers.
-trait Carrier: ExchangeData + Clone + AsRef<[u8]> + Serialize + DeserializeOwned {
-    fn of(draft: Draft<'_>) -> Self;
-}
-
-/// The fastest kind, for the sizes that the published figures use.
-#[derive(Clone, Serialize, Deserialize)]
-struct Exact<const SIZE: usize>(#[serde(with = "serde_bytes")] [u8; SIZE]);
-
-impl<const SIZE: usize> AsRef<[u8]> for Exact<SIZE> {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-impl<const SIZE: usize> Carrier for Exact<SIZE> {
-    #[inline(always)]
-    fn of(draft: Draft<'_>) -> Self {
-        let mut record = [0; SIZE];
-        draft.write(&mut record);
-        Self(record)
-    }
-}
-
-/// Any size, and without an allocation up to 128 bytes.
-type Flexible = SmallVec<[u8; 128]>;
-
-impl Carrier for Flexible {
-    #[inline(always)]
-    fn of(draft: Draft<'_>) -> Self {
-        let mut record = Self::from_elem(0, draft.size);
-        draft.write(&mut record);
-        record
-    }
-}
-
 #[derive(Serialize, Deserialize)]
-pub struct Assignment {
+pub(crate) struct TimelyJob {
     point: Throughput,
     workload: Workload,
     tuning: Tuning,
 }
 
-/// What one worker did.
-struct Share {
-    began: Usage,
-    ended: Usage,
-    emitted: u64,
-    tally: Tally,
-}
-
-impl child::Assignment for Assignment {
+impl child::ChildJob for TimelyJob {
     const COMMAND: &str = "timely-child";
 
-    fn carry_out(self, crew: &Crew) -> Result<Measurement> {
-        let (workers, params) = (self.point.engine.tasks() / crew.size, self.tuning.params());
-        let cores = core_affinity::get_core_ids().filter(|_| self.tuning.pin).unwrap_or_default();
-        let ready = Barrier::new(workers);
-        let (builders, network) = mesh::join(crew, workers)?;
-        crew.meet()?;
-        let config = WorkerConfig::default();
-        let guards = timely::execute::execute_from(builders, network, config, move |worker| {
-            cores.get(worker.index()).copied().map(core_affinity::set_for_current);
-            match self.workload.fixed_size() {
-                Some(16) => self.work::<Exact<16>>(worker, &ready),
-                Some(100) => self.work::<Exact<100>>(worker, &ready),
-                _ => self.work::<Flexible>(worker, &ready),
-            }
-        });
-        let shares =
-            guards.map_err(failed)?.join().into_iter().map(|share| share.map_err(failed)?);
-        let shares: Vec<Share> = shares.collect::<Result<_>>()?;
-        let tally: Tally = shares.iter().map(|share| share.tally).sum();
-        let tally: Tally = crew.gather(tally)?.into_iter().sum();
-        let audit = tally.against(crew.sum(shares.iter().map(|share| share.emitted).sum())?);
+    fn run(self, group: &ProcessGroup) -> Result<Measurement> {
+        let Self { point, workload, tuning } = self;
+        let workers = point.engine.tasks() / group.size;
+        let network = match group.size {
+            1 => Network::in_process(workers)?,
+            _ => Network::over_tcp(sockets::connect_all(group)?, group.rank, workers)?,
+        };
+        group.barrier()?;
+        let job = Job { workload, records: point.records, duration: point.duration, tuning };
+        let outcome = job.run(network)?;
+        let audit = group.audit(outcome.totals, group.sum(outcome.emitted)?)?;
+        let params = tuning::as_params(tuning);
         let mut measurement = Measurement { audit, params, ..Measurement::default() };
-        // Every worker's probe ends only once all records are processed, so one clock a process will do.
-        crew.charge(shares[0].began, shares[0].ended, &mut measurement)?;
+        group.set_record_rate(outcome.began, outcome.ended, &mut measurement)?;
         Ok(measurement)
     }
-}
-
-impl Assignment {
-    fn work<R: Carrier>(&self, worker: &mut Worker, ready: &Barrier) -> Result<Share> {
-        let keys = Rc::new(RefCell::new(HashMap::<u32, KeyAudit>::new()));
-        let mut input = InputHandle::<u64, CapacityContainerBuilder<Vec<R>>>::new();
-        let (seed, state) = (self.workload.seed, Rc::clone(&keys));
-        let probe = worker.dataflow(|scope| {
-            let by_key = Exchange::new(|record: &R| scatter(key_of(record.as_ref())));
-            let audited = input
-                .to_stream(scope)
-                .unary::<CapacityContainerBuilder<Vec<()>>, _, _, _>(by_key, "audit", |_, _| {
-                    move |input, _| {
-                        let mut keys = state.borrow_mut();
-                        input.for_each(|_, records| {
-                            for record in records.iter().map(R::as_ref) {
-                                keys.entry(key_of(record)).or_default().observe(record, seed);
-                            }
-                        });
-                    }
-                });
-            audited.probe().0
-        });
-        ready.wait();
-        let began = Usage::now();
-        let split = worker.index();
-        let mut emitted = 0;
-        if split < self.workload.splits {
-            let mut cursor = Cursor::open(&self.workload, Position::start(split))?;
-            let quota = self.point.records.map_or(u64::MAX, |all| self.workload.share(split, all));
-            let stop_at = self.point.records.is_none().then_some(began.at + self.point.duration);
-            let Tuning { round_bytes, rounds_ahead, .. } = self.tuning;
-            let round_records = (round_bytes as f64 / self.workload.mean_size()).ceil() as u64;
-            while emitted < quota && stop_at.is_none_or(|stop_at| Moment::now() < stop_at) {
-                for _ in 0..round_records.min(quota - emitted) {
-                    input.send(R::of(cursor.next()?));
-                }
-                emitted = cursor.position().emitted;
-                let round = input.time() + 1;
-                input.advance_to(round);
-                worker.step();
-                // Timely has no back-pressure of its own.
-                worker.step_or_park_while(self.tuning.wait(), || {
-                    probe.less_than(&round.saturating_sub(rounds_ahead))
-                });
-            }
-        }
-        input.close();
-        worker.step_or_park_while(self.tuning.wait(), || !probe.done());
-        let (ended, mut tally) = (Usage::now(), Tally::default());
-        keys.borrow().values().for_each(|key| tally.add(key));
-        Ok(Share { began, ended, emitted, tally })
-    }
-}
-
-/// Timely routes by the low bits. The key itself would keep each split's records on their worker.
-#[inline(always)]
-fn scatter(key: u32) -> u64 {
-    let product = u64::from(key).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-    (product ^ product >> 32).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32
 }

@@ -1,131 +1,210 @@
-//! A line chart in SVG. Places are percentages, so it fits any width and its text keeps its size.
+//! A line chart, as SVG inside the page.
 
-use maud::{Markup, html};
+use std::error::Error;
+use std::ops::Range;
 
-use super::colour;
+use maud::{Markup, PreEscaped, html};
+use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
+
+use super::{colour, colour_style};
 use crate::results::metric;
 
+const SIZE: (u32, u32) = (420, 240);
+/// Plotters divides a font's size by 1.24, so this gives text of 12 pixels.
+const FONT: (&str, u32) = ("sans-serif", 15);
+/// Half-transparent grey, which shows on a light page and on a dark one.
+const GRID: RGBAColor = RGBAColor(128, 128, 128, 0.3);
 /// Values that span more than this factor get a logarithmic axis.
 const LINEAR_SPAN: f64 = 30.0;
-/// The least distance between two labels on the horizontal axis, in percent.
-const LABEL_GAP: f64 = 19.0;
+const HEADROOM: f64 = 1.05;
+const MOST_LABELS: usize = 7;
+/// The least distance between two labels on the horizontal axis, in pixels.
+const LABEL_GAP: i32 = 60;
 
-pub struct Series {
+pub(crate) struct Series {
     pub label: String,
     pub points: Vec<Point>,
 }
 
-pub struct Point {
+pub(crate) struct Point {
     pub x: f64,
     pub y: f64,
-    /// The lowest and the highest run.
+    /// The lowest and the highest trial.
     pub range: Option<(f64, f64)>,
 }
 
-pub struct Chart<'a> {
+pub(crate) struct Chart<'a> {
     pub title: String,
     /// Gives the vertical axis its unit.
     pub metric: &'a str,
-    /// Rising, and the ends of the horizontal axis.
+    /// The values to label, in rising order. The first and the last are the ends of the axis.
     pub x_labels: Vec<(f64, String)>,
     pub series: Vec<Series>,
 }
 
 impl Chart<'_> {
-    pub fn draw(&self) -> Markup {
-        let points = || self.series.iter().flat_map(|series| &series.points);
-        let across = Scale::between(self.x_labels.iter().map(|(x, _)| *x));
-        let ends = points().flat_map(|it| <[f64; 2]>::from(it.range.unwrap_or((it.y, it.y))));
-        let (up, y_ticks) = Scale::between(ends).rounded(self.metric.contains("_bytes"));
-        let x = |value| format!("{:.2}%", across.percent(value));
-        let y = |value| format!("{:.2}%", 100.0 - up.percent(value));
-        let mut free_from = 0.0;
-        let x_labels = self.x_labels.iter().filter(|(value, _)| {
-            let has_room = across.percent(*value) >= free_from;
-            if has_room {
-                free_from = across.percent(*value) + LABEL_GAP;
-            }
-            has_room
-        });
+    /// The title and the legend hold the user's text, so they are written as HTML, which escapes it.
+    pub(super) fn draw(&self) -> Markup {
+        let points = self.series.iter().flat_map(|series| &series.points);
+        let ends = points.flat_map(|it| <[f64; 2]>::from(it.range.unwrap_or((it.y, it.y))));
+        let y_axis = Axis::covering(ends, self.metric.contains("_bytes")).widened();
+        let x_axis = Axis::covering(self.x_labels.iter().map(|(x, _)| *x), false);
+        let mut svg = String::new();
+        self.plot(&x_axis, &y_axis, &mut svg).expect("drawing into a string cannot fail");
         html! {
             figure.card {
-                figcaption { (self.title) @if up.logarithmic { " " small { "logarithmic" } } }
-                div.plot { svg role="img" aria-label=(self.title) {
-                    @for tick in y_ticks {
-                        line.grid x1="0" x2="100%" y1=(y(tick)) y2=(y(tick)) {}
-                        text x="-8" y=(y(tick)) dy="4" text-anchor="end" {
-                            @if tick == 0.0 { "0" } @else { (metric::format(self.metric, tick)) }
-                        }
-                    }
-                    @for (value, label) in x_labels {
-                        line.grid x1=(x(*value)) x2=(x(*value)) y1="0" y2="100%" {}
-                        text x=(x(*value)) y="100%" dy="20" text-anchor="middle" { (label) }
-                    }
-                    @for (index, series) in self.series.iter().enumerate() {
-                        g.(colour(index)) {
-                            @for (from, to) in series.points.iter().zip(series.points.iter().skip(1)) {
-                                line x1=(x(from.x)) y1=(y(from.y)) x2=(x(to.x)) y2=(y(to.y)) {}
-                            }
-                            @for point in &series.points {
-                                @if let Some((low, high)) = point.range {
-                                    line x1=(x(point.x)) x2=(x(point.x)) y1=(y(low)) y2=(y(high)) {}
-                                    circle cx=(x(point.x)) cy=(y(point.y)) r="4" {
-                                        title { (metric::format(self.metric, point.y)) }
-                                    }
-                                }
-                            }
-                        }
-                    }
-                } }
+                figcaption { (self.title) @if y_axis.is_logarithmic() { " " small { "logarithmic" } } }
+                div.plot role="img" aria-label=(self.title) { (PreEscaped(svg)) }
                 ul.legend {
                     @for (index, series) in self.series.iter().enumerate() {
                         @if !series.points.is_empty() {
-                            li.(colour(index)) { i.swatch {} (series.label) }
+                            li style=(colour_style(index)) { i.swatch {} (series.label) }
                         }
                     }
                 }
             }
         }
     }
+
+    fn plot(&self, x_axis: &Axis, y_axis: &Axis, svg: &mut String) -> Result<(), Box<dyn Error>> {
+        let area = SVGBackend::with_string(svg, SIZE).into_drawing_area();
+        let mut chart = ChartBuilder::on(&area)
+            .margin_top(10)
+            .margin_right(30)
+            .x_label_area_size(26)
+            .y_label_area_size(76)
+            .build_cartesian_2d(x_axis.range.clone(), y_axis.range.clone())?;
+        let y_label = |&place: &f64| match y_axis.value_at(place) {
+            0.0 => "0".to_owned(),
+            value => metric::format(self.metric, value),
+        };
+        chart
+            .configure_mesh()
+            .x_labels(0)
+            .y_labels(y_axis.most_labels())
+            .y_max_light_lines(0)
+            .y_label_formatter(&y_label)
+            .label_style(FONT)
+            .axis_style(GRID)
+            .bold_line_style(GRID)
+            .draw()?;
+
+        // The horizontal labels stand at the measured values, where plotters would choose round ones.
+        let centred = TextStyle::from(FONT).pos(Pos::new(HPos::Center, VPos::Top));
+        let mut free_from = 0;
+        for (value, label) in &self.x_labels {
+            let (x, y) = chart.backend_coord(&(x_axis.place_of(*value), y_axis.range.start));
+            if x >= free_from {
+                area.draw(&PathElement::new([(x, y), (x, y + 4)], GRID))?;
+                area.draw_text(label, &centred, (x, y + 9))?;
+                free_from = x + LABEL_GAP;
+            }
+        }
+
+        let place = |x, y| (x_axis.place_of(x), y_axis.place_of(y));
+        for (index, series) in self.series.iter().enumerate() {
+            let (stroke, fill) = (colour(index).stroke_width(2), colour(index).filled());
+            let line: Vec<_> = series.points.iter().map(|it| place(it.x, it.y)).collect();
+            let plot = chart.plotting_area();
+            plot.draw(&PathElement::new(line, stroke))?;
+            for &Point { x, y, range } in &series.points {
+                let Some((low, high)) = range else { continue };
+                plot.draw(&PathElement::new([place(x, low), place(x, high)], stroke))?;
+                plot.draw(&Circle::new(place(x, y), 4, fill))?;
+            }
+        }
+        Ok(area.present()?)
+    }
+}
+
+/// Maps values to places on a linear axis of plotters, such that round places are round values.
+struct Axis {
+    scale: Scale,
+    /// The places of the two ends.
+    range: Range<f64>,
 }
 
 #[derive(Clone, Copy)]
-struct Scale {
-    low: f64,
-    high: f64,
-    logarithmic: bool,
+enum Scale {
+    Linear { unit: f64 },
+    Logarithmic { base: f64 },
 }
 
-impl Scale {
-    fn between(values: impl Iterator<Item = f64>) -> Self {
-        let ends = (f64::INFINITY, f64::NEG_INFINITY);
-        let (low, high) = values.fold(ends, |(low, high), it| (low.min(it), high.max(it)));
-        Self { low, high, logarithmic: low > 0.0 && high > low * LINEAR_SPAN }
-    }
-
-    /// Widens the scale to round ticks. A linear one takes in zero.
-    fn rounded(self, binary: bool) -> (Self, Vec<f64>) {
-        let ticks: Vec<_> = if self.logarithmic {
-            let base: f64 = if binary { 32.0 } else { 10.0 };
-            let powers = self.low.log(base).floor() as i32..=self.high.log(base).ceil() as i32;
-            powers.map(|power| base.powi(power)).collect()
+impl Axis {
+    /// Bytes are shown in powers of 1,024, so an axis of them counts in those.
+    fn covering(values: impl Iterator<Item = f64>, is_bytes: bool) -> Self {
+        let ends = values.map(|it| (it, it)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        let (low, high) = ends.unwrap_or_default();
+        let scale = if low > 0.0 && high > low * LINEAR_SPAN {
+            Scale::Logarithmic { base: if is_bytes { 32.0 } else { 10.0 } }
+        } else if is_bytes {
+            Scale::Linear { unit: 1024f64.powf(high.max(-low).max(1.0).log(1024.0).floor()) }
         } else {
-            let (low, high) = (self.low.min(0.0), self.high.max(0.0));
-            let least = if high > low { (high - low) / 5.0 } else { 1.0 };
-            let decade = 10f64.powf(least.log10().floor());
-            let decimal = [1.0, 2.0, 5.0].map(|it| it * decade).into_iter().find(|it| *it >= least);
-            let step = match binary {
-                true => least.log2().ceil().max(0.0).exp2(),
-                false => decimal.unwrap_or(10.0 * decade),
-            };
-            let steps = (low / step).floor() as i32..=((high / step).ceil() as i32).max(1);
-            steps.map(|steps| f64::from(steps) * step).collect()
+            Scale::Linear { unit: 1.0 }
         };
-        (Self { low: ticks[0], high: ticks[ticks.len() - 1], ..self }, ticks)
+        let axis = Self { scale, range: 0.0..0.0 };
+        Self { range: axis.place_of(low)..axis.place_of(high), ..axis }
     }
 
-    fn percent(self, value: f64) -> f64 {
-        let place = |value: f64| if self.logarithmic { value.ln() } else { value };
-        100.0 * (place(value) - place(self.low)) / (place(self.high) - place(self.low))
+    /// Widens a logarithmic axis to whole powers, and a linear one to include zero.
+    fn widened(self) -> Self {
+        let Range { start, end } = self.range;
+        let range = match self.scale {
+            Scale::Logarithmic { .. } => start.floor()..end.ceil(),
+            Scale::Linear { .. } if (start, end) == (0.0, 0.0) => 0.0..1.0,
+            Scale::Linear { .. } => start.min(0.0) * HEADROOM..end.max(0.0) * HEADROOM,
+        };
+        Self { range, ..self }
+    }
+
+    fn is_logarithmic(&self) -> bool {
+        matches!(self.scale, Scale::Logarithmic { .. })
+    }
+
+    /// A logarithmic axis has no labels between its whole powers.
+    fn most_labels(&self) -> usize {
+        let powers = (self.range.end - self.range.start) as usize + 1;
+        if self.is_logarithmic() { powers.min(MOST_LABELS) } else { MOST_LABELS }
+    }
+
+    fn place_of(&self, value: f64) -> f64 {
+        match self.scale {
+            Scale::Linear { unit } => value / unit,
+            Scale::Logarithmic { base } => value.log(base),
+        }
+    }
+
+    fn value_at(&self, place: f64) -> f64 {
+        match self.scale {
+            Scale::Linear { unit } => place * unit,
+            Scale::Logarithmic { base } => base.powf(place),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The texts of the picture, vertical axis first.
+    fn labels(metric: &str, values: [f64; 2]) -> Vec<String> {
+        let points = [1.0, 2.0].into_iter().zip(values).map(|(x, y)| Point { x, y, range: None });
+        let series = vec![Series { label: String::new(), points: points.collect() }];
+        let x_labels = vec![(1.0, "<a>".into()), (2.0, "b".into())];
+        let page = Chart { title: String::new(), metric, x_labels, series }.draw().into_string();
+        let texts = page.split("</text>").filter_map(|before| before.rsplit_once('>'));
+        texts.map(|(_, text)| text.trim().to_owned()).filter(|text| !text.is_empty()).collect()
+    }
+
+    #[test]
+    fn labels_are_round_in_their_unit_and_escaped() {
+        assert_eq!(
+            labels("a_s", [0.002, 0.9]),
+            ["1 ms", "10 ms", "100 ms", "1 s", "&lt;a&gt;", "b"]
+        );
+        let sizes = labels("a_bytes", [1.0, 5.0].map(|mib| mib * 1_048_576.0));
+        assert_eq!(sizes[..3], ["0", "1.0 MiB", "2.0 MiB"]);
+        assert_eq!(labels("a_bytes", [0.0, -4096.0])[0], "-4.0 KiB");
     }
 }

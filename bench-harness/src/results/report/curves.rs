@@ -3,17 +3,18 @@
 use maud::Markup;
 
 use super::chart::{Chart, Point, Series};
-use crate::results::{Document, EngineResult, metric, setting_words};
+use crate::results::document::setting_words;
+use crate::results::{Document, EngineResult, metric};
 
-pub const SWEEPS_NOTE: &str =
+pub(super) const SWEEPS_NOTE: &str =
     "A dot is the median, and its upright line runs from the lowest run to the highest.";
-pub const LATENCY_NOTE: &str =
+pub(super) const LATENCY_NOTE: &str =
     "How long after it was due each record was processed, over all runs.";
 
 /// The settings that are numbers of bytes.
 const SIZES: [&str; 4] = ["in_flight", "record_size", "state_size", "memory"];
 
-pub fn sweeps(document: &Document) -> Vec<Markup> {
+pub(crate) fn sweeps(document: &Document) -> Vec<Markup> {
     let mut metrics: Vec<_> = document.results.iter().flat_map(|it| it.metrics.keys()).collect();
     metrics.sort_by_key(|name| metric::rank(name));
     metrics.dedup();
@@ -92,7 +93,7 @@ impl Line<'_> {
 }
 
 /// The horizontal axis counts nines, which stretches the tail.
-pub fn latency(document: &Document) -> Vec<Markup> {
+pub(crate) fn latency(document: &Document) -> Vec<Markup> {
     let series = document.results.iter().map(|result| {
         let steps = result.percentiles.iter().filter(|step| step.quantile < 1.0);
         let points = steps.map(|step| Point {

@@ -5,11 +5,11 @@ use maud::Markup;
 use super::chart::{Chart, Point, Series};
 use crate::results::{Document, metric};
 
-pub const NOTE: &str = "Each curve is one run's, and shows the change since before the first work. \
+pub(super) const NOTE: &str = "Each curve is one run's, and shows the change since before the first work. \
     Slopes are fitted to the last three quarters.";
 
 /// A chart per reading and result, since one leak would flatten every other curve.
-pub fn figures(document: &Document) -> Vec<Markup> {
+pub(crate) fn figures(document: &Document) -> Vec<Markup> {
     let mut figures = Vec::new();
     for result in &document.results {
         let Some(growth) = &result.growth else { continue };

@@ -8,16 +8,18 @@ mod timeline;
 use std::path::Path;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use plotters::style::RGBColor;
+use resurge_cli::{Failure, Result};
 use serde_json::Value;
 
-use super::{Document, EngineResult, Params, RUNS_TO_JUDGE, Spread, metric, table};
-use crate::cli::{Failure, Result};
+use super::{Document, EngineResult, MIN_TRIALS_TO_COMPARE, Params, Spread, metric, table};
 
-/// How many colours the style sheet has.
-const COLOURS: usize = 8;
+/// Okabe and Ito's palette, which colour-blind readers can tell apart.
+const COLOURS: [u32; 8] =
+    [0x0072b2, 0xd55e00, 0x009e73, 0xcc79a7, 0xe69f00, 0x56b4e9, 0xb8ab1a, 0x888888];
 
 /// `baselines` gives, for each result, the one that it is compared with.
-pub fn write(path: &Path, document: &Document, baselines: &[Option<usize>]) -> Result<()> {
+pub(crate) fn write(path: &Path, document: &Document, baselines: &[Option<usize>]) -> Result<()> {
     std::fs::write(path, page(document, baselines).into_string())
         .map_err(|cause| Failure::io("write", path, cause))
 }
@@ -53,7 +55,7 @@ fn page(document: &Document, baselines: &[Option<usize>]) -> Markup {
     }
 }
 
-/// Nothing, if there are no figures.
+/// A titled section, or nothing if there are no figures.
 fn section(title: &str, note: &str, figures: Vec<Markup>) -> Markup {
     html! {
         @if !figures.is_empty() {
@@ -68,7 +70,7 @@ fn results(document: &Document, baselines: &[Option<usize>]) -> Markup {
     html! {
         h2 { "Results" }
         p.note {
-            "A difference counts when both sides have at least " (RUNS_TO_JUDGE)
+            "A difference counts when both sides have at least " (MIN_TRIALS_TO_COMPARE)
             " runs and their ranges do not meet."
         }
         div.beside {
@@ -102,7 +104,7 @@ fn card(
     baseline: Option<&EngineResult>,
 ) -> Markup {
     html! {
-        section.card.(colour(index)) {
+        section.card style=(colour_style(index)) {
             h3 { i.swatch {} (document.label(result)) " " small { "version " (result.version) } }
             @if let Some(baseline) = baseline {
                 p.note { "Ratios are to " (document.label(baseline)) "." }
@@ -171,9 +173,15 @@ fn limit_words(name: &str) -> String {
     name.trim_end_matches("_bytes_per_s").trim_end_matches("_s").replace('_', " ")
 }
 
-/// The class that gives the `index`th result or series its colour.
-fn colour(index: usize) -> String {
-    format!("colour-{}", index % COLOURS)
+/// The colour of the `index`th result or series.
+fn colour(index: usize) -> RGBColor {
+    let [_, red, green, blue] = COLOURS[index % COLOURS.len()].to_be_bytes();
+    RGBColor(red, green, blue)
+}
+
+/// The same colour as a `style` attribute, for the style sheet to use.
+fn colour_style(index: usize) -> String {
+    format!("--colour: #{:06x}", COLOURS[index % COLOURS.len()])
 }
 
 #[cfg(test)]
@@ -182,7 +190,7 @@ mod tests {
 
     use super::*;
 
-    pub fn document(results: Value) -> Document {
+    pub(crate) fn document(results: Value) -> Document {
         let results = results.as_array().unwrap().iter().map(|result| {
             let metrics =
                 result["metrics"].as_object().into_iter().flatten().map(|(name, it)| {

@@ -1,11 +1,12 @@
-//! Each engine's recovery as bars from the start to each event.
+//! Each engine's recovery as bars from the start to each event. The bars are not drawn by plotters,
+//! whose pictures have a fixed size: they stretch with the page, beside rows of text.
 
 use maud::{Markup, html};
 
-use super::colour;
+use super::colour_style;
 use crate::results::{Document, EngineResult, metric};
 
-pub const NOTE: &str = "From the start of the restore to each event, all on one scale. A bar is \
+pub(super) const NOTE: &str = "From the start of the restore to each event, all on one scale. A bar is \
     the median and a tick is one run. The pale part is the time before all tasks run.";
 
 const EVENTS: [(&str, &str); 4] = [
@@ -16,7 +17,7 @@ const EVENTS: [(&str, &str); 4] = [
 ];
 
 /// One figure per result that has any of the events.
-pub fn figures(document: &Document) -> Vec<Markup> {
+pub(crate) fn figures(document: &Document) -> Vec<Markup> {
     let latest = |result: &EngineResult| {
         let events = EVENTS.iter().filter_map(|(name, _)| result.metrics.get(*name));
         events.map(|spread| spread.max).reduce(f64::max)
@@ -27,7 +28,7 @@ pub fn figures(document: &Document) -> Vec<Markup> {
     let figure = |(index, result): (usize, &EngineResult)| {
         let ready = result.metrics.get("ready_s").map_or(0.0, |spread| spread.median);
         html! {
-            figure.card.wide.(colour(index)) {
+            figure.card.wide style=(colour_style(index)) {
                 figcaption { i.swatch {} (document.label(result)) }
                 div.timeline {
                     @for (name, words) in EVENTS {

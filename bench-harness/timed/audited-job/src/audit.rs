@@ -2,34 +2,32 @@
 
 use resurge::connectors::Discard;
 use resurge::{Dataflow, Stream, Throttle};
+use resurge_workload::{
+    Audit, AuditTotals, HEADER_BYTES, KeyAudit, RecordSpec, Usage, is_intact, key_of,
+};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::per_task::PerTask;
-use super::source::{Feed, Lane};
-use super::wire::Bytes;
-use crate::cli::Result;
-use crate::crew::Crew;
-use crate::host::Usage;
-use crate::results::Audit;
-use crate::workload::{Draft, HEADER_BYTES, KeyAudit, Tally, is_intact, key_of};
+use super::source::{Input, WorkloadSource};
+use crate::codec::Bytes;
 
 /// What a job keeps for each key.
-pub trait Accounts: Copy + Send + 'static {
-    type Account: Serialize + DeserializeOwned + Send + 'static;
+pub(crate) trait KeyState: Copy + Send + 'static {
+    type State: Serialize + DeserializeOwned + Send + 'static;
 
-    fn open(self, key: u32) -> Self::Account;
-    fn audit(account: &mut Self::Account) -> &mut KeyAudit;
-    fn close(self, key: u32, account: Self::Account) -> KeyAudit;
+    fn open(self, key: u32) -> Self::State;
+    fn audit(entry: &mut Self::State) -> &mut KeyAudit;
+    fn close(self, key: u32, entry: Self::State) -> KeyAudit;
 }
 
-/// The audit and nothing else.
+/// A key's state is its audit alone.
 #[derive(Clone, Copy)]
-pub struct Lean;
+pub(crate) struct AuditOnly;
 
-impl Accounts for Lean {
-    type Account = KeyAudit;
+impl KeyState for AuditOnly {
+    type State = KeyAudit;
 
     #[inline(always)]
     fn open(self, _: u32) -> KeyAudit {
@@ -37,136 +35,136 @@ impl Accounts for Lean {
     }
 
     #[inline(always)]
-    fn audit(account: &mut KeyAudit) -> &mut KeyAudit {
-        account
+    fn audit(entry: &mut KeyAudit) -> &mut KeyAudit {
+        entry
     }
 
-    fn close(self, _: u32, account: KeyAudit) -> KeyAudit {
-        account
+    fn close(self, _: u32, entry: KeyAudit) -> KeyAudit {
+        entry
     }
 }
 
-/// The audit and this many bytes more. They have the form of a record, so they are checked too.
+/// A key's state is its audit and this many bytes of padding. The padding has the form of a record,
+/// so it is checked too.
 #[derive(Clone, Copy)]
-pub struct Padded(pub usize);
+pub(crate) struct Padded(pub usize);
 
 #[derive(Serialize, Deserialize)]
-pub struct PaddedAccount {
+pub(crate) struct PaddedState {
     audit: KeyAudit,
     padding: ByteBuf,
 }
 
-impl Accounts for Padded {
-    type Account = PaddedAccount;
+impl KeyState for Padded {
+    type State = PaddedState;
 
-    fn open(self, key: u32) -> PaddedAccount {
+    fn open(self, key: u32) -> PaddedState {
         let mut padding = vec![0; self.0.max(HEADER_BYTES)];
-        Draft { seed: 0, key, sequence: 0, size: padding.len(), row: None }.write(&mut padding);
-        PaddedAccount { audit: KeyAudit::default(), padding: padding.into() }
+        RecordSpec { seed: 0, key, sequence: 0, size: padding.len(), row: None }
+            .write(&mut padding);
+        PaddedState { audit: KeyAudit::default(), padding: padding.into() }
     }
 
     #[inline(always)]
-    fn audit(account: &mut PaddedAccount) -> &mut KeyAudit {
-        &mut account.audit
+    fn audit(entry: &mut PaddedState) -> &mut KeyAudit {
+        &mut entry.audit
     }
 
-    fn close(self, key: u32, PaddedAccount { mut audit, padding }: PaddedAccount) -> KeyAudit {
+    fn close(self, key: u32, PaddedState { mut audit, padding }: PaddedState) -> KeyAudit {
         if !is_intact(&padding, 0) || key_of(&padding) != key {
-            audit.observe_judged(&padding, false);
+            audit.observe_checked(&padding, false);
         }
         audit
     }
 }
 
-/// Says whether a record is intact, and notes whatever the scenario measures. Each task has its own.
-pub trait Judge: FnMut(&[u8]) -> bool + Clone + Send + 'static {}
+/// Says whether a record is intact, and records whatever the scenario measures. Each task has its
+/// own clone.
+pub(crate) trait RecordCheck: FnMut(&[u8]) -> bool + Clone + Send + 'static {}
 
-impl<J: FnMut(&[u8]) -> bool + Clone + Send + 'static> Judge for J {}
+impl<F: FnMut(&[u8]) -> bool + Clone + Send + 'static> RecordCheck for F {}
 
-/// A judge that notes nothing.
-pub fn plain_judge(seed: u64) -> impl Judge {
+/// Checks a record's bytes, and measures nothing.
+pub(crate) fn plain_check(seed: u64) -> impl RecordCheck {
     #[inline(always)]
     move |record: &[u8]| is_intact(record, seed)
 }
 
 /// What the tasks found when their input ended.
-pub struct Findings(PerTask<Closing>);
+pub struct AuditResults(PerTask<TaskResult>);
 
 #[derive(Default)]
-struct Closing {
-    tally: Tally,
-    began: Option<Usage>,
+struct TaskResult {
+    totals: AuditTotals,
+    input_ended: Option<Usage>,
 }
 
-impl Findings {
-    /// For a job that has ended: its audit, and the meters when the last task ran out of records.
+impl AuditResults {
+    /// The audit of a job that has ended, and the process's usage when the last task ran out of
+    /// records.
     pub fn against(self, emitted: u64) -> (Audit, Option<Usage>) {
-        let (tally, ended) = self.collect();
-        (tally.against(emitted), ended)
+        let (totals, ended) = self.collect();
+        (totals.against(emitted), ended)
     }
 
-    /// The same, with the audit of all the job's processes. The meters are this one's.
-    pub fn pooled_against(self, emitted: u64, crew: &Crew) -> Result<(Audit, Option<Usage>)> {
-        let (tally, ended) = self.collect();
-        Ok((crew.gather(tally)?.into_iter().sum::<Tally>().against(emitted), ended))
-    }
-
-    fn collect(self) -> (Tally, Option<Usage>) {
+    /// Like [`against`](Self::against), for a caller that adds up the totals of several processes.
+    pub fn collect(self) -> (AuditTotals, Option<Usage>) {
         let tasks = self.0.collect();
-        let ends = tasks.iter().filter_map(|task| task.began);
-        (tasks.iter().map(|task| task.tally).sum(), ends.max_by_key(|usage| usage.at))
+        let ends = tasks.iter().filter_map(|task| task.input_ended);
+        (tasks.iter().map(|task| task.totals).sum(), ends.max_by_key(|usage| usage.at))
     }
 }
 
 /// The job of every scenario: sources, an exchange by key, and the audit.
-pub fn audited_flow<const SIZE: usize>(
-    lanes: Vec<Lane>,
+pub(crate) fn audited_flow<const SIZE: usize>(
+    inputs: Vec<Input>,
     throttle: Throttle,
-    accounts: impl Accounts,
-    judge: impl Judge,
-) -> (Dataflow, Findings) {
+    key_state: impl KeyState,
+    check: impl RecordCheck,
+) -> (Dataflow, AuditResults) {
     let flow = Dataflow::new("benchmark");
-    let findings = audit(flow.source("records", Feed::<SIZE>(lanes)), throttle, accounts, judge);
-    (flow, findings)
+    let results =
+        audit(flow.source("records", WorkloadSource::<SIZE>(inputs)), throttle, key_state, check);
+    (flow, results)
 }
 
-pub fn audit<const SIZE: usize, A: Accounts>(
+pub(crate) fn audit<const SIZE: usize, A: KeyState>(
     records: Stream<Bytes<SIZE>>,
     throttle: Throttle,
-    accounts: A,
-    mut judge: impl Judge,
-) -> Findings {
-    let findings = Findings(PerTask::default());
-    let mut closing = findings.0.clone();
+    key_state: A,
+    mut check: impl RecordCheck,
+) -> AuditResults {
+    let results = AuditResults(PerTask::default());
+    let mut task_results = results.0.clone();
     records
         .key_by_value(|record| key_of(record))
         .throttle(throttle)
-        .process_to_end::<A::Account, ()>(
+        .process_to_end::<A::State, ()>(
             "audit",
             #[inline(always)]
             move |state, record, _| {
-                let is_intact = judge(record);
-                let account = state.or_insert_with(|| accounts.open(key_of(record)));
-                A::audit(account).observe_judged(record, is_intact);
+                let is_intact = check(record);
+                let entry = state.or_insert_with(|| key_state.open(key_of(record)));
+                A::audit(entry).observe_checked(record, is_intact);
             },
-            move |key, account, _| {
-                let closing = closing.own();
-                closing.began.get_or_insert_with(Usage::now);
-                closing.tally.add(&accounts.close(key, account));
+            move |key, entry, _| {
+                let result = task_results.own();
+                result.input_ended.get_or_insert_with(Usage::now);
+                result.totals.add(&key_state.close(key, entry));
             },
         )
         .sink("nothing", Discard::default());
-    findings
+    results
 }
 
 #[cfg(test)]
 mod tests {
     use resurge::{Config, Out};
+    use resurge_workload::{Workload, sequence_of};
 
     use super::*;
-    use crate::native::valve::Valve;
-    use crate::native::wire::ANY;
-    use crate::workload::{Workload, sequence_of};
+    use crate::codec::ANY;
+    use crate::source_limit::SourceLimit;
 
     const CLEAN: Audit =
         Audit { records: 1000, lost: 0, duplicated: 0, reordered: 0, corrupted: 0 };
@@ -174,9 +172,9 @@ mod tests {
     /// Runs the job with the fourth record of one key replaced by `now`, and followed, after that
     /// key's next record, by `later`.
     fn audit_with(now: fn(&[u8]) -> Vec<Vec<u8>>, later: bool) -> Audit {
-        let (valve, flow) = (Valve::new(), Dataflow::new("tampered"));
-        valve.end_at(CLEAN.records);
-        let lane = Lane::new(&Workload::generated(100, 40, 2, 9), &valve);
+        let (limit, flow) = (SourceLimit::new(), Dataflow::new("tampered"));
+        limit.end_at(CLEAN.records);
+        let input = Input::new(&Workload::generated(100, 40, 2, 9), &limit);
         let mut held = Vec::new();
         let tamper = move |record: &[u8], out: &mut Out<'_, Bytes<ANY>>| {
             let identity = (key_of(record), sequence_of(record));
@@ -189,10 +187,10 @@ mod tests {
                 out.emit(&held);
             }
         };
-        let records = flow.source("records", Feed::<ANY>(vec![lane])).flat_map(tamper);
-        let findings = audit(records, Throttle::unlimited(), Lean, plain_judge(9));
+        let records = flow.source("records", WorkloadSource::<ANY>(vec![input])).flat_map(tamper);
+        let results = audit(records, Throttle::unlimited(), AuditOnly, plain_check(9));
         flow.start(Config::default().parallelism(2)).unwrap().wait().unwrap();
-        findings.against(valve.passed()).0
+        results.against(limit.emitted()).0
     }
 
     #[test]
@@ -207,10 +205,10 @@ mod tests {
 
     #[test]
     fn padding_that_is_damaged_or_another_keys_counts_as_corrupted() {
-        let corrupted = |account| {
-            let mut tally = Tally::default();
-            tally.add(&Padded(50).close(1, account));
-            tally.against(0).corrupted
+        let corrupted = |entry| {
+            let mut totals = AuditTotals::default();
+            totals.add(&Padded(50).close(1, entry));
+            totals.against(0).corrupted
         };
         let mut damaged = Padded(50).open(1);
         damaged.padding[49] ^= 1;

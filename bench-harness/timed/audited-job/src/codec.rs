@@ -1,11 +1,10 @@
 //! How a workload's record travels through the engine: as its own bytes, read in place.
 
 use resurge::{Encoder, Error, ErrorKind, Out, Record, Result};
-
-use crate::workload::Draft;
+use resurge_workload::RecordSpec;
 
 /// The `SIZE` of records whose size is not known when compiling.
-pub const ANY: usize = 0;
+pub(crate) const ANY: usize = 0;
 
 /// With a known `SIZE`, the compiler unrolls the copy and the check, as it does for timely.
 pub struct Bytes<const SIZE: usize>;
@@ -27,15 +26,15 @@ impl<const SIZE: usize> Record for Bytes<SIZE> {
 impl<const SIZE: usize> Bytes<SIZE> {
     /// `buffer` is kept from one record to the next.
     #[inline(always)]
-    pub fn emit(draft: Draft<'_>, buffer: &mut Vec<u8>, out: &mut Out<'_, Self>) {
+    pub fn emit(spec: RecordSpec<'_>, buffer: &mut Vec<u8>, out: &mut Out<'_, Self>) {
         let mut exact = [0; SIZE];
         let record = if SIZE == ANY {
-            buffer.resize(draft.size, 0);
+            buffer.resize(spec.size, 0);
             &mut buffer[..]
         } else {
             &mut exact[..]
         };
-        draft.write(record);
+        spec.write(record);
         out.emit(record);
     }
 

@@ -1,81 +1,81 @@
-//! The source of every scenario: workloads, each emitted as far as its valve allows.
+//! The source of the audited job: workloads, each emitted as far as its limit allows.
 
 use std::sync::Arc;
 
 use resurge::{
     Context, Error, ErrorKind, Out, Result, Source, SourceReader, SourceStatus, TaskInfo,
 };
+use resurge_cli::Failure;
+use resurge_workload::{Cursor, Position, Workload};
 
-use super::valve::{Then, Valve};
-use super::wire::{ANY, Bytes};
-use crate::cli::Failure;
-use crate::workload::{Cursor, Position, Workload};
+use crate::codec::{ANY, Bytes};
+use crate::source_limit::{Afterwards, SourceLimit};
 
 #[derive(Clone)]
-pub struct Lane {
+pub struct Input {
     workload: Workload,
-    valve: Arc<Valve>,
+    limit: Arc<SourceLimit>,
     bare_records: u64,
 }
 
-impl Lane {
-    pub fn new(workload: &Workload, valve: &Arc<Valve>) -> Self {
-        Self { workload: workload.clone(), valve: Arc::clone(valve), bare_records: 0 }
+impl Input {
+    pub fn new(workload: &Workload, limit: &Arc<SourceLimit>) -> Self {
+        Self { workload: workload.clone(), limit: Arc::clone(limit), bare_records: 0 }
     }
 
-    /// The first lap goes without payloads, which gives every key its state at little cost. It
-    /// needs records of [`ANY`] size.
-    pub fn with_bare_first_lap(self) -> Self {
-        Self { bare_records: self.workload.records_per_lap(), ..self }
+    /// Emits the first pass without payloads, which gives every key its state at little cost. The
+    /// job must accept records of any size.
+    pub fn with_bare_first_pass(self) -> Self {
+        Self { bare_records: self.workload.records_per_pass(), ..self }
     }
 }
 
-/// A lane's index, and a place in one of its splits.
+/// An input's index, and a position in one of its splits.
 type Split = (usize, Position);
 
-pub struct Feed<const SIZE: usize>(pub Vec<Lane>);
+pub(crate) struct WorkloadSource<const SIZE: usize>(pub Vec<Input>);
 
-impl<const SIZE: usize> Source for Feed<SIZE> {
+impl<const SIZE: usize> Source for WorkloadSource<SIZE> {
     type Record = Bytes<SIZE>;
     type Split = Split;
     type Reader = Reader<SIZE>;
 
     fn splits(&self, restored: Option<Vec<Split>>) -> Result<Vec<Split>> {
-        let fresh = self.0.iter().enumerate().flat_map(|(index, lane)| {
-            (0..lane.workload.splits).map(move |split| (index, Position::start(split)))
+        let fresh = self.0.iter().enumerate().flat_map(|(index, input)| {
+            (0..input.workload.splits).map(move |split| (index, Position::start(split)))
         });
         Ok(restored.unwrap_or_else(|| fresh.collect()))
     }
 
     fn open(&self, splits: Vec<Split>, _: &TaskInfo) -> Result<Reader<SIZE>> {
         let open = |(index, position): Split| {
-            let lane = self.0[index].clone();
-            Ok(Tap {
+            let input = self.0[index].clone();
+            Ok(OpenSplit {
                 index,
-                cursor: Cursor::open(&lane.workload, position).map_err(input_error)?,
-                bare_records: lane.workload.share(position.split, lane.bare_records),
+                cursor: Cursor::open(&input.workload, position).map_err(input_error)?,
+                bare_records: input.workload.share(position.split, input.bare_records),
                 counted: 0,
-                lane,
+                input,
             })
         };
-        let taps = splits.into_iter().map(open).collect::<Result<_>>()?;
-        Ok(Reader { taps, buffer: Vec::new(), is_subscribed: false })
+        let splits = splits.into_iter().map(open).collect::<Result<_>>()?;
+        Ok(Reader { splits, buffer: Vec::new(), is_subscribed: false })
     }
 }
 
-pub struct Reader<const SIZE: usize> {
-    taps: Vec<Tap>,
+pub(crate) struct Reader<const SIZE: usize> {
+    splits: Vec<OpenSplit>,
     buffer: Vec<u8>,
     is_subscribed: bool,
 }
 
 /// One split, open.
-struct Tap {
+struct OpenSplit {
     index: usize,
-    lane: Lane,
+    input: Input,
     cursor: Cursor,
     bare_records: u64,
-    /// The records that the valve has been told of.
+    /// The records that have been added to the limit's count.
     counted: u64,
 }
 
@@ -89,21 +89,24 @@ impl<const SIZE: usize> SourceReader for Reader<SIZE> {
         cx: &mut Context<'_>,
     ) -> Result<SourceStatus> {
         if !std::mem::replace(&mut self.is_subscribed, true) {
-            self.taps.iter().for_each(|tap| tap.lane.valve.subscribe(cx.waker()));
+            self.splits.iter().for_each(|open| open.input.limit.subscribe(cx.waker()));
         }
         let (mut is_active, mut is_finished, mut due) = (false, true, None);
-        for tap in &mut self.taps {
-            match tap.pour(&mut self.buffer, out)? {
-                Some(Then::End) => continue,
-                Some(Then::Due(wait)) => due = Some(due.map_or(wait, |other| wait.min(other))),
-                Some(Then::Wait) => {}
+        for open in &mut self.splits {
+            match open.emit_batch(&mut self.buffer, out)? {
+                Some(Afterwards::End) => continue,
+                Some(Afterwards::Due(wait)) => {
+                    due = Some(due.map_or(wait, |other| wait.min(other)))
+                }
+                Some(Afterwards::Wait) => {}
                 None => is_active = true,
             }
             is_finished = false;
         }
         if is_active {
-            // The split that goes first takes all the room.
-            self.taps.rotate_left(1);
+            // The first split takes all the room in the output, so the splits take turns at being
+            // first.
+            self.splits.rotate_left(1);
             return Ok(SourceStatus::Active);
         }
         if let Some(wait) = due {
@@ -113,31 +116,32 @@ impl<const SIZE: usize> SourceReader for Reader<SIZE> {
     }
 
     fn positions(&self) -> Vec<Split> {
-        self.taps.iter().map(|tap| (tap.index, tap.cursor.position())).collect()
+        self.splits.iter().map(|open| (open.index, open.cursor.position())).collect()
     }
 }
 
-impl Tap {
-    /// Emits a batch. `None` if the valve allows more already.
-    fn pour<const SIZE: usize>(
+impl OpenSplit {
+    /// Emits a batch. Returns `None` if the limit already allows more, or else what follows the
+    /// records that it allows.
+    fn emit_batch<const SIZE: usize>(
         &mut self,
         buffer: &mut Vec<u8>,
         out: &mut Out<'_, Bytes<SIZE>>,
-    ) -> Result<Option<Then>> {
+    ) -> Result<Option<Afterwards>> {
         let Position { split, mut emitted, .. } = self.cursor.position();
-        let allowance = self.lane.valve.allowance();
-        let allowed = self.lane.workload.share(split, allowance.records);
+        let allowance = self.input.limit.allowance();
+        let allowed = self.input.workload.share(split, allowance.records);
         while emitted < allowed && out.has_room() {
-            let draft = self.cursor.next().map_err(input_error)?;
+            let spec = self.cursor.next().map_err(input_error)?;
             let is_bare = SIZE == ANY && emitted < self.bare_records;
-            Bytes::emit(if is_bare { draft.bare() } else { draft }, buffer, out);
+            Bytes::emit(if is_bare { spec.bare() } else { spec }, buffer, out);
             emitted += 1;
         }
         if emitted < allowed {
             return Ok(None);
         }
-        if emitted > self.counted && !matches!(allowance.then, Then::Due(_)) {
-            self.lane.valve.count(emitted - std::mem::replace(&mut self.counted, emitted));
+        if emitted > self.counted && !matches!(allowance.then, Afterwards::Due(_)) {
+            self.input.limit.count(emitted - std::mem::replace(&mut self.counted, emitted));
         }
         Ok(Some(allowance.then))
     }

@@ -6,43 +6,44 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Waker;
 use std::time::Duration;
 
-use crate::host::Moment;
+use resurge_workload::Moment;
 
 const SECOND_NS: u128 = 1_000_000_000;
 const UNPACED: u64 = 0;
 
-/// Limits count a stream's records from its very start, all splits together. A new valve is shut.
+/// How far the sources may go. It counts a stream's records from its very start, all splits
+/// together. A new limit allows none.
 #[derive(Default)]
-pub struct Valve {
+pub struct SourceLimit {
     limit: AtomicU64,
     /// Whether the input ends at the limit.
     is_final: AtomicBool,
     rate: AtomicU64,
     opened_at: OnceLock<Moment>,
-    passed: AtomicU64,
+    emitted: AtomicU64,
     wakers: Mutex<Vec<Waker>>,
 }
 
 /// The stream's first `records` records may be emitted.
-pub struct Allowance {
+pub(crate) struct Allowance {
     pub records: u64,
-    pub then: Then,
+    pub then: Afterwards,
 }
 
-pub enum Then {
+pub(crate) enum Afterwards {
     End,
     /// The next record falls due after this long.
     Due(Duration),
-    /// The valve wakes its sources when it moves.
+    /// The sources are woken when the limit changes.
     Wait,
 }
 
-impl Valve {
+impl SourceLimit {
     pub fn new() -> Arc<Self> {
         Arc::default()
     }
 
-    /// Record `n` falls due `n / rate` seconds after the valve was first opened.
+    /// Makes record `n` due `n / rate` seconds after the limit was first opened.
     pub fn pace(&self, rate: Option<u64>) {
         self.rate.store(rate.unwrap_or(UNPACED), Relaxed);
         self.wake();
@@ -68,30 +69,30 @@ impl Valve {
         self.opened_at.get().copied()
     }
 
-    /// The records emitted, in earlier lives of the job too. A source counts in only when it
-    /// rests, which keeps this cache line from bouncing between the cores.
-    pub fn passed(&self) -> u64 {
-        self.passed.load(Acquire)
+    /// The records emitted, including those before a restore. A source adds its count only when it
+    /// reaches the limit, which keeps this cache line from bouncing between the cores.
+    pub fn emitted(&self) -> u64 {
+        self.emitted.load(Acquire)
     }
 
-    pub fn count(&self, records: u64) {
-        self.passed.fetch_add(records, Release);
+    pub(crate) fn count(&self, records: u64) {
+        self.emitted.fetch_add(records, Release);
     }
 
     /// A source calls this before it first asks for its allowance.
-    pub fn subscribe(&self, waker: &Waker) {
+    pub(crate) fn subscribe(&self, waker: &Waker) {
         self.wakers.lock().expect("no holder panics").push(waker.clone());
     }
 
-    pub fn allowance(&self) -> Allowance {
-        let then = if self.is_final.load(Acquire) { Then::End } else { Then::Wait };
+    pub(crate) fn allowance(&self) -> Allowance {
+        let then = if self.is_final.load(Acquire) { Afterwards::End } else { Afterwards::Wait };
         let (limit, rate) = (self.limit.load(Acquire), self.rate.load(Relaxed));
         if let Some(opened_at) = self.opened_at().filter(|_| rate != UNPACED) {
             let elapsed = Moment::now().since(opened_at);
             let records = records_due(elapsed, rate);
             if records < limit {
                 let wait = due_after(records, rate).saturating_sub(elapsed);
-                return Allowance { records, then: Then::Due(wait) };
+                return Allowance { records, then: Afterwards::Due(wait) };
             }
         }
         Allowance { records: limit, then }
@@ -108,7 +109,7 @@ pub fn records_due(elapsed: Duration, rate: u64) -> u64 {
 
 /// `rate` is at most a billion, so nothing overflows.
 #[inline]
-pub fn due_after(record: u64, rate: u64) -> Duration {
+pub(crate) fn due_after(record: u64, rate: u64) -> Duration {
     Duration::new(record / rate, (record % rate * SECOND_NS as u64).div_ceil(rate) as u32)
 }
 

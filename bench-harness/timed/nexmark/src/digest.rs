@@ -1,26 +1,27 @@
-//! A query's whole output in sixteen bytes, whatever its order. `Digest.java` does the same sums.
+//! A query's whole output in sixteen bytes, whatever its order. `Digest.java` does the same
+//! arithmetic.
 
 use std::hash::{Hash, Hasher};
 use std::marker::PhantomData;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use resurge::{Result, Sink, SinkWriter, Stream, TaskInfo};
+use resurge_workload::Audit;
 use serde::{Deserialize, Serialize};
 
 use super::queries::{Destination, Row};
-use crate::results::Audit;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Digest {
     rows: u64,
-    /// Of the rows' hashes. It is signed because Java's is.
+    /// The sum of the rows' hashes. It is signed because Java's is.
     sum: i64,
 }
 
 impl Digest {
     /// A struct counts the same as a tuple of its fields.
     #[inline(always)]
-    pub fn add(&mut self, row: &impl Hash) {
+    pub(crate) fn add(&mut self, row: &impl Hash) {
         let mut hasher = RowHasher(0);
         row.hash(&mut hasher);
         self.merge(Self { rows: 1, sum: hasher.finish().cast_signed() });
@@ -43,8 +44,8 @@ impl Digest {
     }
 }
 
-/// Takes all of a number, and a text's length and both its ends. Reading all of the text would
-/// cost more than the simple queries do.
+/// Hashes all of a number, but only a text's length and its first and last bytes. Reading all of
+/// the text would cost more than the simple queries do.
 struct RowHasher(u64);
 
 impl Hasher for RowHasher {
@@ -59,7 +60,7 @@ impl Hasher for RowHasher {
         self.write_u64((text.len() as u64) << 16 | byte(text.first()) << 8 | byte(text.last()));
     }
 
-    /// Only the mark that ends a text comes here.
+    /// `Hash` calls this only for the byte that ends a string, which Java does not hash.
     #[inline(always)]
     fn write_u8(&mut self, _: u8) {}
 

@@ -5,18 +5,18 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 
 /// The generator lends its text. A record that has crossed a channel owns it.
-pub type Text = Cow<'static, str>;
+pub(crate) type Text = Cow<'static, str>;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Event {
+pub(crate) enum Event {
     Person(Person),
     Auction(Auction),
     Bid(Bid),
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Person {
+pub(crate) struct Person {
     pub id: u64,
     pub name: Text,
     pub email: Text,
@@ -28,7 +28,7 @@ pub struct Person {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Auction {
+pub(crate) struct Auction {
     pub id: u64,
     pub item: Text,
     pub description: Text,
@@ -42,7 +42,7 @@ pub struct Auction {
 }
 
 #[derive(Clone, Hash, Serialize, Deserialize)]
-pub struct Bid<T = Text> {
+pub(crate) struct Bid<T = Text> {
     pub auction: u64,
     pub bidder: u64,
     pub price: u64,
@@ -52,7 +52,7 @@ pub struct Bid<T = Text> {
 
 impl<T> Bid<T> {
     /// The same bid, with its text held in another way.
-    pub fn with_extra<U>(&self, extra: U) -> Bid<U> {
+    pub(crate) fn with_extra<U>(&self, extra: U) -> Bid<U> {
         let Self { auction, bidder, price, time, .. } = *self;
         Bid { auction, bidder, price, time, extra }
     }

@@ -1,17 +1,19 @@
-//! Makes an event from its number alone, without allocating. `Events.java` does the same sums.
+//! Makes an event from its number alone, without allocating. `Events.java` does the same
+//! arithmetic.
 //!
 //! The `nexmark` crate would cost more than the queries do, and Java could not repeat its rows.
 
 use std::hint::select_unpredictable;
+use std::io::{self, BufWriter, Write};
 use std::sync::LazyLock;
 
 use clap::Args;
 use resurge::connectors::Generator;
 use resurge::{Dataflow, Stream};
+use resurge_cli::units;
 use serde::{Deserialize, Serialize};
 
 use super::events::{Auction, Bid, Event, Person, Text};
-use crate::cli::units;
 
 /// Each round has a person, then the auctions, and bids for the rest.
 const ROUND_EVENTS: u64 = 50;
@@ -23,12 +25,13 @@ const ACTIVE_PEOPLE: u64 = 1000;
 const ACTIVE_AUCTIONS: u64 = 100;
 /// An event may name this many people or auctions that are yet to come.
 const LEAD: u64 = 10;
-/// One in this many people and auctions is hot, until the next one is.
+/// One in this many people and auctions is hot: it draws most of the activity until the next hot
+/// one appears.
 const HOT_EVERY: u64 = 100;
 const STATES: [&str; 6] = ["AZ", "CA", "ID", "OR", "WA", "WY"];
 const DECADES: [u64; 6] = [100, 1_000, 10_000, 100_000, 1_000_000, 10_000_000];
 const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
-/// With this many a second apart, the last one's nanoseconds still fit a Java `long`.
+/// Even at one event a second, the last event's time in nanoseconds then fits a Java `long`.
 const MAX_EVENTS: u64 = 9_000_000_000;
 const SECOND_NS: u64 = 1_000_000_000;
 
@@ -53,12 +56,12 @@ impl EventFlags {
     }
 
     /// The events as a source of `flow`. `before` is told the number of each that is to be made.
-    pub fn stream(
+    pub(crate) fn stream(
         &self,
         flow: &Dataflow,
         before: impl Fn(u64) + Clone + Send + Sync + 'static,
     ) -> Stream<Event> {
-        let maker = Maker::new(self);
+        let maker = EventMaker::new(self);
         let events = Generator::new(self.events, move |number| {
             before(number);
             maker.event(number)
@@ -66,21 +69,31 @@ impl EventFlags {
         flow.source("events", events.timed(move |number| maker.time(number)))
     }
 
-    /// In order of time.
-    pub fn iter(&self) -> impl Iterator<Item = Event> + use<> {
-        let maker = Maker::new(self);
+    /// Writes every event as a line of JSON.
+    pub fn write_json_lines(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut out = BufWriter::new(out);
+        for event in self.iter() {
+            serde_json::to_writer(&mut out, &event)?;
+            out.write_all(b"\n")?;
+        }
+        out.flush()
+    }
+
+    /// The events, in order of time.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Event> + use<> {
+        let maker = EventMaker::new(self);
         (0..self.events).map(move |number| maker.event(number))
     }
 }
 
 #[derive(Clone, Copy)]
-struct Maker {
+struct EventMaker {
     salt: u64,
     spacing_ns: u64,
     texts: &'static Texts,
 }
 
-impl Maker {
+impl EventMaker {
     fn new(flags: &EventFlags) -> Self {
         static TEXTS: LazyLock<Texts> = LazyLock::new(|| Texts {
             words: Pool::new(12),
@@ -132,7 +145,7 @@ impl Maker {
                 let newest_auction = (round + 1) * ROUND_AUCTIONS - 1;
                 Event::Bid(Bid {
                     auction: choose(bits >> 50 & 1 != 0, newest_auction, ACTIVE_AUCTIONS, 0, bits),
-                    // The person after the hot seller, so that the two are not the same.
+                    // The hot bidder is the person after the hot seller, so that the two differ.
                     bidder: choose(bits >> 48 & 3 != 0, round, ACTIVE_PEOPLE, 1, bits >> 16),
                     price: price(bits),
                     time,
@@ -143,7 +156,8 @@ impl Maker {
     }
 }
 
-/// The id of the hot one, or else of any of the latest `active`, which end at `newest`.
+/// The id of the hot person or auction, or else of any of the latest `active`, which end at
+/// `newest`.
 #[inline(always)]
 fn choose(is_hot: bool, newest: u64, active: u64, hot_offset: u64, bits: u64) -> u64 {
     let active = active.min(newest + 1);

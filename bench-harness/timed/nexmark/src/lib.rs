@@ -1,13 +1,17 @@
-//! The Nexmark auction benchmark: its events, its queries, and what their output is held against.
+//! The Nexmark auction benchmark: its events, its queries, and a reference to check their output
+//! against.
+
+#![warn(unreachable_pub)]
 
 mod digest;
 mod events;
-pub mod export;
+mod flows;
 mod generator;
 mod queries;
 mod reference;
 
 pub use digest::{Digest, Digests};
+pub use flows::{digest_flow, file_flow};
 pub use generator::EventFlags;
 pub use queries::Query;
 pub use reference::expected;

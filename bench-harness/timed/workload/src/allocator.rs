@@ -15,7 +15,7 @@ const SHARDS: usize = 64;
 #[repr(align(128))]
 struct Shard {
     calls: AtomicU64,
-    /// Below zero for a thread that frees what others allocate.
+    /// The live bytes. They are negative for a thread that frees what others allocate.
     bytes: AtomicIsize,
 }
 
@@ -25,16 +25,16 @@ static TRACKS_HEAP: AtomicBool = AtomicBool::new(false);
 static THREADS: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
-    // Constant and without a destructor, so using it never allocates and never fails.
+    // This is constant and has no destructor, so using it never allocates and never fails.
     static SHARD: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
 /// Allocations and reallocations so far, by all threads.
-pub fn allocations() -> u64 {
+pub(crate) fn allocations() -> u64 {
     COUNTS.iter().map(|shard| shard.calls.load(Relaxed)).sum()
 }
 
-/// Starts counting bytes, which the timed scenarios should not pay for.
+/// Starts counting live bytes. It is off at first, so that the timed scenarios do not pay for it.
 pub fn track_heap() {
     TRACKS_HEAP.store(true, Relaxed);
 }
@@ -57,10 +57,10 @@ pub fn return_free_pages() {
 
 fn count(bytes: isize) {
     shard().calls.fetch_add(1, Relaxed);
-    weigh(bytes);
+    count_bytes(bytes);
 }
 
-fn weigh(bytes: isize) {
+fn count_bytes(bytes: isize) {
     if TRACKS_HEAP.load(Relaxed) {
         shard().bytes.fetch_add(bytes, Relaxed);
     }
@@ -98,7 +98,7 @@ unsafe impl GlobalAlloc for Counting {
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        weigh(-(layout.size() as isize));
+        count_bytes(-(layout.size() as isize));
         // SAFETY: `block` came from `System`, with this layout.
         unsafe { System.dealloc(block, layout) }
     }

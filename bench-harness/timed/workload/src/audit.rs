@@ -1,12 +1,47 @@
 //! Checks each key's records by identity. The state is keyed state, so it survives kills.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::iter::Sum;
+use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
 use super::record;
-use crate::results::Audit;
+
+/// What became of the records that the sources emitted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Audit {
+    pub records: u64,
+    pub lost: u64,
+    pub duplicated: u64,
+    pub reordered: u64,
+    pub corrupted: u64,
+}
+
+impl Audit {
+    pub fn is_clean(&self) -> bool {
+        *self == Self { records: self.records, ..Self::default() }
+    }
+}
+
+impl fmt::Display for Audit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { records, lost, duplicated, reordered, corrupted } = self;
+        write!(f, "{records} records, {lost} lost, {duplicated} duplicated, ")?;
+        write!(f, "{reordered} reordered, {corrupted} corrupted")
+    }
+}
+
+impl AddAssign for Audit {
+    fn add_assign(&mut self, other: Self) {
+        self.records += other.records;
+        self.lost += other.lost;
+        self.duplicated += other.duplicated;
+        self.reordered += other.reordered;
+        self.corrupted += other.corrupted;
+    }
+}
 
 /// What one key has received. It is sixteen bytes while nothing is wrong, in an `Option` too.
 #[derive(Serialize, Deserialize)]
@@ -34,12 +69,12 @@ pub struct Faults {
 impl KeyAudit {
     #[inline(always)]
     pub fn observe(&mut self, record: &[u8], seed: u64) {
-        self.observe_judged(record, record::is_intact(record, seed));
+        self.observe_checked(record, record::is_intact(record, seed));
     }
 
-    /// For a caller that has checked the record's bytes itself.
+    /// Like [`observe`](Self::observe), for a caller that has checked the record's bytes itself.
     #[inline(always)]
-    pub fn observe_judged(&mut self, record: &[u8], is_intact: bool) {
+    pub fn observe_checked(&mut self, record: &[u8], is_intact: bool) {
         let sequence = is_intact.then(|| record::sequence_of(record));
         match self {
             Self::Clean { next } if sequence == Some(*next) => *next += 1,
@@ -86,13 +121,13 @@ impl Faults {
 
 /// Many keys' audits added up.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Tally {
+pub struct AuditTotals {
     /// Here `records` counts the distinct records that arrived, and `lost` only those in gaps.
     seen: Audit,
 }
 
-impl Tally {
-    /// From a peer that adds up its keys' audits itself.
+impl AuditTotals {
+    /// The totals of a peer that adds up its keys' audits itself.
     pub fn of(seen: Audit) -> Self {
         Self { seen }
     }
@@ -108,7 +143,8 @@ impl Tally {
         };
     }
 
-    /// A key's last records leave no gap when lost, so the sources' own count settles the rest.
+    /// The audit of a stream of `emitted` records. A key's last records leave no gap when they are
+    /// lost, so only that count reveals them.
     pub fn against(self, emitted: u64) -> Audit {
         let seen = self.seen;
         Audit {
@@ -120,10 +156,10 @@ impl Tally {
     }
 }
 
-impl Sum for Tally {
+impl Sum for AuditTotals {
     fn sum<I: Iterator<Item = Self>>(tallies: I) -> Self {
         let mut total = Self::default();
-        tallies.for_each(|tally| total.seen += tally.seen);
+        tallies.for_each(|totals| total.seen += totals.seen);
         total
     }
 }
@@ -131,7 +167,7 @@ impl Sum for Tally {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::workload::{Cursor, Position, Workload};
+    use crate::{Cursor, Position, Workload};
 
     const KEYS: usize = 10;
     const CLEAN: Audit = Audit { records: 100, lost: 0, duplicated: 0, reordered: 0, corrupted: 0 };
@@ -147,9 +183,9 @@ mod tests {
             keys.entry(record::key_of(record)).or_default().observe(record, 3);
             keys = serde_json::from_str(&serde_json::to_string(&keys).unwrap()).unwrap();
         }
-        let mut tally = Tally::default();
-        keys.values().for_each(|key| tally.add(key));
-        tally.against(CLEAN.records)
+        let mut totals = AuditTotals::default();
+        keys.values().for_each(|key| totals.add(key));
+        totals.against(CLEAN.records)
     }
 
     #[test]

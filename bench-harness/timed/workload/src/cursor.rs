@@ -1,10 +1,10 @@
 //! Reads one split of a workload from a saved position on.
 
+use resurge_cli::Result;
 use serde::{Deserialize, Serialize};
 
-use super::tape::Player;
-use super::{Content, Draft, Workload};
-use crate::cli::Result;
+use super::replay_file::ReplayReader;
+use super::{Content, RecordSpec, Workload};
 
 /// A split, and the place of its next record.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -12,33 +12,33 @@ pub struct Position {
     pub split: usize,
     /// Records before this place, since the very start.
     pub emitted: u64,
-    lap: u64,
-    /// Within the lap: keys past the split's first, or bytes into its tape.
+    pass: u64,
+    /// The place within the pass: keys past the split's first, or bytes into its replay file.
     offset: u64,
 }
 
 impl Position {
     pub fn start(split: usize) -> Self {
-        Self { split, emitted: 0, lap: 0, offset: 0 }
+        Self { split, emitted: 0, pass: 0, offset: 0 }
     }
 }
 
 pub struct Cursor {
     position: Position,
     seed: u64,
-    /// The offset at which a lap is over.
-    lap_end: u64,
+    /// The offset at which a pass is over.
+    pass_end: u64,
     origin: Origin,
 }
 
 enum Origin {
     Generated { first_key: u64, key_step: u64, size: usize },
-    Replayed(Player),
+    Replayed(ReplayReader),
 }
 
 impl Cursor {
     pub fn open(workload: &Workload, position: Position) -> Result<Self> {
-        let (lap_end, origin) = match &workload.content {
+        let (pass_end, origin) = match &workload.content {
             &Content::Generated { keys, record_size: size } => (
                 keys - position.split as u64,
                 Origin::Generated {
@@ -47,12 +47,12 @@ impl Cursor {
                     size,
                 },
             ),
-            Content::Replayed(tapes) => {
-                let tape = &tapes[position.split];
-                (tape.file_bytes(), Origin::Replayed(Player::open(tape, position.offset)?))
+            Content::Replayed(replay_files) => {
+                let file = &replay_files[position.split];
+                (file.file_bytes(), Origin::Replayed(ReplayReader::open(file, position.offset)?))
             }
         };
-        Ok(Self { position, seed: workload.seed, lap_end, origin })
+        Ok(Self { position, seed: workload.seed, pass_end, origin })
     }
 
     pub fn position(&self) -> Position {
@@ -60,29 +60,30 @@ impl Cursor {
     }
 
     #[inline(always)]
-    pub fn next(&mut self) -> Result<Draft<'_>> {
-        let Position { lap, offset, .. } = self.position;
+    #[expect(clippy::should_implement_trait, reason = "the record borrows from the cursor")]
+    pub fn next(&mut self) -> Result<RecordSpec<'_>> {
+        let Position { pass, offset, .. } = self.position;
         let seed = self.seed;
-        let (draft, step) = match &mut self.origin {
+        let (spec, step) = match &mut self.origin {
             &mut Origin::Generated { first_key, key_step, size } => {
                 let key = (first_key + offset) as u32;
-                (Draft { seed, key, sequence: lap, size, row: None }, key_step)
+                (RecordSpec { seed, key, sequence: pass, size, row: None }, key_step)
             }
-            Origin::Replayed(player) => player.next(seed, lap)?,
+            Origin::Replayed(reader) => reader.next(seed, pass)?,
         };
         self.position.emitted += 1;
         self.position.offset += step;
-        if self.position.offset >= self.lap_end {
-            (self.position.lap, self.position.offset) = (lap + 1, 0);
+        if self.position.offset >= self.pass_end {
+            (self.position.pass, self.position.offset) = (pass + 1, 0);
         }
-        Ok(draft)
+        Ok(spec)
     }
 
     #[cfg(test)]
-    pub fn next_to_vec(&mut self) -> Vec<u8> {
-        let draft = self.next().unwrap();
-        let mut record = vec![0; draft.size];
-        draft.write(&mut record);
+    pub(crate) fn next_to_vec(&mut self) -> Vec<u8> {
+        let spec = self.next().unwrap();
+        let mut record = vec![0; spec.size];
+        spec.write(&mut record);
         record
     }
 }
@@ -99,8 +100,8 @@ mod tests {
             for split in 0..workload.splits {
                 let mut cursor = Cursor::open(&workload, Position::start(split)).unwrap();
                 for _ in 0..workload.share(split, records) {
-                    let draft = cursor.next().unwrap();
-                    numbers.push(draft.sequence * keys + u64::from(draft.key));
+                    let spec = cursor.next().unwrap();
+                    numbers.push(spec.sequence * keys + u64::from(spec.key));
                 }
             }
             numbers.sort_unstable();

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use resurge_cli::{Result, units};
 use serde::{Deserialize, Serialize};
 
 use super::rows::Rows;
-use crate::cli::{Result, units};
 
 #[derive(Args, Clone, Debug, Serialize, Deserialize)]
 #[command(next_help_heading = "Records")]

@@ -7,7 +7,7 @@ const GOLDEN: u64 = 0x9E37_79B9_7F4A_7C15;
 
 /// A record before it is written, so that an engine can have it written where it needs it.
 #[derive(Clone, Copy)]
-pub struct Draft<'a> {
+pub struct RecordSpec<'a> {
     pub seed: u64,
     pub key: u32,
     pub sequence: u64,
@@ -16,7 +16,7 @@ pub struct Draft<'a> {
     pub row: Option<&'a [u8]>,
 }
 
-impl Draft<'_> {
+impl RecordSpec<'_> {
     /// The same record without its payload.
     pub fn bare(self) -> Self {
         Self { size: HEADER_BYTES, row: None, ..self }
@@ -90,7 +90,8 @@ fn check(identity: u64, payload: &[u8]) -> u32 {
     let start = (identity, (HEADER_BYTES + payload.len()) as u64);
     let sums = words.iter().map(|bytes| u64::from_le_bytes(*bytes)).fold(start, add);
     let (sum, sum_of_sums) = rest.iter().map(|&byte| byte.into()).fold(sums, add);
-    // Rotated, or a flipped top bit would cancel out between the two sums.
+    // The second sum is rotated, because a flipped top bit would otherwise cancel out between the
+    // two.
     let mixed = sum.wrapping_mul(GOLDEN).wrapping_add(sum_of_sums.rotate_left(32));
     ((mixed ^ mixed >> 32).wrapping_mul(GOLDEN) >> 32) as u32
 }
@@ -101,7 +102,7 @@ mod tests {
 
     fn written(size: usize) -> Vec<u8> {
         let mut record = vec![0; size];
-        Draft { seed: 7, key: 42, sequence: 5, size, row: None }.write(&mut record);
+        RecordSpec { seed: 7, key: 42, sequence: 5, size, row: None }.write(&mut record);
         record
     }
 

@@ -5,17 +5,16 @@ use std::io::{BufRead, BufReader, Read, Take};
 use std::path::Path;
 
 use flate2::read::MultiGzDecoder;
+use resurge_cli::{Failure, Result, interrupt};
 use serde_json::{Map, Value};
-
-use crate::cli::{Failure, Result};
-use crate::interrupt;
 
 const MAX_ROW_BYTES: u64 = 64 << 20;
 
-/// Its limit is renewed for each row, so that a stray quote cannot draw a whole file into memory.
+/// The open file. Its limit is renewed for each row, so that a stray quote cannot draw a whole file
+/// into memory.
 type Input = Take<BufReader<Box<dyn Read>>>;
 
-pub struct Rows<'a> {
+pub(crate) struct Rows<'a> {
     path: &'a Path,
     column: &'a str,
     format: Format,
@@ -28,7 +27,7 @@ enum Format {
 
 impl<'a> Rows<'a> {
     /// The file's name tells its format: `.jsonl`, `.ndjson`, `.json`, `.tsv`, or else CSV.
-    pub fn open(path: &'a Path, column: &'a str) -> Result<Self> {
+    pub(crate) fn open(path: &'a Path, column: &'a str) -> Result<Self> {
         let failed = |cause| Failure::io("open", path, cause);
         if !path.metadata().map_err(failed)?.is_file() {
             return Err(Failure::new(format!("{} is not a regular file", path.display())));
@@ -49,7 +48,10 @@ impl<'a> Rows<'a> {
     }
 
     /// Calls `visit` with each row's key and bytes. A CSV row's bytes are its fields, unquoted.
-    pub fn for_each(mut self, mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
+    pub(crate) fn for_each(
+        mut self,
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>,
+    ) -> Result<()> {
         let (mut fields, mut row) = (csv::ByteRecord::new(), Vec::new());
         let (mut line, mut key_found) = (0, false);
         loop {

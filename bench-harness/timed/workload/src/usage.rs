@@ -1,12 +1,13 @@
-//! Time, CPU, allocations and memory, as this process has spent them.
+//! What a timed job measures: time, CPU time, allocations and latencies.
 
 use std::ops::Add;
 use std::time::Duration;
 
+use hdrhistogram::Histogram;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-use super::{allocator, procfs};
+use crate::allocator;
 
 /// A reading of the monotonic clock. Unlike an `Instant`, it can be sent to another process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -22,7 +23,7 @@ impl Moment {
         self.0.as_secs_f64()
     }
 
-    /// Zero if `earlier` is not.
+    /// The time since `earlier`, or zero if that is later.
     pub fn since(self, earlier: Self) -> Duration {
         self.0.saturating_sub(earlier.0)
     }
@@ -36,7 +37,7 @@ impl Add<Duration> for Moment {
     }
 }
 
-/// The process's meters at one moment.
+/// The time, and the CPU time and allocations that the process has used by then.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Usage {
     pub at: Moment,
@@ -50,7 +51,7 @@ impl Usage {
         Self { at: Moment::now(), cpu, allocations: allocator::allocations() }
     }
 
-    /// Several processes' meters added up, at the moment that `pick` prefers.
+    /// Adds up the usage of several processes. `pick` chooses among their times.
     pub fn total(each: &[Self], pick: fn(Moment, Moment) -> Moment) -> Self {
         each[1..].iter().fold(each[0], |total, one| Self {
             at: pick(total.at, one.at),
@@ -60,8 +61,9 @@ impl Usage {
     }
 }
 
-pub fn peak_rss_bytes() -> Option<u64> {
-    procfs::bytes("/proc/self/status", "VmHWM")
+/// An empty histogram of nanoseconds, to three digits. It covers days, so it never has to grow.
+pub fn latency_histogram() -> Histogram<u64> {
+    Histogram::new_with_max(1 << 50, 3).expect("the bounds are valid")
 }
 
 #[inline]

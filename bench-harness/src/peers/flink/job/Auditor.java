@@ -21,13 +21,13 @@ import org.apache.flink.streaming.api.operators.AbstractStreamOperator;
 import org.apache.flink.streaming.api.operators.BoundedOneInput;
 import org.apache.flink.streaming.api.operators.OneInputStreamOperator;
 import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;
-import resurge.Board.Column;
+import resurge.TaskStats.Column;
 
 /** The keyed consumer: audits every record in checkpointed state, and notes when things happen. */
 final class Auditor extends AbstractStreamOperator<Void>
         implements OneInputStreamOperator<byte[], Void>, BoundedOneInput {
-    static final String BOARDS = "boards";
-    static final String WAITS = "waits";
+    static final String TASK_STATS = "task stats";
+    static final String LATENCIES = "latencies";
 
     private static final long serialVersionUID = 1;
     private static final ValueStateDescriptor<long[]> AUDITS =
@@ -38,54 +38,54 @@ final class Auditor extends AbstractStreamOperator<Void>
     private static final int RESTORED_PER_CLOCK_READING = 64;
     private static final long MILLISECOND = 1_000_000;
 
-    private final Workload workload;
-    private transient Conductor conductor;
-    private transient Board.Row row;
+    private final JobSpec spec;
+    private transient JobController controller;
+    private transient TaskStats.Row row;
     private transient ValueState<long[]> audits;
     private transient ValueState<byte[]> paddings;
     private transient boolean onHeap;
-    private transient Waits waits;
-    private transient ScheduledExecutorService postman;
+    private transient LatencyHistogram latencies;
+    private transient ScheduledExecutorService pingTimer;
     private transient long nextRecordAt;
     private transient long lastRecordAt;
     private transient long seed;
 
-    Auditor(Workload workload) {
-        this.workload = workload;
+    Auditor(JobSpec spec) {
+        this.spec = spec;
     }
 
     @Override
     public void initializeState(StateInitializationContext context) {
-        conductor = Conductor.join(workload);
-        conductor.connect(getRuntimeContext().getGlobalAggregateManager());
-        row = conductor.board.consumer(getRuntimeContext().getTaskInfo().getIndexOfThisSubtask());
-        row.stamp(Column.STATE_RESTORED_AT);
+        controller = JobController.join(spec);
+        controller.connect(getRuntimeContext().getGlobalAggregateManager());
+        row = controller.taskStats.consumer(getRuntimeContext().getTaskInfo().getIndexOfThisSubtask());
+        row.setToNow(Column.STATE_RESTORED_AT);
     }
 
     @Override
     public void open() throws Exception {
         audits = getPartitionedState(AUDITS);
-        if (workload.paddingBytes() > 0) {
+        if (spec.paddingBytes() > 0) {
             paddings = getPartitionedState(PADDINGS);
         }
-        seed = workload.seed();
+        seed = spec.seed();
         onHeap = getKeyedStateBackend() instanceof HeapKeyedStateBackend;
-        if (workload.kind() == Workload.Kind.LATENCY || workload.kind() == Workload.Kind.MAILBOX) {
-            waits = new Waits();
+        if (spec.kind() == JobSpec.Kind.LATENCY || spec.kind() == JobSpec.Kind.MAILBOX) {
+            latencies = new LatencyHistogram();
         }
-        if (workload.kind() == Workload.Kind.MAILBOX) {
-            postman = Executors.newSingleThreadScheduledExecutor();
-            postman.scheduleWithFixedDelay(this::postLetter, 1, 1, TimeUnit.MILLISECONDS);
+        if (spec.kind() == JobSpec.Kind.MAILBOX) {
+            pingTimer = Executors.newSingleThreadScheduledExecutor();
+            pingTimer.scheduleWithFixedDelay(this::sendPing, 1, 1, TimeUnit.MILLISECONDS);
         }
-        row.stamp(Column.READY_AT);
-        row.stamp(Column.OPENED_AT);
+        row.setToNow(Column.READY_AT);
+        row.setToNow(Column.OPENED_AT);
     }
 
-    private void postLetter() {
-        if (row.get(Column.PROCESSED) > 0 && !conductor.stopped) {
+    private void sendPing() {
+        if (row.get(Column.PROCESSED) > 0 && !controller.stopped) {
             MailboxExecutor mailbox = getContainingTask().getEnvironment().getMainMailboxExecutor();
-            long postedAt = Clock.now();
-            mailbox.execute(() -> waits.record(Clock.now() - postedAt), "timed letter");
+            long sentAt = Clock.now();
+            mailbox.execute(() -> latencies.record(Clock.now() - sentAt), "ping");
         }
     }
 
@@ -101,60 +101,60 @@ final class Auditor extends AbstractStreamOperator<Void>
             audits.update(after);
         }
         if (before == null && paddings != null) {
-            byte[] noise = new byte[workload.paddingBytes()];
+            byte[] noise = new byte[spec.paddingBytes()];
             new SplittableRandom(Records.key(record)).nextBytes(noise);
             paddings.update(noise);
         }
         if (row.add(Column.PROCESSED, 1) == 1) {
-            row.stamp(Column.FIRST_RECORD_AT);
+            row.setToNow(Column.FIRST_RECORD_AT);
         }
-        switch (workload.kind()) {
-            case FILL -> holdBack();
+        switch (spec.kind()) {
+            case FILL -> waitWhileHeld();
             case RESTORE -> followRestore(record);
-            case LATENCY -> timeFromDue(sequence * workload.keys() + Records.key(record));
+            case LATENCY -> timeFromDue(sequence * spec.keys() + Records.key(record));
             case SERIES -> timeGap(Records.key(record));
             default -> {}
         }
-        if (conductor.throttled) {
-            keepPace();
+        if (controller.throttled) {
+            throttle();
         }
     }
 
-    /** Tries the last record's seed first, so only a change of generation costs a second check. */
+    /** Tries the last record's seed first, so only a switch between backlog and live records checks twice. */
     private boolean isIntact(byte[] record) {
         if (Records.isIntact(record, seed)) {
             return true;
         }
-        long other = seed == workload.seed() ? workload.liveSeed() : workload.seed();
-        if (workload.kind() != Workload.Kind.RESTORE || !Records.isIntact(record, other)) {
+        long other = seed == spec.seed() ? spec.liveSeed() : spec.seed();
+        if (spec.kind() != JobSpec.Kind.RESTORE || !Records.isIntact(record, other)) {
             return false;
         }
         seed = other;
         return true;
     }
 
-    /** A blocked task cannot take a checkpoint, so once the backlog stands it crawls instead. */
-    private void holdBack() throws InterruptedException {
-        if (conductor.limit > workload.lapRecords()) {
+    /** A blocked task cannot take a checkpoint, so once the backlog is built, this only slows the task. */
+    private void waitWhileHeld() throws InterruptedException {
+        if (controller.limit > spec.passRecords()) {
             do {
                 Thread.sleep(100);
-            } while (conductor.held);
+            } while (controller.held);
         }
     }
 
     private void followRestore(byte[] record) {
-        if (seed == workload.seed()) {
+        if (seed == spec.seed()) {
             row.add(Column.RESTORED_BYTES, record.length);
             long restored = row.add(Column.RESTORED, 1);
             if (restored <= RESTORED_PER_CLOCK_READING || restored % RESTORED_PER_CLOCK_READING == 0) {
-                row.stamp(Column.LAST_RESTORED_AT);
+                row.setToNow(Column.LAST_RESTORED_AT);
             }
         }
     }
 
-    private void keepPace() {
+    private void throttle() {
         long now = Clock.now();
-        long share = (long) (1e9 * workload.parallelism() / workload.throttle());
+        long share = (long) (1e9 * spec.parallelism() / spec.throttle());
         nextRecordAt = Math.max(nextRecordAt, now - 10 * MILLISECOND) + share;
         if (nextRecordAt - now > MILLISECOND) {
             LockSupport.parkNanos(nextRecordAt - now);
@@ -167,17 +167,17 @@ final class Auditor extends AbstractStreamOperator<Void>
             row.set(Column.LONGEST_GAP, now - lastRecordAt);
         }
         lastRecordAt = now;
-        if (key < workload.keys()) {
-            row.add(Column.STREAMED, 1);
+        if (key < spec.keys()) {
+            row.add(Column.STREAM_PROCESSED, 1);
         }
     }
 
     private void timeFromDue(long number) {
         // A record from another JVM can arrive before this one has heard of the start.
-        while (conductor.startAt == 0 && !conductor.stopped) {
+        while (controller.startAt == 0 && !controller.stopped) {
             LockSupport.parkNanos(MILLISECOND);
         }
-        waits.record(Clock.now() - conductor.startAt - workload.dueAfter(number));
+        latencies.record(Clock.now() - controller.startAt - spec.dueAfter(number));
     }
 
     @Override
@@ -190,31 +190,31 @@ final class Auditor extends AbstractStreamOperator<Void>
         super.notifyCheckpointComplete(checkpoint);
         if (row.add(Column.CHECKPOINTS, 1) == 1) {
             row.set(Column.FIRST_CHECKPOINT_ID, checkpoint);
-            row.stamp(Column.FIRST_CHECKPOINT_AT);
+            row.setToNow(Column.FIRST_CHECKPOINT_AT);
         }
     }
 
     @Override
     public void endInput() throws Exception {
-        row.stamp(Column.ENDED_AT);
+        row.setToNow(Column.ENDED_AT);
         getKeyedStateBackend().applyToAllKeys(
                 VoidNamespace.INSTANCE,
                 VoidNamespaceSerializer.INSTANCE,
                 AUDITS,
-                (key, audit) -> tally(audit.value()));
-        conductor.exchange();
-        ListAccumulator<long[][]> boards = new ListAccumulator<>();
-        boards.add(conductor.board.copy());
-        getRuntimeContext().addAccumulator(BOARDS, boards);
+                (key, audit) -> addToTotals(audit.value()));
+        controller.exchange();
+        ListAccumulator<long[][]> copies = new ListAccumulator<>();
+        copies.add(controller.taskStats.copy());
+        getRuntimeContext().addAccumulator(TASK_STATS, copies);
         ListAccumulator<long[]> buckets = new ListAccumulator<>();
-        if (waits != null) {
-            waits.buckets().forEach(buckets::add);
+        if (latencies != null) {
+            latencies.buckets().forEach(buckets::add);
         }
-        getRuntimeContext().addAccumulator(WAITS, buckets);
+        getRuntimeContext().addAccumulator(LATENCIES, buckets);
     }
 
-    private void tally(long[] audit) throws IOException {
-        if (paddings != null && (paddings.value() == null || paddings.value().length != workload.paddingBytes())) {
+    private void addToTotals(long[] audit) throws IOException {
+        if (paddings != null && (paddings.value() == null || paddings.value().length != spec.paddingBytes())) {
             row.add(Column.CORRUPTED, 1);
         }
         long missing = KeyAudit.missing(audit);
@@ -227,11 +227,11 @@ final class Auditor extends AbstractStreamOperator<Void>
 
     @Override
     public void close() throws Exception {
-        if (postman != null) {
-            postman.shutdownNow();
+        if (pingTimer != null) {
+            pingTimer.shutdownNow();
         }
-        if (conductor != null) {
-            conductor.leave();
+        if (controller != null) {
+            controller.leave();
         }
         super.close();
     }

@@ -13,7 +13,7 @@ final class Clock {
         return System.nanoTime() + OFFSET;
     }
 
-    /** A pause between the two readings only lowers the result, so the highest is the truest. */
+    /** A pause between the two readings can only lower the offset, so the highest of several is the most exact. */
     private static long offset() {
         long offset = Long.MIN_VALUE;
         for (int attempt = 0; attempt < 16; attempt++) {

@@ -30,7 +30,7 @@ final class Cluster {
 
     final ClusterClient<?> client;
     private final RestClusterClient<String> rest;
-    /** Null inside this JVM, where classes from the class path stay compiled from job to job. */
+    /** Null for a cluster inside this JVM, where classes from the class path stay compiled from job to job. */
     private final Path jarToShip;
     private CompletableFuture<JobID> lastSubmission = CompletableFuture.completedFuture(null);
     private boolean closing;
@@ -111,7 +111,7 @@ final class Cluster {
         lastSubmission.exceptionally(refused -> null).get(CANCEL_SECONDS, TimeUnit.SECONDS);
     }
 
-    /** Ends the jobs whose names begin with this harness run's random prefix, and no others. */
+    /** Ends the jobs whose names begin with this session's random prefix, and no others. */
     void cancelJobs(String prefix) throws Exception {
         List<CompletableFuture<?>> ends = new ArrayList<>();
         for (JobStatusMessage job : client.listJobs().get(CANCEL_SECONDS, TimeUnit.SECONDS)) {

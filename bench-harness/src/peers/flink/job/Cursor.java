@@ -3,46 +3,46 @@ package resurge;
 /** Makes one split's records. */
 final class Cursor {
     final Split split;
-    /** The next record's place in the whole stream, of which every lap holds as many. */
+    /** The next record's place in the whole stream, counted over all splits. */
     long number;
 
-    private final Workload workload;
+    private final JobSpec spec;
     private final long seed;
     /** Flink serializes a record before {@code collect} returns, so one array serves for all. */
     private final byte[] record;
     /** Null if the records are generated. */
-    private final Tape.Player player;
+    private final ReplayFile.Reader reader;
     private final long rows;
 
-    Cursor(Split split, Workload workload) {
+    Cursor(Split split, JobSpec spec) {
         this.split = split;
-        this.workload = workload;
-        seed = workload.kind() == Workload.Kind.RESTORE ? workload.liveSeed() : workload.seed();
-        record = new byte[workload.recordSize()];
-        Tape tape = workload.tapes().isEmpty() ? null : workload.tapes().get(split.index);
-        player = tape == null ? null : tape.new Player();
-        rows = tape == null ? 0 : tape.rows();
+        this.spec = spec;
+        seed = spec.kind() == JobSpec.Kind.RESTORE ? spec.liveSeed() : spec.seed();
+        record = new byte[spec.recordSize()];
+        ReplayFile file = spec.replayFiles().isEmpty() ? null : spec.replayFiles().get(split.index);
+        reader = file == null ? null : file.new Reader();
+        rows = file == null ? 0 : file.rows();
         renumber();
     }
 
     byte[] next() {
-        byte[] next = player == null ? generate() : player.next(split, seed);
+        byte[] next = reader == null ? generate() : reader.next(split, seed);
         renumber();
         return next;
     }
 
     private byte[] generate() {
-        int firstKey = split.heartbeat ? workload.keys() : 0;
-        int keys = split.heartbeat ? workload.heartbeatKeys() : workload.keys();
-        Records.write(record, seed, firstKey + split.index + split.offset, split.lap);
-        split.advance(workload.splits(), keys - split.index);
+        int firstKey = split.heartbeat ? spec.keys() : 0;
+        int keys = split.heartbeat ? spec.heartbeatKeys() : spec.keys();
+        Records.write(record, seed, firstKey + split.index + split.offset, split.pass);
+        split.advance(spec.splits(), keys - split.index);
         return record;
     }
 
-    /** A tape's rows are spread evenly over the lap. */
+    /** A replay file's rows are spread evenly over the pass. */
     private void renumber() {
-        long lap = workload.lapRecords();
-        long within = player == null ? split.index + split.offset : (split.emitted - split.lap * rows) * lap / rows;
-        number = split.lap * lap + within;
+        long pass = spec.passRecords();
+        long within = reader == null ? split.index + split.offset : (split.emitted - split.pass * rows) * pass / rows;
+        number = split.pass * pass + within;
     }
 }

@@ -28,40 +28,40 @@ public final class Driver {
     private static final int QUIET_ATTEMPTS = 30;
 
     /**
-     * The first line.
+     * The first line of input.
      *
-     * @param jar the job's own, to ship to an existing cluster; null to start a cluster here
-     * @param jobPrefix begins the name of every job of this harness run
-     * @param storage a folder that belongs to this harness run alone
+     * @param jar the job's jar, to ship to an existing cluster; null to start a cluster here
+     * @param jobPrefix begins the name of every job of this session
+     * @param storage a folder that belongs to this session alone
      * @param sample one of the harness's records, of seed zero
      */
-    record Opening(Map<String, String> settings, String jar, String jobPrefix, String storage, byte[] sample) {}
+    record DriverConfig(Map<String, String> settings, String jar, String jobPrefix, String storage, byte[] sample) {}
 
-    /** Every later line. */
-    record Order(Map<String, String> settings, Workload workload) {}
+    /** Every later line of input. */
+    record JobRequest(Map<String, String> settings, JobSpec spec) {}
 
     private interface Work {
         Object run() throws Exception;
     }
 
     private final PrintStream replies = System.out;
-    private final Opening opening;
+    private final DriverConfig config;
     private volatile Cluster cluster;
 
-    private Driver(Opening opening) {
-        this.opening = opening;
+    private Driver(DriverConfig config) {
+        this.config = config;
     }
 
     public static void main(String[] arguments) throws IOException {
         var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
-        Driver driver = new Driver(JSON.readValue(input.readLine(), Opening.class));
+        Driver driver = new Driver(JSON.readValue(input.readLine(), DriverConfig.class));
         System.setOut(System.err);
         driver.answer(driver::open);
         // Jobs run on another thread, so that this one notices at once when input ends.
         ExecutorService worker = Executors.newSingleThreadExecutor();
         for (String line = input.readLine(); line != null; line = input.readLine()) {
-            String order = line;
-            worker.execute(() -> driver.answer(() -> driver.obey(JSON.readValue(order, Order.class))));
+            String request = line;
+            worker.execute(() -> driver.answer(() -> driver.runJob(JSON.readValue(request, JobRequest.class))));
         }
         int status = 0;
         try {
@@ -74,39 +74,39 @@ public final class Driver {
     }
 
     private Object open() throws Exception {
-        Records.confirm(opening.sample(), 0);
-        Configuration settings = Configuration.fromMap(opening.settings());
+        Records.confirm(config.sample(), 0);
+        Configuration settings = Configuration.fromMap(config.settings());
         // FLINK_CONF_DIR gives credentials and certificates, but nothing that could sway a figure.
         Configuration access = GlobalConfiguration.loadConfiguration();
         access.addAll(settings);
         FileSystem.initialize(access, PluginUtils.createPluginManagerFromRootFolder(access));
-        Cluster opened = opening.jar() == null
+        Cluster opened = config.jar() == null
                 ? Cluster.start(settings)
-                : Cluster.connect(access, new Path(opening.jar()));
+                : Cluster.connect(access, new Path(config.jar()));
         Cluster.Overview overview = opened.overview();
         cluster = opened;
         return overview;
     }
 
-    private Object obey(Order order) throws Exception {
-        Configuration settings = Configuration.fromMap(order.settings());
-        if (order.workload().kind() == Workload.Kind.FILL) {
-            return Jobs.fill(cluster, order.workload(), settings);
+    private Object runJob(JobRequest request) throws Exception {
+        Configuration settings = Configuration.fromMap(request.settings());
+        if (request.spec().kind() == JobSpec.Kind.FILL) {
+            return Jobs.fill(cluster, request.spec(), settings);
         }
         try {
-            return switch (order.workload().kind()) {
-                case SERIES -> Jobs.series(cluster, order.workload(), settings);
-                case LEAK -> Jobs.churn(cluster, order.workload(), settings);
-                case NEXMARK -> Nexmark.run(cluster, order.workload(), settings);
-                default -> Jobs.run(cluster, order.workload(), settings);
+            return switch (request.spec().kind()) {
+                case SERIES -> Jobs.series(cluster, request.spec(), settings);
+                case LEAK -> Jobs.leak(cluster, request.spec(), settings);
+                case NEXMARK -> Nexmark.run(cluster, request.spec(), settings);
+                default -> Jobs.run(cluster, request.spec(), settings);
             };
         } finally {
-            cluster.cancelJobs(opening.jobPrefix());
+            cluster.cancelJobs(config.jobPrefix());
             settle();
         }
     }
 
-    /** The next run may be another engine's: leave it no collection or compilation to compete with. */
+    /** The next trial may be another engine's, so garbage collection and compilation must end first. */
     private static void settle() throws InterruptedException {
         System.gc();
         var compiler = ManagementFactory.getCompilationMXBean();
@@ -121,10 +121,10 @@ public final class Driver {
         try {
             if (cluster != null) {
                 cluster.refuseJobs();
-                cluster.cancelJobs(opening.jobPrefix());
+                cluster.cancelJobs(config.jobPrefix());
             }
         } finally {
-            Path storage = new Path(opening.storage());
+            Path storage = new Path(config.storage());
             storage.getFileSystem().delete(storage, true);
         }
     }

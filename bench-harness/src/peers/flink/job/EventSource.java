@@ -9,18 +9,18 @@ import org.apache.flink.api.connector.source.SourceReaderContext;
 import org.apache.flink.core.io.InputStatus;
 import resurge.Events.Event;
 
-/** Deals the Nexmark events to the tasks in turn. */
+/** Assigns the Nexmark events to the tasks in turn. */
 final class EventSource extends FixedSource<Event> {
     private static final long serialVersionUID = 1;
     /** Flink's own generator source takes a poll for each event, which costs more than making it. */
     private static final int BATCH = 1024;
 
-    private final Workload workload;
+    private final JobSpec spec;
     private final boolean timed;
 
     /** @param timed whether events get timestamps and watermarks, which only windows need */
-    EventSource(Workload workload, boolean timed) {
-        this.workload = workload;
+    EventSource(JobSpec spec, boolean timed) {
+        this.spec = spec;
         this.timed = timed;
     }
 
@@ -30,7 +30,7 @@ final class EventSource extends FixedSource<Event> {
     }
 
     private final class Reader implements SourceReader<Event, Split> {
-        private final Events events = new Events(workload.seed(), workload.nexmark().spacingNanos());
+        private final Events events = new Events(spec.seed(), spec.nexmark().spacingNanos());
         private final int task;
         private long next;
 
@@ -41,8 +41,8 @@ final class EventSource extends FixedSource<Event> {
 
         @Override
         public InputStatus pollNext(ReaderOutput<Event> output) {
-            int step = workload.parallelism();
-            long end = Math.min(workload.records(), next + (long) BATCH * step);
+            int step = spec.parallelism();
+            long end = Math.min(spec.records(), next + (long) BATCH * step);
             long number = next;
             for (; number < end; number += step) {
                 long time = events.time(number);
@@ -56,12 +56,12 @@ final class EventSource extends FixedSource<Event> {
             if (timed) {
                 output.emitWatermark(new Watermark(events.time(next) - 1));
             }
-            return next < workload.records() ? InputStatus.MORE_AVAILABLE : InputStatus.END_OF_INPUT;
+            return next < spec.records() ? InputStatus.MORE_AVAILABLE : InputStatus.END_OF_INPUT;
         }
 
         @Override
         public List<Split> snapshotState(long checkpoint) {
-            return List.of(new Split(task, false, next / workload.parallelism(), 0, 0));
+            return List.of(new Split(task, false, next / spec.parallelism(), 0, 0));
         }
 
         @Override

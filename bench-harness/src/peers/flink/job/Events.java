@@ -1,6 +1,6 @@
 package resurge;
 
-/** Makes a Nexmark event from its number, in objects that it reuses. {@code generator.rs} explains the sums. */
+/** Makes a Nexmark event from its number, in objects that it reuses. {@code generator.rs} explains the arithmetic. */
 public final class Events {
     private static final long ROUND_EVENTS = 50;
     private static final long ROUND_AUCTIONS = 3;
@@ -58,7 +58,7 @@ public final class Events {
         return FIRST_TIME + number * spacingNanos / 1_000_000;
     }
 
-    /** Valid until the next call. */
+    /** The event is valid until the next call. */
     Event make(long number, long time) {
         long round = number / ROUND_EVENTS;
         long place = number - round * ROUND_EVENTS;
@@ -108,7 +108,7 @@ public final class Events {
         return ofBid;
     }
 
-    /** The hot one if {@code heat} is above zero. A mask chooses, since a branch could not be predicted. */
+    /** Returns the hot id if {@code heat} is above zero. A mask chooses, since a branch could not be predicted. */
     private static long choose(long heat, long newest, long mostActive, long hotOffset, long bits) {
         long active = Math.min(mostActive, newest + 1);
         long any = newest + 1 - active + below(bits, active + LEAD);

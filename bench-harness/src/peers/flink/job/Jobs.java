@@ -22,7 +22,7 @@ import org.apache.flink.runtime.jobgraph.JobGraph;
 import org.apache.flink.runtime.jobmaster.JobResult;
 import org.apache.flink.runtime.rest.messages.checkpoints.CheckpointStatistics;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
-import resurge.Board.Column;
+import resurge.TaskStats.Column;
 
 /** Builds the job (source, key by, audit), runs it, and gathers what its tasks saw. */
 final class Jobs {
@@ -33,74 +33,74 @@ final class Jobs {
 
     record Filled(String checkpoint, long restoredRecords) {}
 
-    record Taken(long nanos, long writtenBytes, long stateBytes, long storeBytes) {}
+    record CheckpointCost(long nanos, long writtenBytes, long stateBytes, long storeBytes) {}
 
-    record Series(String lastCheckpoint, List<Taken> checkpoints, long longestGapNanos) {}
+    record Series(String lastCheckpoint, List<CheckpointCost> checkpoints, long longestGapNanos) {}
 
-    record Finished(
+    record JobOutcome(
             long submittedAt,
-            Map<String, long[]> board,
-            List<long[]> waits,
+            Map<String, long[]> taskStats,
+            List<long[]> latencies,
             long cpuNanos,
             Long firstCheckpointBytes) {}
 
-    record Churned(Finished finished, List<Long> heapBytes, long workingNanos) {}
+    record LeakOutcome(JobOutcome job, List<Long> heapBytes, long workingNanos) {}
 
     /** Builds up a backlog and checkpoints it. The job runs on, for the harness to kill. */
-    static Filled fill(Cluster cluster, Workload workload, Configuration settings) throws Exception {
-        Conductor conductor = Conductor.join(workload);
-        JobID job = cluster.submit(build(workload, settings)).get();
+    static Filled fill(Cluster cluster, JobSpec spec, Configuration settings) throws Exception {
+        JobController controller = JobController.join(spec);
+        JobID job = cluster.submit(build(spec, settings)).get();
         CompletableFuture<JobResult> result = cluster.client.requestJobResult(job);
-        await(result, () -> conductor.board.sum(Column.FED) >= workload.savedRecords());
-        conductor.held = false;
+        await(result, () -> controller.taskStats.sum(Column.STREAM_EMITTED) >= spec.savedRecords());
+        controller.held = false;
         String path = cluster.completed(job, checkpoint(cluster, job, result)).getExternalPath();
-        long processed = conductor.board.sum(Column.PROCESSED_AT_SNAPSHOT);
-        return new Filled(path, conductor.board.sum(Column.FED_AT_SNAPSHOT) - processed);
+        long processed = controller.taskStats.sum(Column.PROCESSED_AT_SNAPSHOT);
+        return new Filled(path, controller.taskStats.sum(Column.STREAM_EMITTED_AT_SNAPSHOT) - processed);
     }
 
     /** The job runs on, for the driver to cancel. */
-    static Series series(Cluster cluster, Workload workload, Configuration settings) throws Exception {
-        Conductor conductor = Conductor.join(workload);
+    static Series series(Cluster cluster, JobSpec spec, Configuration settings) throws Exception {
+        JobController controller = JobController.join(spec);
         try {
-            JobID job = cluster.submit(build(workload, settings)).get();
+            JobID job = cluster.submit(build(spec, settings)).get();
             CompletableFuture<JobResult> result = cluster.client.requestJobResult(job);
-            await(result, conductor.board::allOpen);
-            List<Taken> taken = new ArrayList<>();
+            await(result, controller.taskStats::allOpen);
+            List<CheckpointCost> taken = new ArrayList<>();
             String path = null;
-            for (int done = 0; done < workload.checkpoints(); done++) {
-                conductor.limit = workload.keys() + done * workload.changedRecords();
+            for (int done = 0; done < spec.checkpoints(); done++) {
+                controller.limit = spec.keys() + done * spec.changedRecords();
                 // A throttled consumer is meant to have a queue, so it is not waited for.
-                Column progress = conductor.throttled ? Column.FED : Column.STREAMED;
-                await(result, () -> conductor.board.sum(progress) >= conductor.limit);
-                conductor.throttled = workload.throttle() > 0;
+                Column progress = controller.throttled ? Column.STREAM_EMITTED : Column.STREAM_PROCESSED;
+                await(result, () -> controller.taskStats.sum(progress) >= controller.limit);
+                controller.throttled = spec.throttle() > 0;
                 long began = Clock.now();
                 long id = checkpoint(cluster, job, result);
                 long nanos = Clock.now() - began;
                 var it = cluster.completed(job, id);
                 path = it.getExternalPath();
                 long stored = bytesUnder(new File(new Path(path).getParent().getPath()));
-                taken.add(new Taken(nanos, it.getCheckpointedSize(), it.getStateSize(), stored));
+                taken.add(new CheckpointCost(nanos, it.getCheckpointedSize(), it.getStateSize(), stored));
             }
-            return new Series(path, taken, conductor.board.max(Column.LONGEST_GAP));
+            return new Series(path, taken, controller.taskStats.max(Column.LONGEST_GAP));
         } finally {
-            conductor.leave();
+            controller.leave();
         }
     }
 
     /** Lets the job finish splits step by step, and reads the live heap after each. */
-    static Churned churn(Cluster cluster, Workload workload, Configuration settings) throws Exception {
-        Conductor conductor = Conductor.join(workload);
+    static LeakOutcome leak(Cluster cluster, JobSpec spec, Configuration settings) throws Exception {
+        JobController controller = JobController.join(spec);
         try {
             long submittedAt = Clock.now();
-            JobID job = cluster.submit(build(workload, settings)).get();
+            JobID job = cluster.submit(build(spec, settings)).get();
             CompletableFuture<JobResult> result = cluster.client.requestJobResult(job);
-            await(result, conductor.board::allOpen);
+            await(result, controller.taskStats::allOpen);
             List<Long> heapBytes = new ArrayList<>();
             long workingNanos = 0;
-            for (long splits : workload.steps()) {
+            for (long splits : spec.steps()) {
                 long began = Clock.now();
-                conductor.limit = splits;
-                await(result, () -> conductor.board.sum(Column.PROCESSED) >= splits * workload.lapRecords());
+                controller.limit = splits;
+                await(result, () -> controller.taskStats.sum(Column.PROCESSED) >= splits * spec.passRecords());
                 workingNanos += Clock.now() - began;
                 checkpoint(cluster, job, result);
                 System.gc();
@@ -109,64 +109,64 @@ final class Jobs {
                         .mapToLong(pool -> pool.getCollectionUsage().getUsed())
                         .sum());
             }
-            conductor.stopped = true;
+            controller.stopped = true;
             outcome(result);
-            var finished = new Finished(submittedAt, conductor.board.byColumn(), List.of(), 0, null);
-            return new Churned(finished, heapBytes, workingNanos);
+            var outcome = new JobOutcome(submittedAt, controller.taskStats.byColumn(), List.of(), 0, null);
+            return new LeakOutcome(outcome, heapBytes, workingNanos);
         } finally {
-            conductor.leave();
+            controller.leave();
         }
     }
 
-    static Finished run(Cluster cluster, Workload workload, Configuration settings) throws Exception {
-        JobGraph graph = build(workload, settings);
-        boolean restores = workload.kind() == Workload.Kind.RESTORE;
+    static JobOutcome run(Cluster cluster, JobSpec spec, Configuration settings) throws Exception {
+        JobGraph graph = build(spec, settings);
+        boolean restores = spec.kind() == JobSpec.Kind.RESTORE;
         long cpuBefore = cpuNanos();
         long submittedAt = Clock.now();
         JobID job = cluster.submit(graph).get();
         CompletableFuture<JobResult> result = cluster.client.requestJobResult(job);
         if (restores) {
-            insistOnCheckpoint(cluster, job, result);
+            retryCheckpoint(cluster, job, result);
         }
         JobExecutionResult outcome = outcome(result);
         long cpuNanos = cpuNanos() - cpuBefore;
 
-        Board board = new Board(workload.parallelism());
-        outcome.<List<long[][]>>getAccumulatorResult(Auditor.BOARDS).forEach(board::absorb);
+        TaskStats taskStats = new TaskStats(spec.parallelism());
+        outcome.<List<long[][]>>getAccumulatorResult(Auditor.TASK_STATS).forEach(taskStats::merge);
         CheckpointStatistics first =
-                restores ? cluster.statistics(job, board.max(Column.FIRST_CHECKPOINT_ID)) : null;
-        return new Finished(
+                restores ? cluster.statistics(job, taskStats.max(Column.FIRST_CHECKPOINT_ID)) : null;
+        return new JobOutcome(
                 submittedAt,
-                board.byColumn(),
-                outcome.getAccumulatorResult(Auditor.WAITS),
+                taskStats.byColumn(),
+                outcome.getAccumulatorResult(Auditor.LATENCIES),
                 cpuNanos,
                 first == null ? null : first.getCheckpointedSize());
     }
 
-    private static JobGraph build(Workload workload, Configuration settings) {
+    private static JobGraph build(JobSpec spec, Configuration settings) {
         var environment = new StreamExecutionEnvironment(settings);
-        environment.setParallelism(workload.parallelism());
+        environment.setParallelism(spec.parallelism());
         // With event time, so that Flink tracks each split as it does in most real jobs.
-        WatermarkStrategy<byte[]> watermarks = workload.kind() == Workload.Kind.LEAK
+        WatermarkStrategy<byte[]> watermarks = spec.kind() == JobSpec.Kind.LEAK
                 ? WatermarkStrategy.forMonotonousTimestamps()
                 : WatermarkStrategy.noWatermarks();
         environment
                 .fromSource(
-                        new RecordSource(workload),
+                        new RecordSource(spec),
                         watermarks,
                         "records",
                         PrimitiveArrayTypeInfo.BYTE_PRIMITIVE_ARRAY_TYPE_INFO)
                 .uid("records")
                 .keyBy(Records::key, Types.INT)
-                .transform("audit", Types.VOID, new Auditor(workload))
+                .transform("audit", Types.VOID, new Auditor(spec))
                 .uid("audit");
         var graph = environment.getStreamGraph();
-        graph.setJobName(workload.name());
+        graph.setJobName(spec.name());
         return graph.getJobGraph();
     }
 
     /** The checkpoint's id; null if the job ended first. */
-    private static Long insistOnCheckpoint(Cluster cluster, JobID job, CompletableFuture<JobResult> end)
+    private static Long retryCheckpoint(Cluster cluster, JobID job, CompletableFuture<JobResult> end)
             throws Exception {
         while (!end.isDone()) {
             CompletableFuture<Long> taken = cluster.client
@@ -184,7 +184,7 @@ final class Jobs {
 
     private static long checkpoint(Cluster cluster, JobID job, CompletableFuture<JobResult> end)
             throws Exception {
-        Long id = insistOnCheckpoint(cluster, job, end);
+        Long id = retryCheckpoint(cluster, job, end);
         await(end, () -> id != null);
         return id;
     }

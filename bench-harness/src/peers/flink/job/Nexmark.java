@@ -36,22 +36,22 @@ final class Nexmark {
         }
     }
 
-    static Outcome run(Cluster cluster, Workload workload, Configuration settings) throws Exception {
+    static Outcome run(Cluster cluster, JobSpec spec, Configuration settings) throws Exception {
         var environment = new StreamExecutionEnvironment(settings);
-        environment.setParallelism(workload.parallelism());
-        switch (workload.nexmark().query()) {
-            case "q0" -> PlainQueries.bids(events(environment, workload, false));
-            case "q1" -> PlainQueries.bidsInEuros(events(environment, workload, false));
-            case "q2" -> PlainQueries.selectedBids(events(environment, workload, false));
-            case "q3" -> PlainQueries.localItems(events(environment, workload, false));
-            case "q5" -> WindowQueries.hotItems(events(environment, workload, true));
-            case "q7" -> WindowQueries.highestBids(events(environment, workload, true));
-            case "q8" -> WindowQueries.newSellers(events(environment, workload, true));
-            case "q11" -> WindowQueries.sessions(events(environment, workload, true));
-            default -> throw new IllegalArgumentException("no query " + workload.nexmark().query());
+        environment.setParallelism(spec.parallelism());
+        switch (spec.nexmark().query()) {
+            case "q0" -> PlainQueries.bids(events(environment, spec, false));
+            case "q1" -> PlainQueries.bidsInEuros(events(environment, spec, false));
+            case "q2" -> PlainQueries.selectedBids(events(environment, spec, false));
+            case "q3" -> PlainQueries.localItems(events(environment, spec, false));
+            case "q5" -> WindowQueries.hotItems(events(environment, spec, true));
+            case "q7" -> WindowQueries.highestBids(events(environment, spec, true));
+            case "q8" -> WindowQueries.newSellers(events(environment, spec, true));
+            case "q11" -> WindowQueries.sessions(events(environment, spec, true));
+            default -> throw new IllegalArgumentException("no query " + spec.nexmark().query());
         }
         var graph = environment.getStreamGraph();
-        graph.setJobName(workload.name());
+        graph.setJobName(spec.name());
         var job = graph.getJobGraph();
 
         long cpuBefore = Jobs.cpuNanos();
@@ -63,9 +63,9 @@ final class Nexmark {
                 number(result, Digest.CHECKPOINTS));
     }
 
-    private static DataStream<Event> events(StreamExecutionEnvironment environment, Workload workload, boolean timed) {
+    private static DataStream<Event> events(StreamExecutionEnvironment environment, JobSpec spec, boolean timed) {
         return environment.fromSource(
-                new EventSource(workload, timed), WatermarkStrategy.noWatermarks(), "events", Types.POJO(Event.class));
+                new EventSource(spec, timed), WatermarkStrategy.noWatermarks(), "events", Types.POJO(Event.class));
     }
 
     private static long number(JobExecutionResult result, String accumulator) {

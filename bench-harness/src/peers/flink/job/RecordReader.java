@@ -9,39 +9,39 @@ import java.util.stream.Stream;
 import org.apache.flink.api.connector.source.ReaderOutput;
 import org.apache.flink.api.connector.source.SourceReader;
 import org.apache.flink.core.io.InputStatus;
-import resurge.Board.Column;
+import resurge.TaskStats.Column;
 
-/** One source task: emits its splits' records in rising order, as far as the conductor allows. */
+/** One source task: emits its splits' records in rising order, as far as the controller allows. */
 final class RecordReader implements SourceReader<byte[], Split> {
-    /** A reader waits on its own thread, which wakes sooner than a timer and a letter would. */
-    private static final long LONGEST_NAP_NANOS = 1_000_000;
+    /** A reader sleeps on its own thread, which wakes sooner than a timer would through the task's mailbox. */
+    private static final long LONGEST_SLEEP_NANOS = 1_000_000;
 
-    private final Workload workload;
+    private final JobSpec spec;
     private final int task;
     private final List<Cursor> cursors = new ArrayList<>();
-    private final Conductor conductor;
-    private final Board.Row row;
+    private final JobController controller;
+    private final TaskStats.Row row;
     private Cursor heartbeat;
     private long nextBeatAt;
 
-    RecordReader(Workload workload, int task) {
-        this.workload = workload;
+    RecordReader(JobSpec spec, int task) {
+        this.spec = spec;
         this.task = task;
-        conductor = Conductor.join(workload);
-        row = conductor.board.source(task);
+        controller = JobController.join(spec);
+        row = controller.taskStats.source(task);
     }
 
     @Override
     public void start() {
-        if (!workload.restores()) {
-            for (int index = task; index < workload.splits(); index += workload.parallelism()) {
-                cursors.add(new Cursor(new Split(index, false, 0, 0, 0), workload));
+        if (!spec.restores()) {
+            for (int index = task; index < spec.splits(); index += spec.parallelism()) {
+                cursors.add(new Cursor(new Split(index, false, 0, 0, 0), spec));
             }
-            if (workload.heartbeatKeys() > 0 && task < workload.splits()) {
-                heartbeat = new Cursor(new Split(task, true, 0, 0, 0), workload);
+            if (spec.heartbeatKeys() > 0 && task < spec.splits()) {
+                heartbeat = new Cursor(new Split(task, true, 0, 0, 0), spec);
             }
         }
-        row.stamp(Column.OPENED_AT);
+        row.setToNow(Column.OPENED_AT);
     }
 
     @Override
@@ -54,42 +54,42 @@ final class RecordReader implements SourceReader<byte[], Split> {
                 number = cursor.number;
             }
         }
-        if (conductor.stopped || (workload.records() > 0 && number >= workload.records())) {
+        if (controller.stopped || (spec.records() > 0 && number >= spec.records())) {
             row.set(Column.EMITTED, splits().mapToLong(split -> split.emitted).sum());
-            conductor.exchange();
+            controller.exchange();
             return InputStatus.END_OF_INPUT;
         }
-        if (number >= conductor.limit) {
-            return heartbeat == null ? nap(LONGEST_NAP_NANOS) : beat(output);
+        if (number >= controller.limit) {
+            return heartbeat == null ? sleep(LONGEST_SLEEP_NANOS) : beat(output);
         }
-        if (workload.kind() == Workload.Kind.LATENCY) {
-            long early = conductor.startAt + workload.dueAfter(number) - Clock.now();
+        if (spec.kind() == JobSpec.Kind.LATENCY) {
+            long early = controller.startAt + spec.dueAfter(number) - Clock.now();
             if (early > 0) {
-                return nap(early);
+                return sleep(early);
             }
         }
-        if (row.get(Column.FED) == 0) {
-            row.stamp(Column.FIRST_EMITTED_AT);
+        if (row.get(Column.STREAM_EMITTED) == 0) {
+            row.setToNow(Column.FIRST_EMITTED_AT);
         }
         output.collect(cursor.next());
-        row.add(Column.FED, 1);
+        row.add(Column.STREAM_EMITTED, 1);
         return InputStatus.MORE_AVAILABLE;
     }
 
     private InputStatus beat(ReaderOutput<byte[]> output) {
-        if (workload.rate() > 0) {
+        if (spec.rate() > 0) {
             long now = Clock.now();
             if (now < nextBeatAt) {
-                return nap(nextBeatAt - now);
+                return sleep(nextBeatAt - now);
             }
-            nextBeatAt = Math.max(nextBeatAt, now - LONGEST_NAP_NANOS) + workload.dueAfter(workload.splits());
+            nextBeatAt = Math.max(nextBeatAt, now - LONGEST_SLEEP_NANOS) + spec.dueAfter(spec.splits());
         }
         output.collect(heartbeat.next());
         return InputStatus.MORE_AVAILABLE;
     }
 
-    private static InputStatus nap(long nanos) {
-        LockSupport.parkNanos(Math.min(nanos, LONGEST_NAP_NANOS));
+    private static InputStatus sleep(long nanos) {
+        LockSupport.parkNanos(Math.min(nanos, LONGEST_SLEEP_NANOS));
         return InputStatus.MORE_AVAILABLE;
     }
 
@@ -99,7 +99,7 @@ final class RecordReader implements SourceReader<byte[], Split> {
 
     @Override
     public List<Split> snapshotState(long checkpoint) {
-        row.set(Column.FED_AT_SNAPSHOT, row.get(Column.FED));
+        row.set(Column.STREAM_EMITTED_AT_SNAPSHOT, row.get(Column.STREAM_EMITTED));
         return splits().map(Split::copy).toList();
     }
 
@@ -110,7 +110,7 @@ final class RecordReader implements SourceReader<byte[], Split> {
 
     @Override
     public void addSplits(List<Split> restored) {
-        restored.forEach(split -> cursors.add(new Cursor(split, workload)));
+        restored.forEach(split -> cursors.add(new Cursor(split, spec)));
     }
 
     @Override
@@ -118,6 +118,6 @@ final class RecordReader implements SourceReader<byte[], Split> {
 
     @Override
     public void close() {
-        conductor.leave();
+        controller.leave();
     }
 }

@@ -7,17 +7,17 @@ import org.apache.flink.api.connector.source.SourceReaderContext;
 final class RecordSource extends FixedSource<byte[]> {
     private static final long serialVersionUID = 1;
 
-    private final Workload workload;
+    private final JobSpec spec;
 
-    RecordSource(Workload workload) {
-        this.workload = workload;
+    RecordSource(JobSpec spec) {
+        this.spec = spec;
     }
 
     @Override
     public SourceReader<byte[], Split> createReader(SourceReaderContext context) {
         int task = context.getIndexOfSubtask();
-        return workload.kind() == Workload.Kind.LEAK
-                ? new ChurnReader(workload, task)
-                : new RecordReader(workload, task);
+        return spec.kind() == JobSpec.Kind.LEAK
+                ? new ShortSplitReader(spec, task)
+                : new RecordReader(spec, task);
     }
 }

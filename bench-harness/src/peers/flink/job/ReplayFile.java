@@ -8,18 +8,18 @@ import java.nio.ByteOrder;
 import java.nio.channels.FileChannel;
 import java.nio.file.Path;
 
-/** One split's share of the user's rows, in the file that the harness's {@code tape.rs} wrote. */
-record Tape(String path, long rows) implements Serializable {
+/** One split's share of the user's rows, in the file that the harness's {@code file.rs} wrote. */
+record ReplayFile(String path, long rows) implements Serializable {
     private static final int ENTRY_HEADER_BYTES = 16;
     private static final int LONGEST_REUSED_RECORD = 4096;
 
-    /** Plays the tape round and round. */
-    final class Player {
+    /** Reads the file, and starts again at its end. */
+    final class Reader {
         private final ByteBuffer entries;
-        /** By length, since Flink serializes a whole array. */
+        /** One array for each length, since Flink serializes a whole array. */
         private final byte[][] reused = new byte[LONGEST_REUSED_RECORD + 1][];
 
-        Player() {
+        Reader() {
             try (FileChannel file = FileChannel.open(Path.of(path))) {
                 entries = file.map(FileChannel.MapMode.READ_ONLY, 0, file.size()).order(ByteOrder.LITTLE_ENDIAN);
             } catch (IOException failure) {
@@ -35,7 +35,7 @@ record Tape(String path, long rows) implements Serializable {
             long rowsOfKey = Integer.toUnsignedLong(entries.getInt(at + 12));
             byte[] record = arrayOf(Records.PAYLOAD_AT + length);
             entries.get(at + ENTRY_HEADER_BYTES, record, Records.PAYLOAD_AT, length);
-            Records.seal(record, seed, entries.getInt(at + 4), split.lap * rowsOfKey + before);
+            Records.seal(record, seed, entries.getInt(at + 4), split.pass * rowsOfKey + before);
             split.advance(ENTRY_HEADER_BYTES + length, entries.limit());
             return record;
         }

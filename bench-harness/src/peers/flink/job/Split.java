@@ -4,35 +4,35 @@ import java.nio.ByteBuffer;
 import org.apache.flink.api.connector.source.SourceSplit;
 import org.apache.flink.core.io.SimpleVersionedSerializer;
 
-/** The keys that leave one remainder, or one tape, and the place of the next record. */
+/** One share of the keys, or one replay file, with the position of its next record. */
 final class Split implements SourceSplit {
     final int index;
     final boolean heartbeat;
     /** Records before this place, over every job that has read the split. */
     long emitted;
-    long lap;
-    /** Within the lap: keys past the split's first, or bytes into its tape. */
+    long pass;
+    /** Within the pass: keys past the split's first, or bytes into its replay file. */
     int offset;
 
-    Split(int index, boolean heartbeat, long emitted, long lap, int offset) {
+    Split(int index, boolean heartbeat, long emitted, long pass, int offset) {
         this.index = index;
         this.heartbeat = heartbeat;
         this.emitted = emitted;
-        this.lap = lap;
+        this.pass = pass;
         this.offset = offset;
     }
 
     Split copy() {
-        return new Split(index, heartbeat, emitted, lap, offset);
+        return new Split(index, heartbeat, emitted, pass, offset);
     }
 
-    void advance(int step, int lapEnd) {
+    void advance(int step, int passEnd) {
         emitted++;
-        if (offset < lapEnd - step) {
+        if (offset < passEnd - step) {
             offset += step;
         } else {
             offset = 0;
-            lap++;
+            pass++;
         }
     }
 
@@ -51,7 +51,7 @@ final class Split implements SourceSplit {
         public byte[] serialize(Split split) {
             ByteBuffer bytes = ByteBuffer.allocate(3 * Integer.BYTES + 2 * Long.BYTES);
             bytes.putInt(split.index).putInt(split.heartbeat ? 1 : 0);
-            return bytes.putLong(split.emitted).putLong(split.lap).putInt(split.offset).array();
+            return bytes.putLong(split.emitted).putLong(split.pass).putInt(split.offset).array();
         }
 
         @Override

@@ -35,7 +35,7 @@ import resurge.Nexmark.Select;
 final class WindowQueries {
     private static final Duration SIZE = Duration.ofSeconds(10);
     private static final Duration SLIDE = Duration.ofSeconds(2);
-    /** Flink merges sessions that merely touch, so its gap is a millisecond short, and its ends too. */
+    /** Flink merges sessions that merely touch, so the gap is a millisecond shorter here, and so is each window. */
     private static final Duration GAP = Duration.ofSeconds(10).minusMillis(1);
 
     private static final long SHARDS = 256;

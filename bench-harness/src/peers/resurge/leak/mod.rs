@@ -1,29 +1,26 @@
 //! `leak` on Resurge.
 
-mod source;
-mod watch;
+mod monitor;
 
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use resurge::{Dataflow, Throttle};
+use resurge::Throttle;
+use resurge_audited_job::{AuditResults, ShortSplits, SourceLimit, leak_flow};
+use resurge_cli::{Failure, Result, metrics_server};
+use resurge_workload::leak;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::consumer::{Findings, Lean, audit, plain_judge};
-use super::running::Running;
-use super::valve::Valve;
-use super::{Assignment, Resurge, VERSION, interval, settings};
-use crate::cli::{Failure, Result};
-use crate::exporter;
+use super::running::RunningJob;
+use super::{Resurge, ResurgeJob, VERSION, interval, settings};
 use crate::results::{Growth, Params};
-use crate::scenario::{Cycle, Leak, Measurement, Peer, Run};
-use source::Churn;
-use watch::Watch;
+use crate::scenario::{Cycle, Leak, Measurement, Peer, Trial};
+use monitor::Monitor;
 
-const LOOK_EVERY: Duration = Duration::from_micros(200);
+const POLL_EVERY: Duration = Duration::from_micros(200);
 
 impl Peer<Leak> for Resurge {
     fn version(&self) -> String {
@@ -35,107 +32,108 @@ impl Peer<Leak> for Resurge {
         settings(&point.engine, own)
     }
 
-    fn measure(&mut self, point: &Leak, run: &Run<'_>) -> Result<Measurement> {
-        let job = Soak { point: point.clone(), state: run.scratch.join("state") };
-        Assignment::Leak(job).run_in_child("the job", run.deadline)
+    fn measure(&mut self, point: &Leak, trial: &Trial<'_>) -> Result<Measurement> {
+        let job = LeakJob { point: point.clone(), state: trial.scratch.join("state") };
+        ResurgeJob::Leak(job).run_in_child("the job", trial.deadline)
     }
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Soak {
+pub(crate) struct LeakJob {
     point: Leak,
     state: PathBuf,
 }
 
-/// One start of the job, with its valve shut.
-struct Life {
-    running: Running,
-    valve: Arc<Valve>,
+/// One start of the job. Its sources emit nothing until the limit is raised.
+struct Attempt {
+    running: RunningJob,
+    limit: Arc<SourceLimit>,
     throttle: Throttle,
-    findings: Findings,
+    results: AuditResults,
 }
 
-impl Soak {
-    pub fn carry_out(mut self) -> Result<Measurement> {
+impl LeakJob {
+    pub(crate) fn run(mut self) -> Result<Measurement> {
         let address = *self.point.engine.metrics.get_or_insert((Ipv4Addr::LOCALHOST, 0).into());
-        let mut watch = Watch::new(exporter::listen(address)?, self.state.clone());
+        let mut monitor = Monitor::new(metrics_server::listen(address)?, self.state.clone());
         let (unit, count) = self.point.work();
-        let (life, splits, took) = match self.point.cycle {
-            Cycle::Splits | Cycle::Checkpoints => self.in_one_life(&mut watch)?,
-            Cycle::Restarts => self.in_many_lives(&mut watch)?,
+        let (attempt, splits, took) = match self.point.cycle {
+            Cycle::Splits | Cycle::Checkpoints => self.in_one_attempt(&mut monitor)?,
+            Cycle::Restarts => self.in_many_attempts(&mut monitor)?,
         };
-        let mut measurement = life.running.measurement();
-        life.valve.end_at(splits);
-        life.running.finish()?;
-        measurement.audit = life.findings.against(splits * Leak::RECORDS_PER_SPLIT).0;
+        let mut measurement = attempt.running.measurement();
+        attempt.limit.end_at(splits);
+        attempt.running.finish()?;
+        measurement.audit = attempt.results.against(splits * leak::RECORDS_PER_SPLIT).0;
         measurement.set(&format!("{unit}s_per_s"), count as f64 / took.as_secs_f64());
-        let mut growth = watch.growth(unit);
-        measurement.metrics.extend(growth.judge());
-        measurement.objection = objection(&growth, self.point.plant);
+        let mut growth = monitor.growth(unit);
+        measurement.metrics.extend(growth.find_leaks());
+        measurement.failure = leak_failure(&growth, self.point.plant);
         measurement.growth = Some(growth);
         Ok(measurement)
     }
 
-    /// Gives the job still running, the splits that it has been allowed, and the time spent at work.
-    fn in_one_life(&self, watch: &mut Watch) -> Result<(Life, u64, Duration)> {
-        let mut life = self.start(self.point.engine.tasks())?;
+    /// Returns the job, still running, with the number of splits that it has been allowed and the
+    /// time spent on them.
+    fn in_one_attempt(&self, monitor: &mut Monitor) -> Result<(Attempt, u64, Duration)> {
+        let mut attempt = self.start(self.point.engine.tasks())?;
         let (mut done, mut took) = (0, Duration::ZERO);
         for step in Leak::steps(self.point.work().1) {
             let began = Instant::now();
-            // A split ends about each checkpoint, so that each has something to save.
+            // One split is allowed before each checkpoint, so that each has something to save.
             while self.point.cycle == Cycle::Checkpoints && done < step {
                 done += 1;
-                life.valve.open_to(done);
-                life.running.job.checkpoint()?;
-                life.running.forget_events()?;
-                watch.scrape_if_due()?;
+                attempt.limit.open_to(done);
+                attempt.running.job.checkpoint()?;
+                attempt.running.forget_events()?;
+                monitor.scrape_if_due()?;
             }
             done = step;
-            life.valve.open_to(done);
-            while life.running.job.stats().processed_records < done * Leak::RECORDS_PER_SPLIT {
-                life.running.rest(LOOK_EVERY)?;
-                watch.scrape_if_due()?;
+            attempt.limit.open_to(done);
+            while attempt.running.job.stats().processed_records < done * leak::RECORDS_PER_SPLIT {
+                attempt.running.sleep(POLL_EVERY)?;
+                monitor.scrape_if_due()?;
             }
             took += began.elapsed();
-            life.running.forget_events()?;
-            watch.read(done, || Ok(life.running.job.checkpoint().map(drop)?))?;
+            attempt.running.forget_events()?;
+            monitor.read(done, || Ok(attempt.running.job.checkpoint().map(drop)?))?;
         }
-        Ok((life, done, took))
+        Ok((attempt, done, took))
     }
 
-    /// Each life restores a backlog at another parallelism, saves a new one, and is cancelled.
-    /// Readings are taken between lives, from the first on.
-    fn in_many_lives(&self, watch: &mut Watch) -> Result<(Life, u64, Duration)> {
-        let (mut lives, mut took) = (0, Duration::ZERO);
+    /// Each attempt restores a backlog at another parallelism, saves a new one, and is cancelled.
+    /// Readings are taken between attempts, starting after the first.
+    fn in_many_attempts(&self, monitor: &mut Monitor) -> Result<(Attempt, u64, Duration)> {
+        let (mut attempts, mut took) = (0, Duration::ZERO);
         for step in Leak::steps(self.point.restarts) {
             let began = Instant::now();
-            while lives <= step {
-                let mut life = self.start(self.point.engine.tasks() + lives as usize % 2)?;
-                lives += 1;
-                life.running.wait_for(|timeline| timeline.recovered)?;
-                life.throttle.set(Some(0));
-                life.valve.open_to(lives * Leak::LANES);
-                life.running.wait_until(|job| job.stats().source_records > 0)?;
-                life.running.job.checkpoint()?;
-                watch.scrape_if_due()?;
+            while attempts <= step {
+                let mut attempt = self.start(self.point.engine.tasks() + attempts as usize % 2)?;
+                attempts += 1;
+                attempt.running.wait_for(|timeline| timeline.recovered)?;
+                attempt.throttle.set(Some(0));
+                attempt.limit.open_to(attempts * leak::SLOTS);
+                attempt.running.wait_until(|job| job.stats().source_records > 0)?;
+                attempt.running.job.checkpoint()?;
+                monitor.scrape_if_due()?;
             }
             took += began.elapsed();
-            watch.read(step, || Ok(()))?;
+            monitor.read(step, || Ok(()))?;
         }
-        Ok((self.start(self.point.engine.tasks())?, lives * Leak::LANES, took))
+        Ok((self.start(self.point.engine.tasks())?, attempts * leak::SLOTS, took))
     }
 
-    fn start(&self, tasks: usize) -> Result<Life> {
+    fn start(&self, tasks: usize) -> Result<Attempt> {
         let Leak { seed, plant, ref engine, .. } = self.point;
-        let (valve, throttle) = (Valve::new(), Throttle::unlimited());
-        let (flow, findings) =
-            audited(Churn { valve: valve.clone(), seed, plant }, throttle.clone());
+        let (limit, throttle) = (SourceLimit::new(), Throttle::unlimited());
+        let (flow, results) =
+            leak_flow(ShortSplits { limit: limit.clone(), seed, plant }, throttle.clone());
         let config = engine.config().parallelism(tasks).state_dir(&self.state);
-        Ok(Life { running: Running::start(flow, config, engine)?, valve, throttle, findings })
+        Ok(Attempt { running: RunningJob::start(flow, config, engine)?, limit, throttle, results })
     }
 }
 
-fn objection(growth: &Growth, is_planted: bool) -> Option<Failure> {
+fn leak_failure(growth: &Growth, is_planted: bool) -> Option<Failure> {
     if is_planted {
         let is_found = growth.leaks.iter().any(|leak| leak.contains("heap bytes"));
         (!is_found).then(|| Failure::new("the planted leak was missed"))
@@ -144,22 +142,16 @@ fn objection(growth: &Growth, is_planted: bool) -> Option<Failure> {
     }
 }
 
-fn audited(churn: Churn, throttle: Throttle) -> (Dataflow, Findings) {
-    let (flow, judge) = (Dataflow::new("leak"), plain_judge(churn.seed));
-    let findings = audit(flow.source("splits", churn), throttle, Lean, judge);
-    (flow, findings)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn a_run_fails_on_any_leak_and_the_control_unless_the_heap_grows() {
+    fn a_trial_fails_on_any_leak_and_the_control_unless_the_heap_grows() {
         let fails = |leaks: &[&str]| {
             let leaks = leaks.iter().map(|&leak| leak.into()).collect();
             let growth = Growth { leaks, ..Growth::default() };
-            [false, true].map(|planted| objection(&growth, planted).is_some())
+            [false, true].map(|planted| leak_failure(&growth, planted).is_some())
         };
         assert_eq!(fails(&[]), [false, true]);
         assert_eq!(fails(&["1 threads left"]), [true, true]);

@@ -6,28 +6,26 @@ mod restore;
 use std::path::PathBuf;
 
 use resurge::{Dataflow, Throttle};
+use resurge_audited_job::{AuditResults, BacklogTracker, Input, recovery_flow};
+use resurge_cli::Result;
+use resurge_workload::{Moment, Workload};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-pub use fill::Fill;
-pub use restore::Restore;
-
-use super::consumer::{Findings, Judge, Lean, Padded, audited_flow};
-use super::source::Lane;
-use super::wire::ANY;
-use super::{Assignment, Resurge, VERSION, interval, settings};
-use crate::cli::Result;
-use crate::host::{Moment, StateFolder, page_cache};
+use super::{Resurge, ResurgeJob, VERSION, interval, settings};
+use crate::host::{StateFolder, page_cache};
 use crate::results::Params;
-use crate::scenario::{Measurement, Peer, Recovery, Run};
-use crate::workload::Workload;
+use crate::scenario::{Measurement, Peer, Recovery, Trial};
 
-/// What all the children of one run are told.
+pub(crate) use fill::FillJob;
+pub(crate) use restore::RestoreJob;
+
+/// What all the children of one trial are told.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Plan {
+pub(crate) struct Plan {
     pub point: Recovery,
     workload: Workload,
-    /// For the checkpoints alone.
+    /// The state folder, which holds nothing but checkpoints.
     folder: PathBuf,
 }
 
@@ -46,15 +44,15 @@ impl Peer<Recovery> for Resurge {
         settings(&point.engine, own)
     }
 
-    fn measure(&mut self, point: &Recovery, run: &Run<'_>) -> Result<Measurement> {
-        let workload = Workload::prepare(&point.workload, point.from.max(point.to), run.scratch)?;
-        let folder = StateFolder::new_in(point.state.as_deref().unwrap_or(run.scratch))?;
+    fn measure(&mut self, point: &Recovery, trial: &Trial<'_>) -> Result<Measurement> {
+        let workload = Workload::prepare(&point.workload, point.from.max(point.to), trial.scratch)?;
+        let folder = StateFolder::new_in(point.state.as_deref().unwrap_or(trial.scratch))?;
         let plan = Plan { point: point.clone(), workload, folder: folder.path().into() };
         let processes = point.engine.processes;
-        Assignment::Fill(Fill(plan.clone())).run_in_children(
+        ResurgeJob::Fill(FillJob(plan.clone())).run_in_children(
             processes,
             "the first job",
-            run.deadline,
+            trial.deadline,
         )?;
         let bare_read = match &folder {
             StateFolder::Local(local) if point.cold => {
@@ -67,8 +65,8 @@ impl Peer<Recovery> for Resurge {
                 let prepare = if point.cold { page_cache::evict } else { page_cache::load };
                 prepare(local.path())?;
             }
-            let job = Restore { plan: plan.clone(), is_last, spawned: Moment::now() };
-            Assignment::Restore(job).run_in_children(processes, "the restoring job", run.deadline)
+            let job = RestoreJob { plan: plan.clone(), is_last, spawned: Moment::now() };
+            ResurgeJob::Restore(job).run_in_children(processes, "the restoring job", trial.deadline)
         };
         let mut peaks = Vec::new();
         for _ in 1..point.crashes {
@@ -85,7 +83,7 @@ impl Peer<Recovery> for Resurge {
 
 /// Padding lives on the heap, which glibc would otherwise grow by a system call and a fault for each
 /// small page. Flink's heap is on huge pages too.
-pub fn malloc_tunables(point: &Recovery) -> Option<&'static str> {
+pub(crate) fn malloc_tunables(point: &Recovery) -> Option<&'static str> {
     point.state_size.map(|_| "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864")
 }
 
@@ -94,25 +92,21 @@ impl Plan {
         self.point.backlog_records(self.workload.mean_size())
     }
 
-    /// One lap, which gives every key its state, and then the backlog.
+    /// The records emitted before the crash: one pass, which gives every key its state, and then
+    /// the backlog.
     fn saved_records(&self) -> u64 {
-        self.workload.records_per_lap() + self.backlog_records()
+        self.workload.records_per_pass() + self.backlog_records()
     }
 
     /// `size` is that of every record, if they are all alike.
     fn flow(
         &self,
         size: Option<usize>,
-        lane: Lane,
+        input: Input,
         throttle: &Throttle,
-        judge: impl Judge,
-    ) -> (Dataflow, Findings) {
-        let (lanes, throttle) = (vec![lane], throttle.clone());
-        match (self.point.padding_bytes(self.workload.keys()) as usize, size) {
-            (0, Some(16)) => audited_flow::<16>(lanes, throttle, Lean, judge),
-            (0, Some(100)) => audited_flow::<100>(lanes, throttle, Lean, judge),
-            (0, _) => audited_flow::<ANY>(lanes, throttle, Lean, judge),
-            (padding, _) => audited_flow::<ANY>(lanes, throttle, Padded(padding), judge),
-        }
+        backlog: &BacklogTracker,
+    ) -> (Dataflow, AuditResults) {
+        let padding_bytes = self.point.padding_bytes(self.workload.keys()) as usize;
+        recovery_flow(input, size, padding_bytes, throttle, backlog)
     }
 }

@@ -3,111 +3,114 @@
 use std::time::Duration;
 
 use resurge::Throttle;
+use resurge_audited_job::{AuditResults, BacklogTracker, Input, SourceLimit, live_seed};
+use resurge_cli::{RecoveryCheckpoints, Result};
+use resurge_workload::Moment;
 use serde::{Deserialize, Serialize};
 
 use super::Plan;
-use crate::cli::{RecoveryCheckpoints, Result};
-use crate::crew::Crew;
-use crate::host::{Moment, StateFolder};
-use crate::native::consumer::{Findings, Judge};
-use crate::native::member;
-use crate::native::per_task::PerTask;
-use crate::native::running::Running;
-use crate::native::source::Lane;
-use crate::native::valve::Valve;
+use crate::host::StateFolder;
+use crate::peers::child::ProcessGroup;
+use crate::peers::resurge::process_config;
+use crate::peers::resurge::running::RunningJob;
 use crate::scenario::Measurement;
-use crate::workload::is_intact;
 
 /// The jobs that are killed consume about one part in this many of the backlog, all together, so
 /// that the last still restores what was asked for.
-const NIBBLED_ONE_IN: u64 = 50;
-/// A throttle gives out several milliseconds' worth at once, which must be less than a nibble.
-const NIBBLES_PER_S_MAX: u64 = 10;
+const CONSUMED_ONE_IN: u64 = 50;
+/// A throttle admits several milliseconds' worth of records at once, which must be less than one
+/// killed job's share. So the rate is at most this many shares a second.
+const MAX_SHARES_PER_S: u64 = 10;
 
 #[derive(Serialize, Deserialize)]
-pub struct Restore {
+pub(crate) struct RestoreJob {
     pub plan: Plan,
     pub is_last: bool,
     pub spawned: Moment,
 }
 
-impl Restore {
-    pub fn carry_out(self, crew: &Crew) -> Result<Measurement> {
+impl RestoreJob {
+    pub(crate) fn run(self, group: &ProcessGroup) -> Result<Measurement> {
         let Plan { point, workload, folder } = &self.plan;
-        let (valve, throttle) = (Valve::new(), Throttle::unlimited());
-        valve.open_to(u64::MAX);
+        let (limit, throttle) = (SourceLimit::new(), Throttle::unlimited());
+        limit.open_to(u64::MAX);
         throttle.set(if self.is_last { point.throttle } else { Some(0) });
-        let generations = Generations::new(workload.seed);
+        let backlog = BacklogTracker::new(workload.seed);
         let mut live = workload.clone();
         live.seed = live_seed(workload.seed);
-        let lane = Lane::new(&live, &valve);
-        let (flow, findings) =
-            self.plan.flow(workload.fixed_size(), lane, &throttle, generations.judge());
-        let config = member(&point.engine, crew).state_dir(folder).parallelism(point.to);
-        let running = Running::start(flow, config, &point.engine.of_rank(crew.rank)?)?;
+        let input = Input::new(&live, &limit);
+        let (flow, results) = self.plan.flow(workload.fixed_size(), input, &throttle, &backlog);
+        let config = process_config(&point.engine, group).state_dir(folder).parallelism(point.to);
+        let running = RunningJob::start(flow, config, &point.engine.of_rank(group.rank)?)?;
         if self.is_last {
-            self.drain(running, &valve, &throttle, generations, findings, crew)
+            self.drain(running, &limit, &throttle, backlog, results, group)
         } else {
-            self.nibble(running, &throttle, crew)
+            self.recover_partly(running, &throttle, group)
         }
     }
 
-    /// Moves the restore on a little and checkpoints there, where the settings allow that. The
-    /// kill then finds the consumer at work again.
-    fn nibble(&self, running: Running, throttle: &Throttle, crew: &Crew) -> Result<Measurement> {
+    /// Consumes a little of the backlog and takes a checkpoint, where the settings allow that. The
+    /// consumer is then released again, so that the kill finds it at work.
+    fn recover_partly(
+        &self,
+        running: RunningJob,
+        throttle: &Throttle,
+        group: &ProcessGroup,
+    ) -> Result<Measurement> {
         let point = &self.plan.point;
-        let nibbled = self.plan.backlog_records() / NIBBLED_ONE_IN;
-        let records = nibbled / (point.crashes - 1);
-        // Slow enough that a machine which stalls for some seconds still leaves most of the backlog.
-        let rate = nibbled.min(records * NIBBLES_PER_S_MAX);
+        let consumed = self.plan.backlog_records() / CONSUMED_ONE_IN;
+        let records = consumed / (point.crashes - 1);
+        // The rate is low enough that a machine which stalls for some seconds still leaves most of
+        // the backlog.
+        let rate = consumed.min(records * MAX_SHARES_PER_S);
         // A task that has no keys cannot use its share of the rate, but some task always can.
         if records >= point.to as u64 {
             throttle.set(Some(rate));
-            running.wait_for_total(crew, records / 2, |job| job.stats().processed_records)?;
+            running.wait_for_total(group, records / 2, |job| job.stats().processed_records)?;
             throttle.set(Some(0));
         }
         if point.engine.recovery_checkpoints != RecoveryCheckpoints::Wait {
-            crew.once(|| Ok(running.job.checkpoint()?))?;
+            group.on_leader(|| Ok(running.job.checkpoint()?))?;
         }
         throttle.set(Some(rate.max(1)));
         let mut measurement = Measurement::default();
-        note_peaks(&running, crew, &mut measurement)?;
+        note_peaks(&running, group, &mut measurement)?;
         running.leave_to_be_killed();
         Ok(measurement)
     }
 
     fn drain(
         &self,
-        mut running: Running,
-        valve: &Valve,
+        mut running: RunningJob,
+        limit: &SourceLimit,
         throttle: &Throttle,
-        generations: Generations,
-        findings: Findings,
-        crew: &Crew,
+        backlog: BacklogTracker,
+        results: AuditResults,
+        group: &ProcessGroup,
     ) -> Result<Measurement> {
-        if self.plan.point.engine.checkpoint_every.0.is_none() && crew.leads() {
+        if self.plan.point.engine.checkpoint_every.0.is_none() && group.is_leader() {
             running.job.checkpoint()?;
         }
         let (checkpointed, first) = running.wait_for(|it| it.checkpoints.first().cloned())?;
         throttle.set(None);
         let mut measurement = running.measurement();
         measurement.set("first_checkpoint_written_bytes", first.written_bytes as f64);
-        if crew.leads() {
+        if group.is_leader() {
             measurement.set("store_bytes", StateFolder::stored_bytes(&self.plan.folder)? as f64);
         }
 
         let recovered = running.wait_for(|timeline| timeline.recovered)?;
-        valve.end_now();
+        limit.end_now();
         running.job.wait_timeout(Duration::MAX).transpose()?;
         let stats = running.job.stats();
-        measurement.set("read_bytes", crew.sum(stats.read_bytes)? as f64);
-        measurement.set("spilled_bytes", crew.sum(stats.spilled_bytes)? as f64);
-        note_peaks(&running, crew, &mut measurement)?;
+        measurement.set("read_bytes", group.sum(stats.read_bytes)? as f64);
+        measurement.set("spilled_bytes", group.sum(stats.spilled_bytes)? as f64);
+        note_peaks(&running, group, &mut measurement)?;
         let timeline = running.finish()?;
 
-        let emitted = crew.sum(valve.passed())?.max(self.plan.saved_records());
-        measurement.audit = findings.pooled_against(emitted, crew)?.0;
-        let tasks = Vec::from_iter(crew.gather(generations.notes.collect())?.into_iter().flatten());
+        let emitted = group.sum(limit.emitted())?.max(self.plan.saved_records());
+        measurement.audit = group.audit(results.collect().0, emitted)?;
+        let tasks = Vec::from_iter(group.gather(backlog.collect())?.into_iter().flatten());
         let restored: u64 = tasks.iter().map(|task| task.restored_bytes).sum();
         measurement.set("in_flight_bytes", restored as f64);
         let drained = tasks.iter().filter_map(|task| task.drained(recovered)).max();
@@ -124,87 +127,13 @@ impl Restore {
     }
 }
 
-fn note_peaks(running: &Running, crew: &Crew, measurement: &mut Measurement) -> Result<()> {
-    let segments = crew.max(running.job.stats().source_segments_peak)?;
+fn note_peaks(
+    running: &RunningJob,
+    group: &ProcessGroup,
+    measurement: &mut Measurement,
+) -> Result<()> {
+    let segments = group.max(running.job.stats().source_segments_peak)?;
     measurement.set("source_segments_peak", segments as f64);
-    measurement.set_known([("peak_rss_bytes", crew.peak_rss_bytes()?)]);
+    measurement.set_known([("peak_rss_bytes", group.peak_rss_bytes()?)]);
     Ok(())
-}
-
-fn live_seed(seed: u64) -> u64 {
-    !seed
-}
-
-/// Tells the backlog from live records by the seed that each was written with, so the engine's
-/// word is not needed for what it restored. The clock is read only when the seed changes.
-pub struct Generations {
-    seed: u64,
-    notes: PerTask<Notes>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-struct Notes {
-    first_record: Option<Moment>,
-    restored_bytes: u64,
-    /// When the first live record since the last restored one came.
-    live_since: Option<Moment>,
-}
-
-impl Generations {
-    pub fn new(seed: u64) -> Self {
-        Self { seed, notes: PerTask::default() }
-    }
-
-    pub fn judge(&self) -> impl Judge + use<> {
-        let (seed, mut notes) = (self.seed, self.notes.clone());
-        #[inline(always)]
-        move |record: &[u8]| notes.own().judge(record, seed)
-    }
-}
-
-impl Notes {
-    #[inline(always)]
-    fn judge(&mut self, record: &[u8], seed: u64) -> bool {
-        self.first_record.get_or_insert_with(Moment::now);
-        let expected = if self.live_since.is_some() { live_seed(seed) } else { seed };
-        let is_intact = is_intact(record, expected) || self.change_generation(record, expected);
-        if self.live_since.is_none() {
-            self.restored_bytes += record.len() as u64;
-        }
-        is_intact
-    }
-
-    #[cold]
-    fn change_generation(&mut self, record: &[u8], expected: u64) -> bool {
-        let is_other = is_intact(record, live_seed(expected));
-        if is_other {
-            self.live_since = self.live_since.is_none().then(Moment::now);
-        }
-        is_other
-    }
-
-    /// The earlier of two moments that both follow the task's last restored record.
-    fn drained(&self, recovered: Moment) -> Option<Moment> {
-        (self.restored_bytes > 0).then(|| self.live_since.unwrap_or(recovered).min(recovered))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::workload::Draft;
-
-    #[test]
-    fn only_the_backlog_counts_as_restored_in_whatever_order_it_comes() {
-        let mut notes = Notes::default();
-        let mut judge = |seed| {
-            let mut record = [0; 20];
-            Draft { seed, key: 1, sequence: 2, size: 20, row: None }.write(&mut record);
-            (notes.judge(&record, 5), notes.restored_bytes, notes.live_since.is_some())
-        };
-        assert_eq!(judge(5), (true, 20, false));
-        assert_eq!(judge(live_seed(5)), (true, 20, true));
-        assert_eq!(judge(6), (false, 20, true));
-        assert_eq!(judge(5), (true, 40, false));
-    }
 }

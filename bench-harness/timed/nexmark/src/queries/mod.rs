@@ -42,17 +42,17 @@ pub enum Query {
     Q11,
 }
 
-pub trait Row: Hash + Serialize + DeserializeOwned + 'static {}
+pub(crate) trait Row: Hash + Serialize + DeserializeOwned + 'static {}
 
 impl<T: Hash + Serialize + DeserializeOwned + 'static> Row for T {}
 
 /// Where a query's rows go, whatever their type.
-pub trait Destination {
+pub(crate) trait Destination {
     fn take<T: Row>(self, rows: Stream<T>);
 }
 
 impl Query {
-    pub fn build(self, events: Stream<Event>, to: impl Destination) {
+    pub(crate) fn build(self, events: Stream<Event>, to: impl Destination) {
         match self {
             Self::Q0 => to.take(q0::bids(events)),
             Self::Q1 => to.take(q1::bids_in_euros(events)),

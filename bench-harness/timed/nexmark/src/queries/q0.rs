@@ -2,9 +2,9 @@
 
 use resurge::Stream;
 
-use crate::nexmark::events::{Bid, Event};
+use crate::events::{Bid, Event};
 
-pub fn bids(events: Stream<Event>) -> Stream<Bid> {
+pub(crate) fn bids(events: Stream<Event>) -> Stream<Bid> {
     events.flat_map::<Bid>(|event, out| {
         if let Event::Bid(bid) = event {
             out.emit(bid);

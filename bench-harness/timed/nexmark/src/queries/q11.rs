@@ -6,19 +6,19 @@ use resurge::connectors::Discard;
 use resurge::{Plain, Stream, Window, Windows};
 use serde::{Deserialize, Serialize};
 
-use crate::nexmark::events::{Bid, Event};
+use crate::events::{Bid, Event};
 
 const GAP: Duration = Duration::from_secs(10);
 
 #[derive(Hash, Serialize, Deserialize)]
-pub struct Session {
+pub(crate) struct Session {
     bidder: u64,
     bids: u64,
     start: i64,
     end: i64,
 }
 
-pub fn sessions(events: Stream<Event>) -> Stream<Session> {
+pub(crate) fn sessions(events: Stream<Event>) -> Stream<Session> {
     let bids = events.flat_map::<Plain<[u64; 2]>>(|event, out| {
         if let Event::Bid(Bid { bidder, time, .. }) = event {
             out.emit([bidder, time.cast_unsigned()]);

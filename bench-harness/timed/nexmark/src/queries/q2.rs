@@ -3,15 +3,15 @@
 use resurge::Stream;
 use serde::{Deserialize, Serialize};
 
-use crate::nexmark::events::{Bid, Event};
+use crate::events::{Bid, Event};
 
 #[derive(Hash, Serialize, Deserialize)]
-pub struct Selected {
+pub(crate) struct Selected {
     auction: u64,
     price: u64,
 }
 
-pub fn selected_bids(events: Stream<Event>) -> Stream<Selected> {
+pub(crate) fn selected_bids(events: Stream<Event>) -> Stream<Selected> {
     events.flat_map::<Selected>(|event, out| {
         if let Event::Bid(Bid { auction, price, .. }) = event
             && auction % 123 == 0

@@ -5,10 +5,10 @@
 use resurge::{Either, Stream};
 use serde::{Deserialize, Serialize};
 
-use crate::nexmark::events::{Event, Text};
+use crate::events::{Event, Text};
 
 #[derive(Hash, Serialize, Deserialize)]
-pub struct LocalItem {
+pub(crate) struct LocalItem {
     seller: Seller,
     auction: u64,
 }
@@ -27,7 +27,7 @@ struct Known {
     waiting: Vec<u64>,
 }
 
-pub fn local_items(events: Stream<Event>) -> Stream<LocalItem> {
+pub(crate) fn local_items(events: Stream<Event>) -> Stream<LocalItem> {
     let (people, auctions) =
         events.fork::<(u64, Seller), (u64, u64)>(|event, people, auctions| match event {
             Event::Person(it) if matches!(&*it.state, "OR" | "ID" | "CA") => {

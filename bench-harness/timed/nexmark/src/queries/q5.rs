@@ -10,19 +10,19 @@ use resurge::{Plain, Stream, Windows};
 use serde::{Deserialize, Serialize};
 
 use super::top::Top;
-use crate::nexmark::events::{Bid, Event};
+use crate::events::{Bid, Event};
 
 const SIZE: Duration = Duration::from_secs(10);
 const SLIDE: Duration = Duration::from_secs(2);
 
 #[derive(Hash, Serialize, Deserialize)]
-pub struct HotItem {
+pub(crate) struct HotItem {
     start: i64,
     auction: u64,
     bids: u64,
 }
 
-pub fn hot_items(events: Stream<Event>) -> Stream<HotItem> {
+pub(crate) fn hot_items(events: Stream<Event>) -> Stream<HotItem> {
     let bids = events.flat_map::<Plain<[u64; 2]>>(|event, out| {
         if let Event::Bid(Bid { auction, time, .. }) = event {
             out.emit([auction, time.cast_unsigned()]);

@@ -8,12 +8,13 @@ use resurge::connectors::Discard;
 use resurge::{Encoder, Error, ErrorKind, Record, Result, Stream, Windows};
 
 use super::top::Top;
-use crate::nexmark::events::{Bid, Event, Text};
+use crate::events::{Bid, Event, Text};
 
 const SIZE: Duration = Duration::from_secs(10);
 const SHARDS: u64 = 256;
 
-/// A bid with a codec of its own, whose text is read in place. Only one that takes the lead needs a copy.
+/// A bid with a codec of its own, whose text is read in place. Only a bid that is the highest so
+/// far is copied.
 struct Borrowed;
 
 impl Record for Borrowed {
@@ -36,7 +37,7 @@ impl Record for Borrowed {
     }
 }
 
-pub fn highest_bids(events: Stream<Event>) -> Stream<Bid> {
+pub(crate) fn highest_bids(events: Stream<Event>) -> Stream<Bid> {
     let bids = events.flat_map::<Borrowed>(|event, out| {
         if let Event::Bid(bid) = &event {
             out.emit(bid.with_extra(&*bid.extra));

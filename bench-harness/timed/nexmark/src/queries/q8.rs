@@ -8,12 +8,12 @@ use resurge::connectors::Discard;
 use resurge::{Either, Stream, Windows};
 use serde::{Deserialize, Serialize};
 
-use crate::nexmark::events::{Event, Text};
+use crate::events::{Event, Text};
 
 const SIZE: Duration = Duration::from_secs(10);
 
 #[derive(Hash, Serialize, Deserialize)]
-pub struct NewSeller {
+pub(crate) struct NewSeller {
     id: u64,
     name: Text,
     start: i64,
@@ -25,7 +25,7 @@ struct Seen {
     sells: bool,
 }
 
-pub fn new_sellers(events: Stream<Event>) -> Stream<NewSeller> {
+pub(crate) fn new_sellers(events: Stream<Event>) -> Stream<NewSeller> {
     let (people, auctions) =
         events.fork::<(u64, i64, Text), (u64, i64)>(|event, people, auctions| match event {
             Event::Person(it) => people.emit((it.id, it.time, it.name)),

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
-pub struct Top<T> {
+pub(crate) struct Top<T> {
     pub score: u64,
     pub items: Vec<T>,
 }
@@ -17,7 +17,7 @@ impl<T> Default for Top<T> {
 impl<T> Top<T> {
     /// `item` is made only if it is to be kept.
     #[inline]
-    pub fn offer(&mut self, score: u64, item: impl FnOnce() -> T) {
+    pub(crate) fn offer(&mut self, score: u64, item: impl FnOnce() -> T) {
         if score > self.score {
             self.score = score;
             self.items.clear();

@@ -8,21 +8,21 @@ import java.util.List;
  *
  * @param name unique to the job
  * @param distributed the tasks may run in several JVMs
- * @param tapes one per split if the user's rows are replayed, and otherwise none
- * @param lapRecords the stream repeats after this many: every key once, or every row
+ * @param replayFiles one per split if the user's rows are replayed, and otherwise none
+ * @param passRecords the stream repeats after this many: every key once, or every row once
  * @param records the job ends after the records numbered below this
  * @param durationNanos the sources stop after this long
- * @param savedRecords how many records a fill job emits; it holds its consumer after one lap
+ * @param savedRecords how many records a fill job emits; it holds its consumer after one pass
  * @param restoredRecords how many of those were in flight at its checkpoint
  * @param paddingBytes what each key carries in its state, beside its audit
  * @param changedRecords how far the stream goes on between two checkpoints of a series
  * @param heartbeatKeys keys past {@code keys}, whose records flow whenever the stream stands still
  * @param rate records per second of a latency job, or of the heartbeat; zero is as many as fit
  * @param throttle the most records per second that the consumers take together
- * @param steps a leak job's finished splits at each reading; its {@code splits} are lanes, and a
- *     lap is one split
+ * @param steps a leak job's finished splits at each reading; its {@code splits} are slots, and a
+ *     pass is one split
  */
-record Workload(
+record JobSpec(
         String name,
         Kind kind,
         boolean distributed,
@@ -31,8 +31,8 @@ record Workload(
         int keys,
         int splits,
         int recordSize,
-        List<Tape> tapes,
-        long lapRecords,
+        List<ReplayFile> replayFiles,
+        long passRecords,
         long records,
         long durationNanos,
         long savedRecords,
@@ -52,7 +52,7 @@ record Workload(
         RESTORE,
         THROUGHPUT,
         LATENCY,
-        /** Full load, while letters are posted to the consumers' mailboxes. */
+        /** Full load, while pings are sent to the consumers' mailboxes. */
         MAILBOX,
         /** Loads the keys, then takes a series of checkpoints. */
         SERIES,

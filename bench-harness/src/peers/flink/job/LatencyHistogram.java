@@ -4,7 +4,7 @@ import java.util.ArrayList;
 import java.util.List;
 
 /** Counts durations to three significant digits, for the harness to merge into an HdrHistogram. */
-final class Waits {
+final class LatencyHistogram {
     private static final int PRECISION_BITS = 11;
 
     private final long[] counts = new long[Long.SIZE << PRECISION_BITS];

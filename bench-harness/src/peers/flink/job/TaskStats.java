@@ -10,23 +10,23 @@ import org.apache.flink.api.common.functions.AggregateFunction;
  * What a job's tasks have seen: a row per task, written only by that task. A cell only ever grows,
  * so copies from different JVMs merge by taking the larger value, in any order.
  */
-final class Board {
+final class TaskStats {
     /** Times are {@link Clock} readings; zero means not yet. */
     enum Column {
-        /** By every job so far; written at the end. */
+        /** Records emitted by this job and those that it was restored from. Written at the end. */
         EMITTED,
-        /** Emitted by this job, and not of the heartbeat. */
-        FED,
-        FED_AT_SNAPSHOT,
+        /** Records emitted by this job, without heartbeat records. */
+        STREAM_EMITTED,
+        STREAM_EMITTED_AT_SNAPSHOT,
         PROCESSED,
         RESTORED,
         RESTORED_BYTES,
-        /** Processed, and not of the heartbeat. */
-        STREAMED,
+        /** Records processed, without heartbeat records. */
+        STREAM_PROCESSED,
         LONGEST_GAP,
         STATE_RESTORED_AT,
         OPENED_AT,
-        /** Of consumers alone: a source opens only when it has sent its restored output. */
+        /** Written by consumers alone, because a source opens only when it has sent its restored output. */
         READY_AT,
         FIRST_EMITTED_AT,
         FIRST_RECORD_AT,
@@ -57,14 +57,14 @@ final class Board {
             return cells[column.ordinal()] += amount;
         }
 
-        void stamp(Column column) {
+        void setToNow(Column column) {
             set(column, Clock.now());
         }
     }
 
     private final long[][] rows;
 
-    Board(int parallelism) {
+    TaskStats(int parallelism) {
         // The spare cells keep two tasks' counters out of one cache line.
         rows = new long[2 * parallelism][Column.values().length + 16];
     }
@@ -101,8 +101,8 @@ final class Board {
         return Arrays.stream(rows).map(long[]::clone).toArray(long[][]::new);
     }
 
-    void absorb(long[][] other) {
-        raise(rows, other);
+    void merge(long[][] other) {
+        takeLarger(rows, other);
     }
 
     Map<String, long[]> byColumn() {
@@ -113,8 +113,8 @@ final class Board {
         return columns;
     }
 
-    /** Writes only where the other is ahead, which is never in a row that this JVM owns. */
-    private static long[][] raise(long[][] rows, long[][] other) {
+    /** Writes only cells where the other copy is larger, so it never races with a task of this JVM. */
+    private static long[][] takeLarger(long[][] rows, long[][] other) {
         for (int row = 0; row < other.length; row++) {
             for (int cell = 0; cell < other[row].length; cell++) {
                 if (other[row][cell] > rows[row][cell]) {
@@ -125,7 +125,7 @@ final class Board {
         return rows;
     }
 
-    /** Runs in the JobManager, which keeps the merged board of a distributed job. */
+    /** Runs in the JobManager, which keeps the merged statistics of a distributed job. */
     static final class Merge implements AggregateFunction<long[][], long[][], long[][]> {
         private static final long serialVersionUID = 1;
 
@@ -136,7 +136,7 @@ final class Board {
 
         @Override
         public long[][] add(long[][] update, long[][] merged) {
-            return raise(update, merged);
+            return takeLarger(update, merged);
         }
 
         @Override
@@ -146,7 +146,7 @@ final class Board {
 
         @Override
         public long[][] merge(long[][] one, long[][] other) {
-            return one.length == 0 ? other : raise(one, other);
+            return one.length == 0 ? other : takeLarger(one, other);
         }
     }
 }
