@@ -5,15 +5,17 @@ use std::path::{Path, PathBuf};
 
 use proc_macro2::{TokenStream, TokenTree};
 
-/// A module imports only from the rows below its own.
+/// The modules of `core/src`. Each imports only from the rows below its own.
 const ROWS: &[&[&str]] = &[
     &["internals", "testing"],
     &["sim"],
     &["connectors"],
     &["dataflow"],
     &["runtime"],
+    &["recovery"],
+    &["graph"],
     &["checkpoint", "operator", "cluster"],
-    &["recovery", "state"],
+    &["state"],
     &["channel"],
     &["spill", "store"],
     &["record", "mailbox", "metrics"],
@@ -22,7 +24,9 @@ const ROWS: &[&[&str]] = &[
     &["sync"],
     &["ids", "error"],
 ];
+/// The only modules of the engine, all in the core, that may say `unsafe`.
 const MAY_BE_UNSAFE: [&str; 3] = ["sync", "memory", "io"];
+const NOT_IN_CONNECTORS: [&str; 2] = ["unsafe", "internals"];
 
 fn row(module: &str) -> Option<usize> {
     ROWS.iter().position(|row| row.contains(&module))
@@ -32,19 +36,21 @@ fn row(module: &str) -> Option<usize> {
 fn may_import(module: &str, name: &str) -> bool {
     match row(name) {
         _ if name == module => true,
+        // The blocking adapter is written as a user's connector would be.
         Some(other) => module != "connectors" && row(module) < Some(other),
-        None => row(module) <= row("connectors"),
+        // The public API is built from `dataflow` down, so only the rows above that may use it.
+        None => row(module) < row("dataflow"),
     }
 }
 
-/// What is wrong with the file at `path` under `src`.
-fn faults(path: &Path, source: &str) -> Vec<String> {
+/// What is wrong with the file at `path` under `core/src`.
+fn core_faults(path: &Path, source: &str) -> Vec<String> {
     let stem = path.with_extension("");
     let names: Vec<_> =
         stem.iter().map(|name| name.to_str().unwrap()).filter(|name| *name != "mod").collect();
     let (module, tokens) = (names[0], source.parse::<TokenStream>().unwrap());
     let mut faults = Vec::new();
-    if !MAY_BE_UNSAFE.contains(&module) && has_unsafe(tokens.clone()) {
+    if !MAY_BE_UNSAFE.contains(&module) && mentions(tokens.clone(), "unsafe") {
         faults.push("uses unsafe".to_owned());
     }
     if module != "lib" && row(module).is_none() {
@@ -57,10 +63,18 @@ fn faults(path: &Path, source: &str) -> Vec<String> {
     faults
 }
 
-fn has_unsafe(tokens: TokenStream) -> bool {
+/// A fault for each of the `forbidden` words in the code.
+fn uses(source: &str, forbidden: &[&str]) -> Vec<String> {
+    let tokens = source.parse::<TokenStream>().unwrap();
+    let used = forbidden.iter().filter(|word| mentions(tokens.clone(), word));
+    used.map(|word| format!("uses {word}")).collect()
+}
+
+/// Whether the code has this word outside its comments and strings.
+fn mentions(tokens: TokenStream, word: &str) -> bool {
     tokens.into_iter().any(|token| match token {
-        TokenTree::Group(group) => has_unsafe(group.stream()),
-        other => is(&other, "unsafe"),
+        TokenTree::Group(group) => mentions(group.stream(), word),
+        other => is(&other, word),
     })
 }
 
@@ -105,18 +119,48 @@ fn sources(dir: &Path) -> Vec<PathBuf> {
     files.filter(|path| path.extension().is_some_and(|extension| extension == "rs")).collect()
 }
 
-#[test]
-fn modules_import_only_from_below_and_unsafe_stays_in_its_place() {
-    let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    let files = sources(&src);
-    assert!(files.contains(&src.join("sync/ring.rs")));
+fn engine(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// Fails with all that `faults` finds in the crate whose sources are in `src`.
+#[track_caller]
+fn assert_no_faults(src: &str, faults: impl Fn(&Path, &str) -> Vec<String>) {
+    let root = engine(src);
+    let files = sources(&root);
+    assert!(files.contains(&root.join("lib.rs")), "{src} holds no crate");
     let mut all = Vec::new();
     for file in files {
-        let path = file.strip_prefix(&src).unwrap();
+        let path = file.strip_prefix(&root).unwrap();
         let faults = faults(path, &fs::read_to_string(&file).unwrap());
-        all.extend(faults.iter().map(|fault| format!("{} {fault}", path.display())));
+        all.extend(faults.iter().map(|fault| format!("{src}/{} {fault}", path.display())));
     }
-    assert!(all.is_empty(), "see ROWS in {}:\n{}", file!(), all.join("\n"));
+    assert!(all.is_empty(), "the rules are in {}:\n{}", file!(), all.join("\n"));
+}
+
+#[test]
+fn core_modules_import_only_from_below_and_unsafe_stays_in_its_place() {
+    assert_no_faults("core/src", core_faults);
+}
+
+#[test]
+fn the_rows_name_only_modules_that_exist() {
+    for module in ROWS.concat() {
+        let path = engine("core/src").join(module);
+        assert!(path.is_dir() || path.with_extension("rs").is_file(), "there is no {module}");
+    }
+}
+
+#[test]
+fn connectors_use_only_the_public_api() {
+    assert_no_faults("connectors/src", |_, source| uses(source, &NOT_IN_CONNECTORS));
+    let manifest = fs::read_to_string(engine("connectors/Cargo.toml")).unwrap();
+    assert!(!manifest.contains("internals\""), "the connectors turn on `internals`");
+}
+
+#[test]
+fn the_facade_has_no_unsafe() {
+    assert_no_faults("src", |_, source| uses(source, &["unsafe"]));
 }
 
 #[test]
@@ -128,10 +172,19 @@ fn each_kind_of_breach_is_seen() {
         ("io/mod.rs", "mod inner { use super::super::store::Run; }", "imports store"),
         ("io/disk.rs", "use crate::Job;", "imports Job"),
         ("spill/mod.rs", "use crate::store::Run;", "imports store"),
-        ("connectors/csv.rs", "use crate::{Result, io::Io};", "imports io"),
+        ("runtime/task/step.rs", "use super::super::super::sim::World;", "imports sim"),
+        ("connectors/sink.rs", "use crate::{Result, io::Io};", "imports io"),
+        ("dataflow/flow.rs", "use crate::Job;", "imports Job"),
         ("state/table.rs", "fn f() { unsafe { g() } }", "uses unsafe"),
         ("extra.rs", "", "is in no row"),
     ] {
-        assert_eq!(faults(Path::new(path), source), [fault], "{path}: {source}");
+        assert_eq!(core_faults(Path::new(path), source), [fault], "{path}: {source}");
+    }
+    for (source, fault) in [
+        ("use resurge_core::{Result, internals::Pool};", "uses internals"),
+        ("fn f() { resurge_core::internals::encode() }", "uses internals"),
+        ("unsafe impl Send for Row {}", "uses unsafe"),
+    ] {
+        assert_eq!(uses(source, &NOT_IN_CONNECTORS), [fault], "{source}");
     }
 }
