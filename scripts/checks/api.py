@@ -1,16 +1,22 @@
 #!/usr/bin/env python3
-"""Prints the library's public API from the pages that `cargo doc` has built.
+"""Compares the public API, read from the pages that `cargo doc` has built, with engine/api.txt.
 
 Each field, variant, method and implementation has a line that names its owner, so an addition to
-the API only adds lines.
+the API only adds lines. The file begins with the released lines, which a digest holds in place.
 """
 
 import argparse
+import hashlib
 import html
 import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+
+LISTING = Path(__file__).resolve().parents[2] / "engine/api.txt"
+END_OF_RELEASED = "# Added since the last release\n"
+# The SHA-256 of the lines above END_OF_RELEASED. It changes when a release moves that line.
+RELEASED_DIGEST = "bcf84d030ec06dd2cafc6b14b1827ee74ab66292b1c0c6186dadeac74cb4f901"
 
 DECLARATION = re.compile(r'<pre class="rust item-decl">(.*?)</pre>', re.DOTALL)
 HEADER = re.compile(r'<h([34]) class="code-header">(.*?)</h\1>', re.DOTALL)
@@ -65,17 +71,53 @@ def lines_of(page: str) -> Iterator[str]:
             yield block
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pages", type=Path, help="usually target/doc/resurge")
-    root: Path = parser.parse_args().pages
+def documented(root: Path) -> list[str]:
     index = root / "all.html"
     if not index.exists():
         sys.exit(f"error: there is no {index}\n  try: cargo doc --no-deps --package resurge")
+    for module in root.rglob("index.html"):
+        if 'id="reexports"' in module.read_text("utf-8"):
+            sys.exit(f"error: {module} has a re-export without a page\n  try: #[doc(inline)] on it")
     items = re.findall(r'<li><a href="([^"#]+\.html)">([^<]+)</a>', index.read_text("utf-8"))
-    for link, name in sorted(items, key=lambda item: item[1]):
-        for line in lines_of((root / link).read_text("utf-8")):
-            print(f"{name}: {line}")
+    return [
+        f"{name}: {line}"
+        for link, name in sorted(items, key=lambda item: item[1])
+        for line in lines_of((root / link).read_text("utf-8"))
+    ]
+
+
+def without(lines: list[str], others: list[str]) -> list[str]:
+    return [line for line in lines if line not in others]
+
+
+def complaint(lines: list[str], problem: str, remedy: str) -> list[str]:
+    return [f"error: {problem}:", *lines, f"  try: {remedy}"] if lines else []
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pages", type=Path, help="usually target/doc/resurge")
+    parser.add_argument("--update", action="store_true", help="rewrite the unreleased lines")
+    options = parser.parse_args()
+
+    released, _, listed = LISTING.read_text("utf-8").partition(END_OF_RELEASED)
+    if hashlib.sha256(released.encode()).hexdigest() != RELEASED_DIGEST:
+        sys.exit(f"error: the released lines of {LISTING} have changed\n  try: restore them")
+    actual = documented(options.pages)
+    lost = [f"- {line}" for line in without(released.splitlines(), actual)]
+    errors = complaint(lost, "released API has changed", "put it back, since programs rely on it")
+
+    added = without(actual, released.splitlines())
+    if options.update and not lost:
+        listed = "".join(f"{line}\n" for line in added)
+        LISTING.write_text(released + END_OF_RELEASED + listed, "utf-8")
+    differences = [f"+ {line}" for line in without(added, listed.splitlines())]
+    differences += [f"- {line}" for line in without(listed.splitlines(), added)]
+    remedy = f"if users are meant to see this, {sys.argv[0]} {options.pages} --update"
+    errors += complaint(differences, f"the public API differs from {LISTING}", remedy)
+    if errors:
+        sys.exit("\n".join(errors))
+    print(f"the API has all {len(released.splitlines())} released lines, and {len(added)} new ones")
 
 
 if __name__ == "__main__":
