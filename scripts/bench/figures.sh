@@ -120,14 +120,16 @@ figure_aids() {
   scripts/bench/aids.py --binary "$RESURGE" --work-dir "$out" | tee "$out/aids.md"
 }
 
-figure_flamegraphs() {
+figure_flamegraphs() (
+  # The release binary has no debug information, so the script builds its own.
+  unset RESURGE
   scripts/bench/flamegraph.sh recovery --runs 5
   scripts/bench/flamegraph.sh throughput --runs 1
   scripts/bench/flamegraph.sh latency --runs 1
   scripts/bench/flamegraph.sh checkpoint --runs 1
   scripts/bench/flamegraph.sh leak --runs 1
   scripts/bench/flamegraph.sh nexmark --query q5 --runs 1
-}
+)
 
 for name; do
   declare -F "figure_$name" >/dev/null || { echo "error: no figure is called $name. Try: ${figures[*]}" >&2 && exit 2; }

@@ -8,7 +8,7 @@ usage: scripts/bench/flamegraph.sh SCENARIO [FLAGS]           writes flamegraphs
        scripts/bench/flamegraph.sh --diff SCENARIO            its last two profiles, as flamegraphs/SCENARIO-diff.svg
        scripts/bench/flamegraph.sh --diff OLD.folded NEW.folded
 
-OUTPUT names another picture. RESURGE names a release binary, and saves the build.
+OUTPUT names another picture. RESURGE names a binary of the `profiling` profile, and saves the build.
 TEXT
   exit 2
 }
@@ -77,7 +77,7 @@ measured_samples() {
 # Numbered threads become one, and Rust's paths lose what every frame would repeat.
 readable() {
   sed -E 's/^([^;]*[^;0-9_-])[-_]?[0-9]+;/\1;/; s/::h[0-9a-f]{16}//g; s/(\.llvm\.[0-9]+|::_?\{\{closure\}\})//g
-    s/\bresurge:://g'
+    s/\bresurge(_core)?:://g'
 }
 
 profile() {
@@ -86,8 +86,8 @@ profile() {
   need_perf
   need_inferno
   if [ -z "${RESURGE:-}" ]; then
-    cargo build --quiet --release --manifest-path "$root/Cargo.toml" --package resurge-bench
-    RESURGE=${CARGO_TARGET_DIR:-$root/target}/release/resurge
+    cargo build --quiet --profile profiling --manifest-path "$root/Cargo.toml" --package resurge-bench
+    RESURGE=${CARGO_TARGET_DIR:-$root/target}/profiling/resurge
   fi
   # The shipped build has no frame pointers, and a JVM's compiled code has nothing else.
   local unwind=dwarf,16384
