@@ -1,19 +1,32 @@
 #!/usr/bin/env bash
-# Runs every check, and fails if any does.
-# Name some to run only those, in turn: `scripts/test.sh format clippy`.
+# Runs the checks side by side, and fails if any does. docs/testing.md says what each shows.
+#
+#   scripts/test.sh                every check but the slow ones
+#   scripts/test.sh slow           the slow ones
+#   scripts/test.sh format docs    only these, in turn
 set -euo pipefail
-cd "$(dirname "$0")/.."
+# shellcheck source=scripts/checks/common.sh
+source "$(dirname "$0")/checks/common.sh"
+cd "$root"
 
-# A new step goes here and in `everything`.
-steps=(format scripts clippy docs tests simulate loom example duckdb s3 metrics flink)
+# Every step but `build` and the slow ones, in lanes that run side by side. A lane is a niceness and
+# the steps that it runs in turn. The checks that have deadlines, and spend much of their time
+# waiting, come first. Those that only compute take the CPU time that is left.
+lanes=(
+  "0 tests"
+  "4 flink"
+  "4 network"
+  "4 s3 mpi metrics duckdb"
+  "12 loom"
+  # These share Cargo's lock. `scripts` does not take it, which lets `tests` pass it first.
+  "12 scripts clippy docs example doctests api-guard"
+  "19 simulate"
+)
+slow=(faults fuzz memory package flink-cluster)
 
-fail() {
-  echo "error: $*" >&2
-  exit 1
-}
-
-need() {
-  command -v "$1" >/dev/null || fail "$1 is missing. Install it, or run .ci/run, which does"
+# Runs a Cargo command, with clippy on each of the workspace's crates that it compiles.
+linted() {
+  RUSTC_WORKSPACE_WRAPPER=$root/scripts/checks/rustc-then-clippy.sh "$@"
 }
 
 step_format() {
@@ -21,78 +34,73 @@ step_format() {
   rustfmt --check --edition 2024 examples/*/src/main.rs fuzz/*.rs fuzz/targets/*.rs
 }
 
+step_build() {
+  linted build_tests
+}
+
 step_scripts() {
-  need shellcheck
-  need ruff
-  need mypy
-  local python
-  mapfile -t python < <(grep -rlE '^#!.*python' scripts)
-  shellcheck --external-sources .ci/run scripts/*.sh scripts/*/*.sh
-  ruff format --check "${python[@]}"
-  ruff check "${python[@]}"
-  mypy --strict --scripts-are-modules "${python[@]}"
+  need shellcheck ruff mypy
+  shellcheck --external-sources .ci/* scripts/*.sh scripts/*/*.sh
+  ruff format --check scripts
+  ruff check scripts
+  mypy --strict scripts/*/*.py
   scripts/checks/plant-faults.py --dry-run
 }
 
-# A line for each import between the harness's top-level modules: the importer, then the imported.
-harness_imports() {
-  (cd bench-harness/src && grep -roP 'crate::\K(\w+|\{[^;]*)' .) |
-    awk -F '[^[:alnum:]_]+' '{ sub(/\.rs:/, " : "); split($0, sides, " : ")
-      count = split(sides[2], names); for (at = 1; at <= count; at++) if (names[at]) print $2, names[at] }'
-}
-
 step_clippy() {
-  cargo clippy --locked --workspace --all-targets -- --deny warnings
+  local said
+  said=$(scripts/checks/rustc-then-clippy.sh rustc - --crate-type lib --emit=dep-info,link \
+    --out-dir "$target/lint-probe" <<<'pub fn one() -> u8 { return 1; }' 2>&1) && said=
+  [[ $said == *needless_return* ]] || fail "the build lets a clippy warning pass"
+  linted build_tests --quiet
   # Features leak across a workspace, so only this sees the engine as its users do.
-  cargo clippy --locked --package resurge -- --deny warnings
-  # The engine's own test, tests/layout.rs, does the same for the engine.
-  if grep -rl unsafe_code bench-harness loom-tests | grep -v /host/allocator.rs; then
-    fail "outside the engine, only the counting allocator may allow unsafe code"
-  fi
-  harness_imports | tsort >/dev/null || fail "the harness's modules import each other in a cycle"
+  linted cargo check --locked --package resurge
 }
 
 step_docs() {
-  RUSTDOCFLAGS="--deny warnings" cargo doc --locked --no-deps --package resurge
-  local pages=${CARGO_TARGET_DIR:-target}/doc/resurge
-  scripts/checks/api.py "$pages" | diff -U0 engine/api.txt - ||
-    fail "the public API differs from engine/api.txt. Lines may only be added: programs rely on the rest
-  try: scripts/checks/api.py $pages >engine/api.txt"
+  # Rustdoc reports a broken link only in the crate where it is written.
+  RUSTDOCFLAGS="--deny warnings" linted cargo doc --locked --no-deps \
+    --package resurge --package resurge-core --package resurge-connectors
+  scripts/checks/api.py "$target/doc/resurge"
+}
+
+step_api-guard() {
+  scripts/checks/api-guard.sh
 }
 
 step_tests() {
   # With --all-targets, each bench runs once as a test.
-  cargo test --locked --workspace --all-targets
-  cargo test --locked --workspace --doc
+  linted cargo test --locked --workspace --all-targets
+  # Where the kernel refuses io_uring, the tests above pass on the blocking back end alone.
+  if [ "${CI:-}" = true ]; then
+    linted find_binary
+    "$RESURGE" throughput --io uring --duration 10ms --runs 1 --no-pin >/dev/null ||
+      fail "CI must run where io_uring is allowed, or that back end goes untested"
+  fi
+}
+
+step_doctests() {
+  linted cargo test --locked --workspace --doc
 }
 
 step_loom() {
-  scripts/checks/loom.sh clippy
-  scripts/checks/loom.sh
+  linted scripts/checks/loom.sh
 }
 
 step_example() {
   scripts/checks/example.sh
 }
 
-# Sets RESURGE to the tests' build of the binary. `cargo build` would choose other features for the
-# same crates, and build them again.
-find_binary() {
-  [ -z "${RESURGE:-}" ] || return 0
-  cargo test --locked --workspace --all-targets --no-run --quiet
-  export RESURGE=${CARGO_TARGET_DIR:-target}/debug/resurge
-}
-
 step_simulate() {
-  find_binary
-  # It shares its minute with the steps that run aside. The first 200 seeds reach every rare state.
-  nice -n 19 "$RESURGE" simulate --duration 60s --require-rare
+  linted find_binary
+  # The unit tests run the seeds below 600.
+  "$RESURGE" simulate --seed 600 --runs 2400 --require-rare
 }
 
 step_duckdb() {
-  find_binary
-  local rows=${CARGO_TARGET_DIR:-target}/rows.csv
-  mkdir -p "$(dirname "$rows")"
+  linted find_binary
+  local rows=$target/rows.csv
+  mkdir -p "$target"
   awk 'BEGIN {
     srand(1)
     print "shop,cents,weight"
@@ -102,62 +110,72 @@ step_duckdb() {
   scripts/checks/nexmark.py --events 150000 --binary "$RESURGE"
 }
 
-step_s3() {
-  find_binary
-  scripts/checks/s3.sh
-}
+step_s3() { linted scripts/checks/s3.sh; }
+step_metrics() { linted scripts/checks/metrics.sh; }
+step_flink() { linted scripts/checks/flink.sh; }
+step_mpi() { CHECKS=mpi linted scripts/checks/cluster.sh; }
+step_network() { CHECKS=network linted scripts/checks/cluster.sh; }
 
-step_metrics() {
-  find_binary
-  scripts/checks/metrics.sh
-}
+step_faults() { scripts/checks/plant-faults.py; }
+step_fuzz() { scripts/checks/fuzz.sh; }
+step_memory() { linted scripts/checks/memory.sh; }
+step_package() { scripts/checks/package.sh; }
+step_flink-cluster() { linted scripts/checks/flink-cluster.sh; }
 
-step_flink() {
-  find_binary
-  scripts/checks/flink.sh
+step_slow() {
+  in_turn "${slow[@]}"
 }
 
 in_turn() {
-  local step
+  local step TIMEFORMAT
   for step; do
-    echo "== $step (at $SECONDS s)"
-    "step_$step"
+    echo "== $step"
+    TIMEFORMAT="== $step took %0R s, and %0U + %0S s of CPU time"
+    time "step_$step"
   done
 }
 
-# Starts steps on the CPU time that the others leave idle, in a process group that can be ended whole.
-aside() {
-  set -m
-  nice -n 19 scripts/test.sh "$@" </dev/null >"$logs/$1" 2>&1 &
-  set +m
-  running[$!]=$1
+end_lanes() {
+  local group
+  for group in "${!running[@]}"; do kill -- "-$group" 2>/dev/null || true; done
+  wait
+  rm -rf "$logs"
 }
 
-everything() {
+# Prints each lane's output when it ends, and stops at the first that fails.
+side_by_side() {
+  local lane steps group status
   logs=$(mktemp -d) running=()
-  trap 'for group in "${!running[@]}"; do kill -- "-$group" 2>/dev/null || true; done; rm -rf "$logs"' EXIT
-  in_turn format scripts
-  aside loom
-  in_turn tests
-  # These hold Cargo's lock on the tests' folder, so nothing after them may need it.
-  find_binary
-  aside clippy docs example
-  in_turn simulate duckdb s3 metrics flink
-  local group status
-  for group in "${!running[@]}"; do
-    wait "$group" && status=0 || status=$?
-    cat "$logs/${running[group]}"
-    unset "running[group]"
-    ((status == 0)) || fail "the check above has failed"
+  trap end_lanes EXIT
+  # Job control gives each lane a process group, which can be ended whole.
+  set -m
+  for lane in "${lanes[@]}"; do
+    read -ra steps <<<"${lane#* }"
+    nice -n "${lane%% *}" scripts/test.sh "${steps[@]}" </dev/null >"$logs/${steps[0]}" 2>&1 &
+    running[$!]=${steps[0]}
+  done
+  set +m
+  while ((${#running[@]} > 0)); do
+    sleep 0.5
+    for group in "${!running[@]}"; do
+      ! kill -0 "$group" 2>/dev/null || continue
+      wait "$group" && status=0 || status=$?
+      cat "$logs/${running[group]}"
+      ((status == 0)) || fail "the check above has failed"
+      unset "running[group]"
+    done
   done
 }
 
 for step; do
-  declare -F "step_$step" >/dev/null || fail "there is no check called $step. Try: ${steps[*]}"
+  declare -F "step_$step" >/dev/null ||
+    fail "there is no check called $step. Try: $(compgen -A function step_ | cut -d _ -f 2 | xargs)"
 done
 if (($# > 0)); then
   in_turn "$@"
 else
-  everything
+  in_turn format build
+  linted find_binary
+  side_by_side
 fi
-echo "== all passed in $SECONDS s"
+echo "== ${*:-all} passed in $SECONDS s"

@@ -8,8 +8,10 @@
 #   STORE    An s3:// prefix for the state of the `mpi` checks; see with-minio.sh.
 #   RESURGE  The binary, if it need not be built.
 set -euo pipefail
+# shellcheck source=scripts/checks/common.sh
+source "$(dirname "$0")/common.sh"
 
-root=$(cd "$(dirname "$0")/../.." && pwd)
+need jq pkill
 scratch=$(mktemp -d)
 space=resurge-check-$$
 spaces=()
@@ -63,15 +65,13 @@ begin() {
     mkdir "$scratch/$1"
     cd "$scratch/$1"
     state=${2:-$PWD}/state-$$-$1
-    job=("$resurge" run "$input" --key "$key" --agg "count,sum:$number" --emit updates --no-pin
+    job=("$RESURGE" run "$input" --key "$key" --agg "count,sum:$number" --emit updates --no-pin
         --out out --state "$state" --checkpoint-every 200ms)
 }
 
 newest() {
-    { "$resurge" inspect "$state" --json 2>/dev/null || true; } | python3 -c '
-import json, sys
-checkpoints = json.loads(sys.stdin.read() or "{}").get("checkpoints")
-print(checkpoints[-1][sys.argv[1]] if checkpoints else 0)' "$1"
+    { "$RESURGE" inspect "$state" --json 2>/dev/null || true; } |
+        jq --slurp --arg field "$1" '.[0].checkpoints[-1][$field] // 0'
 }
 
 # Whether output is published, and a checkpoint after number $1 holds rows in flight.
@@ -100,7 +100,7 @@ mpi() {
 
 check_mpi() {
     local victim processes launcher
-    command -v mpirun >/dev/null || fail "there is no mpirun; install Open MPI (Debian: openmpi-bin)"
+    need mpirun
     begin mpi "${STORE:-}"
     mpi 3
     exits $! 0
@@ -262,7 +262,7 @@ check_waking_meanwhile() {
     kill -TERM "${ranks[1]}"
     exits "${ranks[0]}" 0
     exits "${ranks[1]}" 0
-    "$resurge" inspect "$state" --verify >verify.log 2>&1 || fail "the state is damaged"
+    "$RESURGE" inspect "$state" --verify >verify.log 2>&1 || fail "the state is damaged"
     finish
     is_exact "rank 1 stopped with SIGSTOP, and woken beside the next run"
 }
@@ -280,6 +280,7 @@ check_frozen_leader() {
 }
 
 check_network() {
+    need ip
     make_network
     check_cut
     check_reset
@@ -300,11 +301,7 @@ case $# in
     exit 2
     ;;
 esac
-if [ -z "${RESURGE:-}" ]; then
-    cargo build --quiet --manifest-path "$root/Cargo.toml" --package resurge-bench
-    RESURGE=${CARGO_TARGET_DIR:-$root/target}/debug/resurge
-fi
-resurge=$(realpath "$RESURGE")
+find_binary
 
 begin alone
 "${job[@]}" 2>alone.log || fail "the job fails in one process"

@@ -2,24 +2,19 @@
 # Builds examples/balances outside the workspace, kills it on the way, resumes it, and checks what
 # it published.
 set -euo pipefail
+# shellcheck source=scripts/checks/common.sh
+source "$(dirname "$0")/common.sh"
 
-root=$(cd "$(dirname "$0")/../.." && pwd)
-# Shared with the workspace, whose build of a dependency serves if its features and profile are the same.
-target=${CARGO_TARGET_DIR:-$root/target}
 scratch=$(mktemp -d)
 job=
 trap '[ -z "$job" ] || kill -9 "$job" 2>/dev/null; rm -rf "$scratch"' EXIT
 
-fail() {
-    echo "error: $1" >&2
-    exit 1
-}
-
 [ "$(wc -l <"$root/examples/balances/src/main.rs")" -lt 40 ] || fail "the example has 40 lines or more"
 # The same versions as the workspace, and no second lock file to keep in step.
 cp "$root/Cargo.lock" "$root/examples/balances/Cargo.lock"
+# The workspace's build of a dependency serves, where its features and profile are the same.
 cargo build --quiet --manifest-path "$root/examples/balances/Cargo.toml" --target-dir "$target" \
-    --config "$root/Cargo.toml" --config profile.dev.package.resurge.opt-level=0
+    --config "$root/Cargo.toml" --config profile.dev.package.resurge-core.opt-level=0
 balances=$(realpath "$target/debug/balances")
 cd "$scratch"
 

@@ -3,9 +3,8 @@
 # scenarios pass their audits, and the harness ends its own jobs and no others, however it ends.
 # Takes some minutes. RESURGE names the binary; without it, a debug build is made.
 set -euo pipefail
-cd "$(dirname "$0")/../.."
 # shellcheck source=scripts/checks/flink-common.sh
-source scripts/checks/flink-common.sh
+source "$(dirname "$0")/flink-common.sh"
 
 homes=("${XDG_CACHE_HOME:-$HOME/.cache}"/resurge/flink-[0-9]*)
 home=${FLINK_HOME:-${homes[-1]}}

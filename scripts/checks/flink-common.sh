@@ -1,11 +1,9 @@
 # shellcheck shell=bash
-# What the Flink checks share. Installs what is missing, and sets RESURGE, `work` (a scratch
+# What the Flink checks share. Installs Flink if need be, and sets RESURGE, `work` (a scratch
 # folder) and `pids` (processes to end on exit).
 
-fail() {
-  echo "error: $*" >&2
-  exit 1
-}
+# shellcheck source=scripts/checks/common.sh
+source "$(dirname "$0")/common.sh"
 
 # await WHAT COMMAND...: until the command succeeds, for at most ten minutes.
 await() {
@@ -21,22 +19,8 @@ assert_json() {
   jq -e "$3" "$1" >/dev/null || fail "not true: $2"$'\n'"$(cat "$1")"
 }
 
-missing=()
-command -v "${JAVA_HOME:+$JAVA_HOME/bin/}javac" >/dev/null || missing+=(default-jdk-headless)
-python3 -m pip --version >/dev/null 2>&1 || missing+=(python3-pip)
-command -v jq >/dev/null || missing+=(jq)
-command -v curl >/dev/null || missing+=(curl)
-command -v pgrep >/dev/null || missing+=(procps)
-if ((${#missing[@]} > 0)); then
-  ((EUID == 0)) || fail "install these packages first: ${missing[*]}"
-  apt-get update -qq
-  apt-get install -y -qq "${missing[@]}" >/dev/null
-fi
-
-if [ -z "${RESURGE:-}" ]; then
-  cargo build --quiet --package resurge-bench
-  RESURGE=${CARGO_TARGET_DIR:-target}/debug/resurge
-fi
+need "${JAVA_HOME:+$JAVA_HOME/bin/}javac" curl jq pgrep python3
+find_binary
 [ -n "${FLINK_HOME:-}" ] || "$RESURGE" install-flink
 
 work=$(realpath "$(mktemp -d)")

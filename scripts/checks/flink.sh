@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
 # Runs one small recovery on real Apache Flink, with checkpoints during recovery off and on, then
-# checks that Ctrl-C and a dead JVM leave nothing behind. Installs what is missing.
+# checks that Ctrl-C and a dead JVM leave nothing behind. Installs Flink if need be.
 # RESURGE names the binary; without it, a debug build is made.
 set -euo pipefail
-cd "$(dirname "$0")/../.."
 # shellcheck source=scripts/checks/flink-common.sh
-source scripts/checks/flink-common.sh
+source "$(dirname "$0")/flink-common.sh"
+
+# Nothing here is measured, and the JVM's optimising compiler would take much of the CPU time.
+export JDK_JAVA_OPTIONS="${JDK_JAVA_OPTIONS:-} -XX:TieredStopAtLevel=1"
 
 recovery=("$RESURGE" recovery --engine flink --in-flight 8MiB --keys 10k --flink-heap 512MiB
   --work-dir "$work/disk" --json)

@@ -1,9 +1,12 @@
 #!/usr/bin/env bash
 # Has a real Prometheus scrape `resurge run` while it reads an awkwardly named file, and has promtool
-# lint the page. Without Prometheus on the path, Debian's package is unpacked into a scratch folder.
-# RESURGE names the binary; without it, a debug build is made.
+# lint the page. RESURGE names the binary; without it, a debug build is made.
 set -euo pipefail
-cd "$(dirname "$0")/../.."
+# shellcheck source=scripts/checks/common.sh
+source "$(dirname "$0")/common.sh"
+
+need curl jq prometheus promtool python3
+find_binary
 
 fail() {
   echo "error: $*" >&2
@@ -19,27 +22,6 @@ clean_up() {
   rm -rf "$work"
 }
 trap clean_up EXIT
-
-missing=()
-for tool in curl jq python3; do
-  command -v "$tool" >/dev/null || missing+=("$tool")
-done
-if ((EUID == 0)) && { ((${#missing[@]} > 0)) || ! apt-cache show prometheus >/dev/null 2>&1; }; then
-  apt-get update -qq
-  apt-get install -y -qq "${missing[@]}" >/dev/null
-elif ((${#missing[@]} > 0)); then
-  fail "install these packages first: ${missing[*]}"
-fi
-if ! command -v prometheus >/dev/null || ! command -v promtool >/dev/null; then
-  # Installing the package would also start a server.
-  (cd "$work" && apt-get download -qq prometheus 2>apt.log && dpkg --extract prometheus_*.deb debian) ||
-    fail "install prometheus and promtool first"
-  PATH=$work/debian/usr/bin:$PATH
-fi
-if [ -z "${RESURGE:-}" ]; then
-  cargo build --quiet --package resurge-bench
-  RESURGE=${CARGO_TARGET_DIR:-target}/debug/resurge
-fi
 
 read -r job server < <(python3 -c 'import socket
 held = [socket.create_server(("127.0.0.1", 0)) for _ in range(2)]

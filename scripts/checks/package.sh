@@ -3,10 +3,11 @@
 # from its git URL. Each time it installs and runs the binary, and runs the README's example in a
 # new crate. It needs Cargo 1.90, the first to package a crate together with one that it depends on.
 set -euo pipefail
+# shellcheck source=scripts/checks/common.sh
+source "$(dirname "$0")/common.sh"
 
-root=$(cd "$(dirname "$0")/../.." && pwd)
-CARGO_TARGET_DIR=$(realpath --canonicalize-missing "${CARGO_TARGET_DIR:-$root/target}/release-check")
-export CARGO_TARGET_DIR CARGO_INCREMENTAL=0
+need git jq
+export CARGO_TARGET_DIR=$target/release-check CARGO_INCREMENTAL=0
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
@@ -15,27 +16,26 @@ trap 'rm -rf "$scratch"' EXIT
 export CARGO_PROFILE_BARE_INHERITS=release CARGO_PROFILE_BARE_OPT_LEVEL=0
 export CARGO_PROFILE_BARE_DEBUG=false CARGO_PROFILE_BARE_LTO=off
 
-fail() {
-  echo "error: $*" >&2
-  exit 1
-}
-
-# Leaves the packages in $scratch/resurge and $scratch/resurge-bench.
+# Leaves the package of each crate that may be published in $scratch/NAME, and sets `patches` to the
+# manifest lines that make them stand in for the registry's.
 unpack() {
-  local version name
-  version=$(sed -n 's/^version = "\(.*\)"$/\1/p' "$root/Cargo.toml")
+  local crates name version
+  crates=$(cargo metadata --no-deps --format-version 1 --manifest-path "$root/Cargo.toml" |
+    jq --raw-output '.packages[] | select(.publish != []) | "\(.name) \(.version)"')
   # The installs are the builds that verify.
-  cargo package --quiet --locked --no-verify --manifest-path "$root/Cargo.toml" \
-    --package resurge --package resurge-bench
-  for name in resurge resurge-bench; do
+  cut -d ' ' -f 1 <<<"$crates" | sed 's/^/--package=/' |
+    xargs cargo package --quiet --locked --no-verify --manifest-path "$root/Cargo.toml"
+  patches='[patch.crates-io]'
+  while read -r name version; do
     mkdir "$scratch/$name"
     # With the archive's fixed times, Cargo could take an older build for this one.
     tar --extract --touch --strip-components 1 --directory "$scratch/$name" \
       --file "$CARGO_TARGET_DIR/package/$name-$version.crate"
     cmp "$root/LICENSE" "$scratch/$name/LICENSE"
     cmp "$root/README.md" "$scratch/$name/README.md"
-  done
-  printf '\n[patch.crates-io]\nresurge = { path = "../resurge" }\n' >>"$scratch/resurge-bench/Cargo.toml"
+    [ "$name" = resurge-bench ] || patches+=$'\n'"$name = { path = \"$scratch/$name\" }"
+  done <<<"$crates"
+  printf '\n%s\n' "$patches" >>"$scratch/resurge-bench/Cargo.toml"
   cargo update --quiet --workspace --manifest-path "$scratch/resurge-bench/Cargo.toml"
 }
 
@@ -49,7 +49,7 @@ check_binary() (
   [ "$(grep -h '^[ab],' sums/part-* | sort | xargs)" = "a,301 b,20" ] || fail "run gave wrong sums"
 )
 
-# The argument tells the new crate where the engine comes from.
+# check_example SOURCE [PATCHES]: SOURCE tells the new crate where the engine comes from.
 check_example() (
   cd "$(mktemp -d -p "$scratch")"
   mkdir src
@@ -63,6 +63,8 @@ edition = "2024"
 resurge = { $1 }
 
 [workspace]
+
+${2:-}
 TOML
   # The same versions, so that what the install has built is used again.
   cp "$root/Cargo.lock" .
@@ -77,7 +79,7 @@ cd "$scratch"
 unpack
 echo "== from the packages (at $SECONDS s)"
 check_binary --path "$scratch/resurge-bench"
-check_example "path = \"$scratch/resurge\""
+check_example "path = \"$scratch/resurge\"" "$patches"
 echo "== from the git URL (at $SECONDS s)"
 check_binary --git "file://$root" resurge-bench
 check_example "git = \"file://$root\""

@@ -1,13 +1,9 @@
 #!/usr/bin/env bash
 # Runs a command beside a throw-away MinIO on 127.0.0.1, with the AWS_* variables set for it and an
 # empty bucket called `resurge`. Takes MinIO from $MINIO, the PATH, or else conda-forge.
-# Where it can have none, it exits with 77, the usual status of a skipped test.
 set -euo pipefail
-
-fail() {
-  echo "error: $*" >&2
-  exit 1
-}
+# shellcheck source=scripts/checks/common.sh
+source "$(dirname "$0")/common.sh"
 
 (($# > 0)) || fail "usage: $0 COMMAND [ARGUMENT...]"
 
@@ -16,16 +12,15 @@ if [ -z "$minio" ]; then
   prefix=${XDG_CACHE_HOME:-$HOME/.cache}/resurge/minio
   minio=$prefix/bin/minio
   if [ ! -x "$minio" ]; then
-    if ! command -v micromamba >/dev/null; then
-      echo "there is no MinIO. Put minio or micromamba on the PATH, or set MINIO to the program" >&2
-      exit 77
-    fi
+    command -v micromamba >/dev/null ||
+      fail "there is no MinIO, and no micromamba to fetch it from conda-forge (Debian has no MinIO)
+  try: put minio or micromamba on the PATH, or set MINIO to the program"
     micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge \
       minio-server >&2
   fi
 fi
 
-command -v curl >/dev/null || fail "curl is missing. Install it"
+need curl python3
 
 # Nothing of the caller's own account may reach this server, nor these tests that account.
 unset "${!AWS_@}" "${!MINIO_@}"
