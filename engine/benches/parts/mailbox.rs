@@ -1,4 +1,4 @@
-//! The look that every step pays for, a letter, and a checkpoint notice.
+//! The look that every step pays for, a message, and a checkpoint notice.
 
 use std::hint::black_box;
 
@@ -9,7 +9,7 @@ pub fn bench(criterion: &mut Criterion) {
     let (address, mut mailbox) = mailbox::<u64>(64, crate::doorbell());
     let mut group = criterion.benchmark_group("mailbox");
     group.bench_function("empty", |b| b.iter(|| black_box(&mut mailbox).receive()));
-    group.bench_function("letter", |b| {
+    group.bench_function("message", |b| {
         b.iter(|| {
             address.post(black_box(7)).unwrap();
             mailbox.receive().unwrap()

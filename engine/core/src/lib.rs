@@ -2,6 +2,8 @@
 //!
 //! Depend on `resurge`, which re-exports this crate. Only its paths are promised to keep working.
 #![cfg_attr(not(feature = "internals"), warn(missing_docs))]
+// Without `internals`, the items that only it exports would be reported too.
+#![cfg_attr(feature = "internals", warn(unreachable_pub))]
 
 mod channel;
 mod checkpoint;

@@ -1,4 +1,6 @@
 //! States that are easy to get wrong and hard to reach. The simulator counts its visits to each.
+//!
+//! Their names are keys in the JSON of `resurge simulate`, so a released one must stay.
 
 macro_rules! rare_states {
     ($($name:ident,)*) => {
@@ -36,7 +38,7 @@ rare_states! {
     ReferredFromMidBlock,
     BacklogCopied,
     CopyGaveWayToStop,
-    ExtentNarrowedAgain,
+    RunNarrowedAgain,
     ValuePreserved,
     DeletionSaved,
     UnconfirmedSnapshotUndone,

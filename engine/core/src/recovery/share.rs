@@ -41,7 +41,7 @@ impl Share {
         let narrows =
             |extent: &Extent| extent.live.overlap(groups).is_some_and(|live| live != extent.live);
         let again = stage.in_flight.iter().any(|extent| extent.needs_filter() && narrows(extent));
-        Rare::ExtentNarrowedAgain.reached_if(again);
+        Rare::RunNarrowedAgain.reached_if(again);
         let watermark = |&(range, time): &(GroupRange, i64)| Some((range.overlap(groups)?, time));
         Self {
             state: Extent::share(&stage.state, groups),

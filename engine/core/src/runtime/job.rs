@@ -146,7 +146,7 @@ impl Job {
         self.links.reporter.send(Report::Failed(Error::cancelled()));
     }
 
-    /// Posts a letter to every task, and gives the longest that one waited to be read.
+    /// Posts a message to every task, and gives the longest that one waited to be read.
     pub fn ping(&self) -> Result<Duration> {
         const RECHECK: Duration = Duration::from_millis(10);
         let (reply, replies) = mpsc::channel();

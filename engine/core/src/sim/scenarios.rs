@@ -259,7 +259,7 @@ fn all_segments_go_home_whichever_operation_fails_and_wherever_a_cancel_lands() 
 #[test]
 fn a_checkpoint_of_a_half_read_record_in_recovery_restores_at_a_third_parallelism() {
     reaches(
-        &[Rare::HalfGatheredRecordSaved, Rare::ExtentNarrowedAgain, Rare::BacklogCopied],
+        &[Rare::HalfGatheredRecordSaved, Rare::RunNarrowedAgain, Rare::BacklogCopied],
         || {
             for seed in 0..30 {
                 let mut simulation = keyed(seed, |script, world| {

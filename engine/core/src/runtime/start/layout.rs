@@ -20,7 +20,7 @@ use crate::runtime::core::spec::{ConnectionSpec, CoreSpec, Plan, TaskSpec};
 use crate::store::{Manifest, StageKind};
 use crate::sync::Doorbell;
 
-const MAILBOX_LETTERS: usize = 16;
+const MAILBOX_MESSAGES: usize = 16;
 
 /// What a process runs on, real or simulated.
 pub struct Topology {
@@ -77,7 +77,7 @@ pub fn lay_out(
             tasks.by_ref().take(config.own_tasks())
         {
             let (address, mailbox) = mailbox(
-                MAILBOX_LETTERS,
+                MAILBOX_MESSAGES,
                 topology.doorbells[topology.place_of(id.index).core].clone(),
             );
             let (group, counters) = metrics.add_task(&stage_group, id.index);
