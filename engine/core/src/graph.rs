@@ -14,7 +14,7 @@ use crate::operator::{
 use crate::store::StageKind;
 
 #[derive(Default)]
-pub struct Graph {
+pub(crate) struct Graph {
     pub identity: String,
     /// Each comes after all that send to it.
     pub stages: Vec<StagePlan>,
@@ -22,34 +22,34 @@ pub struct Graph {
     pub sinks: Vec<SinkPlan>,
 }
 
-pub struct StagePlan {
+pub(crate) struct StagePlan {
     pub name: String,
     pub kind: StageKind,
     pub head: HeadPlan,
 }
 
 /// Makes an operator, with all that is fused behind it, on the core that will run it.
-pub type Build<T> = Box<dyn Fn(&mut Wiring) -> Result<Box<T>> + Send + Sync>;
+pub(crate) type Build<T> = Box<dyn Fn(&mut Wiring) -> Result<Box<T>> + Send + Sync>;
 
-pub enum HeadPlan {
+pub(crate) enum HeadPlan {
     Source { source: Arc<dyn ErasedSource>, build: Build<dyn SourceOperator> },
     Gate { throttle: Option<Throttle>, build: Build<dyn GateOperator> },
 }
 
 /// A channel from each task of one stage to each task of another.
 #[derive(Clone, Copy)]
-pub struct Edge {
+pub(crate) struct Edge {
     pub from: usize,
     pub to: usize,
 }
 
-pub struct SinkPlan {
+pub(crate) struct SinkPlan {
     pub name: String,
     pub sink: Arc<dyn ErasedSink>,
 }
 
 /// What a task's operators are built from.
-pub struct Wiring {
+pub(crate) struct Wiring {
     pub task: TaskInfo,
     pub groups: GroupRange,
     pub interrupt: Rc<BatchInterrupt>,

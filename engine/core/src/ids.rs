@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// Keys are hashed into this many groups, the unit that moves when a job is rescaled.
-pub const KEY_GROUPS: usize = 1 << GROUP_BITS;
+pub(crate) const KEY_GROUPS: usize = 1 << GROUP_BITS;
 const GROUP_BITS: u32 = 10;
 
 /// The most tasks that a stage can have: each owns at least one key group.

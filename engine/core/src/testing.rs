@@ -12,21 +12,21 @@ use crate::store::StoreHandle;
 use crate::sync::Doorbell;
 use crate::{Context, Out, Result, Sink, SinkWriter, Source, SourceReader, SourceStatus, TaskInfo};
 
-pub const SEGMENT_BYTES: usize = 256;
+pub(crate) const SEGMENT_BYTES: usize = 256;
 
-pub fn doorbell() -> Arc<Doorbell> {
+pub(crate) fn doorbell() -> Arc<Doorbell> {
     Doorbell::new(Arc::new(Parker::new().unwrap()))
 }
 
-pub fn pool(segments: usize) -> Pool {
+pub(crate) fn pool(segments: usize) -> Pool {
     Pool::map(segments, SEGMENT_BYTES, doorbell()).unwrap()
 }
 
-pub fn barrier(id: u64) -> Barrier {
+pub(crate) fn barrier(id: u64) -> Barrier {
     Barrier { id: CheckpointId(id), completed: CheckpointId(0), aligned: false, synchronous: false }
 }
 
-pub struct Rig {
+pub(crate) struct Rig {
     pub pool: Pool,
     pub io: Io,
     pub counters: Arc<TaskCounters>,
@@ -35,21 +35,21 @@ pub struct Rig {
 
 impl Rig {
     /// What a core does between steps. It panics where a core would sleep for ever.
-    pub fn wait_unless(&self, moved: bool) {
+    pub(crate) fn wait_unless(&self, moved: bool) {
         self.io.poll();
         if !(self.io.take_progress() || moved) {
             self.io.wait();
         }
     }
 
-    pub fn store(&self) -> StoreHandle {
+    pub(crate) fn store(&self) -> StoreHandle {
         StoreHandle { io: self.io.clone(), dir: self.dir.path().into() }
     }
 }
 
 /// Runs `test` with helper threads and, where the kernel allows it, with io_uring. Afterwards
 /// every segment must be home.
-pub fn on_both_back_ends(segments: usize, test: impl Fn(&Rig)) {
+pub(crate) fn on_both_back_ends(segments: usize, test: impl Fn(&Rig)) {
     let (disk, spawner): (Arc<dyn Disk>, _) = (Arc::new(LocalDisk), Spawner::like_this_thread());
     let helpers = || Blocking::start(2, &disk, &doorbell(), &spawner).unwrap();
     let mut back_ends: Vec<Box<dyn Backend>> = vec![Box::new(helpers())];
@@ -67,7 +67,7 @@ pub fn on_both_back_ends(segments: usize, test: impl Fn(&Rig)) {
 }
 
 /// A source, and its reader, of at most one record. The real connectors depend on this crate.
-pub struct OneNumber(pub Option<u64>);
+pub(crate) struct OneNumber(pub Option<u64>);
 
 impl Source for OneNumber {
     type Record = u64;
@@ -100,7 +100,7 @@ impl SourceReader for OneNumber {
 }
 
 /// A sink, and its writer, that drops every record.
-pub struct Nowhere<T>(PhantomData<fn(T)>);
+pub(crate) struct Nowhere<T>(PhantomData<fn(T)>);
 
 impl<T: Record> Sink for Nowhere<T> {
     type Record = T;
@@ -133,6 +133,6 @@ impl<T: Record> SinkWriter for Nowhere<T> {
     }
 }
 
-pub fn nowhere<T>() -> Nowhere<T> {
+pub(crate) fn nowhere<T>() -> Nowhere<T> {
     Nowhere(PhantomData)
 }

@@ -6,42 +6,46 @@ use crate::error::Result;
 use crate::ids::{Barrier, KeyHash, Watermark};
 use crate::record::frame;
 
-pub struct Exchange(Box<[Output]>);
+pub(crate) struct Exchange(Box<[Output]>);
 
 impl Exchange {
     /// `outputs` are in the order of their receivers.
-    pub fn new(outputs: impl IntoIterator<Item = Output>) -> Self {
+    pub(crate) fn new(outputs: impl IntoIterator<Item = Output>) -> Self {
         Self(outputs.into_iter().collect())
     }
 
     /// The channel to the task that owns this key.
     #[inline]
-    pub fn route(&mut self, hash: KeyHash) -> &mut Output {
+    pub(crate) fn route(&mut self, hash: KeyHash) -> &mut Output {
         &mut self.0[hash.task(self.0.len())]
     }
 
-    pub fn announce(&mut self, watermark: Watermark) -> Result<()> {
+    pub(crate) fn announce(&mut self, watermark: Watermark) -> Result<()> {
         let frame = frame::watermark(watermark);
         self.0.iter_mut().try_for_each(|output| output.write_frame(&frame))
     }
 
-    pub fn has_room(&self) -> bool {
+    pub(crate) fn has_room(&self) -> bool {
         self.0.iter().all(Output::has_room)
     }
 
-    pub fn flush_awaited(&mut self) {
+    pub(crate) fn flush_awaited(&mut self) {
         self.0.iter_mut().for_each(Output::flush_if_awaited);
     }
 
-    pub fn mark(&mut self, barrier: Barrier, save: &mut dyn FnMut(BacklogPosition, InFlight)) {
+    pub(crate) fn mark(
+        &mut self,
+        barrier: Barrier,
+        save: &mut dyn FnMut(BacklogPosition, InFlight),
+    ) {
         self.0.iter_mut().for_each(|output| output.mark(barrier, save));
     }
 
-    pub fn close(&mut self) {
+    pub(crate) fn close(&mut self) {
         self.0.iter_mut().for_each(Output::close);
     }
 
-    pub fn pump(&mut self) -> Result<bool> {
+    pub(crate) fn pump(&mut self) -> Result<bool> {
         self.0.iter_mut().try_fold(false, |moved, output| Ok(output.pump()? | moved))
     }
 }

@@ -16,7 +16,7 @@ const RECORDS_PREFETCHED: usize = 32;
 const BYTES_FETCHED_AHEAD: usize = 4096;
 
 /// The operator to which a gate feeds its records.
-pub trait Consume {
+pub(crate) trait Consume {
     /// `guess` comes from [`Self::prefetch`]. It may be out of date, or only the default.
     fn record(&mut self, hash: KeyHash, guess: BucketIndex, bytes: &[u8]) -> Result<()>;
 
@@ -62,7 +62,7 @@ pub trait Consume {
 
 /// What one call of [`feed`] did.
 #[derive(Default)]
-pub struct FeedOutcome {
+pub(crate) struct FeedOutcome {
     pub records: usize,
     pub bytes: usize,
     pub watermark: Option<Watermark>,
@@ -70,7 +70,7 @@ pub struct FeedOutcome {
 }
 
 /// Consumes from the first segment: up to `limit` records, or else one frame of another kind.
-pub fn feed(
+pub(super) fn feed(
     queue: &mut VecDeque<Segment>,
     gatherer: &mut Gatherer,
     consumer: &mut dyn Consume,

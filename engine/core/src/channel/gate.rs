@@ -18,7 +18,7 @@ use crate::spill::SpillQueue;
 /// only a little larger than a segment.
 const GATHER_KEEP_BYTES: usize = 256 << 10;
 
-pub struct Gate {
+pub(crate) struct Gate {
     task: TaskId,
     phase: Phase,
     inputs: Vec<Input>,
@@ -56,7 +56,12 @@ impl Input {
 
 impl Gate {
     /// With a `recovery` queue, the gate starts in recovery.
-    pub fn new(task: TaskId, links: Vec<Receiver>, recovery: Option<SpillQueue>, io: &Io) -> Self {
+    pub(crate) fn new(
+        task: TaskId,
+        links: Vec<Receiver>,
+        recovery: Option<SpillQueue>,
+        io: &Io,
+    ) -> Self {
         let gatherer = || Gatherer::new(io.clone(), GATHER_KEEP_BYTES);
         let input = |link| Input {
             link,
@@ -77,7 +82,7 @@ impl Gate {
     }
 
     /// Where restored data is pushed, for as long as the gate is in recovery.
-    pub fn recovery_queue(&mut self) -> Option<&mut SpillQueue> {
+    pub(crate) fn recovery_queue(&mut self) -> Option<&mut SpillQueue> {
         match &mut self.phase {
             Phase::Recovering { queue, .. } => Some(queue),
             Phase::Live => None,
@@ -85,7 +90,7 @@ impl Gate {
     }
 
     /// Goes live if all restored data has been consumed. Says whether the gate is live.
-    pub fn consume_sentinel(&mut self) -> Result<bool> {
+    pub(crate) fn consume_sentinel(&mut self) -> Result<bool> {
         match &self.phase {
             Phase::Recovering { queue, gatherer } if queue.is_drained() => gatherer.end()?,
             Phase::Recovering { .. } => return Ok(false),
@@ -104,7 +109,7 @@ impl Gate {
 
     /// Empties the rings, stopping at a barrier that calls for a snapshot. Segments that the
     /// running checkpoint still lacks go to `save` as they arrive. Sets `moved` if anything came.
-    pub fn receive(
+    pub(crate) fn receive(
         &mut self,
         moved: &mut bool,
         mut save: impl FnMut(CheckpointId, BacklogPosition, InFlight),
@@ -146,7 +151,7 @@ impl Gate {
     }
 
     /// At an unaligned barrier, gives `save` everything that has arrived and is not yet consumed.
-    pub fn cut(&mut self, save: &mut dyn FnMut(BacklogPosition, InFlight)) {
+    pub(crate) fn cut(&mut self, save: &mut dyn FnMut(BacklogPosition, InFlight)) {
         if let Phase::Recovering { queue, gatherer } = &mut self.phase {
             let position = BacklogPosition { receiver: self.task, part: Part::Recovered };
             queue.flush();
@@ -163,15 +168,15 @@ impl Gate {
         }
     }
 
-    pub fn abort(&mut self, id: CheckpointId) {
+    pub(crate) fn abort(&mut self, id: CheckpointId) {
         self.barriers.abort(id);
     }
 
-    pub fn has_all_barriers(&self, id: CheckpointId) -> bool {
+    pub(crate) fn has_all_barriers(&self, id: CheckpointId) -> bool {
         self.barriers.are_all_in(id)
     }
 
-    pub fn has_data(&mut self) -> bool {
+    pub(crate) fn has_data(&mut self) -> bool {
         match &mut self.phase {
             Phase::Recovering { queue, .. } => !queue.ready().is_empty(),
             Phase::Live => self.next_input().is_some(),
@@ -179,7 +184,7 @@ impl Gate {
     }
 
     /// Feeds `consumer` up to `limit` records from one segment. `None` if there is nothing to show.
-    pub fn feed(
+    pub(crate) fn feed(
         &mut self,
         consumer: &mut dyn Consume,
         limit: usize,
@@ -203,7 +208,7 @@ impl Gate {
     }
 
     /// The least watermark of the inputs that are neither idle nor at their end.
-    pub fn watermark(&self) -> Watermark {
+    pub(crate) fn watermark(&self) -> Watermark {
         if let Phase::Recovering { .. } = self.phase {
             return Watermark::START;
         }
@@ -214,7 +219,7 @@ impl Gate {
         self.inputs.iter().filter_map(active).min().map_or(Watermark::Idle, Watermark::At)
     }
 
-    pub fn has_ended(&self) -> bool {
+    pub(crate) fn has_ended(&self) -> bool {
         matches!(self.phase, Phase::Live) && self.inputs.iter().all(Input::has_ended)
     }
 

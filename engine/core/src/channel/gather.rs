@@ -13,7 +13,7 @@ use crate::store::ExtentWriter;
 /// From this many segments' worth, which is 5 MiB, a record is gathered in a mapped spill file.
 const IN_FILE_SEGMENTS: usize = 160;
 
-pub struct Gatherer {
+pub(crate) struct Gatherer {
     io: Io,
     partial: Option<Prefix>,
     /// A buffer of up to `keep_bytes` is kept for the next record.
@@ -24,19 +24,19 @@ pub struct Gatherer {
 /// The part of a record that has arrived: its bytes before `next`. Those never change, so a
 /// checkpoint can share the buffer.
 #[derive(Clone)]
-pub struct Prefix {
+pub(crate) struct Prefix {
     buffer: Rc<RefCell<Scratch>>,
     next: FragmentPosition,
     saved: usize,
 }
 
 impl Gatherer {
-    pub fn new(io: Io, keep_bytes: usize) -> Self {
+    pub(crate) fn new(io: Io, keep_bytes: usize) -> Self {
         Self { io, partial: None, spare: None, keep_bytes }
     }
 
     /// Adds a fragment. If it completes the record, passes that to `whole` and returns true.
-    pub fn add(
+    pub(crate) fn add(
         &mut self,
         place: FragmentPosition,
         bytes: &[u8],
@@ -62,12 +62,12 @@ impl Gatherer {
         Ok(true)
     }
 
-    pub fn prefix(&self) -> Option<Prefix> {
+    pub(crate) fn prefix(&self) -> Option<Prefix> {
         self.partial.clone()
     }
 
     /// Fails if the stream has ended in the middle of a record.
-    pub fn end(&self) -> Result<()> {
+    pub(crate) fn end(&self) -> Result<()> {
         if self.partial.is_some() { Err(frame::malformed()) } else { Ok(()) }
     }
 
@@ -90,14 +90,14 @@ impl Gatherer {
 
 impl Prefix {
     /// Copies the next piece into a checkpoint, and says whether there was room for any.
-    pub fn save_piece(&mut self, writer: &mut ExtentWriter) -> bool {
+    pub(crate) fn save_piece(&mut self, writer: &mut ExtentWriter) -> bool {
         let place = FragmentPosition { offset: self.saved, ..self.next };
         let copied = writer.copy_piece(place, &self.buffer.borrow()[self.saved..self.next.offset]);
         self.saved += copied;
         copied > 0
     }
 
-    pub fn is_saved(&self) -> bool {
+    pub(crate) fn is_saved(&self) -> bool {
         self.saved == self.next.offset
     }
 }

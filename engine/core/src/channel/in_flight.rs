@@ -8,7 +8,7 @@ use crate::memory::Segment;
 use crate::spill::Spilled;
 
 /// Unconsumed bytes. They stay unchanged for as long as a checkpoint holds this value.
-pub enum InFlight {
+pub(crate) enum InFlight {
     /// The part of a large record that has been gathered.
     Prefix(Prefix),
     Segment(Segment),

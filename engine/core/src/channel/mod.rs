@@ -14,13 +14,15 @@ mod link;
 mod output;
 mod remote;
 
-pub use exchange::Exchange;
-pub use feed::Consume;
-pub use gate::Gate;
-pub use gather::Gatherer;
-pub use in_flight::{BacklogPosition, InFlight, Part, Side};
-pub use link::{Receiver, RecoveryFlag, Sender, link};
-pub use output::Output;
-pub use remote::{Connection, Incoming, Outgoing, remote_link};
+pub(crate) use exchange::Exchange;
+pub(crate) use feed::Consume;
+pub(crate) use gate::Gate;
+pub(crate) use gather::Gatherer;
+pub(crate) use in_flight::Part;
+pub(crate) use in_flight::{BacklogPosition, InFlight, Side};
+pub(crate) use link::Sender;
+pub use link::{Receiver, RecoveryFlag, link};
+pub(crate) use output::Output;
+pub(crate) use remote::{Connection, Incoming, Outgoing, remote_link};
 #[cfg(feature = "internals")]
 pub use {barriers::Barriers, link::Message, remote::wire};

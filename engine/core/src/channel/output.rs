@@ -10,7 +10,7 @@ use crate::record::frame::{self, FRAGMENT_HEADER_BYTES, FragmentPosition, HEADER
 use crate::record::{Encoder, Record, measure};
 use crate::spill::SpillQueue;
 
-pub struct Output {
+pub(crate) struct Output {
     queue: SpillQueue,
     link: Sender,
     position: BacklogPosition,
@@ -21,14 +21,18 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn new(queue: SpillQueue, link: Sender, position: BacklogPosition) -> Self {
+    pub(crate) fn new(queue: SpillQueue, link: Sender, position: BacklogPosition) -> Self {
         queue.account().allow_floating(!link.is_receiver_recovering());
         Self { queue, link, position, waiting: None, end_sent: false }
     }
 
     /// Encodes a record into the open segment, if it fits there.
     #[inline]
-    pub fn try_write<T: Record>(&mut self, hash: KeyHash, view: &T::View<'_>) -> Result<bool> {
+    pub(crate) fn try_write<T: Record>(
+        &mut self,
+        hash: KeyHash,
+        view: &T::View<'_>,
+    ) -> Result<bool> {
         let Some((header, room)) = self.queue.room().split_first_chunk_mut() else {
             return Ok(false);
         };
@@ -48,7 +52,11 @@ impl Output {
 
     /// Writes a record that did not fit: into a new segment, or as fragments.
     #[inline(never)]
-    pub fn write_beyond<T: Record>(&mut self, hash: KeyHash, view: &T::View<'_>) -> Result<()> {
+    pub(crate) fn write_beyond<T: Record>(
+        &mut self,
+        hash: KeyHash,
+        view: &T::View<'_>,
+    ) -> Result<()> {
         let total = measure::<T>(view)?;
         if HEADER_BYTES + total <= self.queue.account().segment_capacity() {
             self.make_room()?;
@@ -67,7 +75,7 @@ impl Output {
         if length == total { Ok(()) } else { Err(length_changed::<T>()) }
     }
 
-    pub fn write_frame(&mut self, frame: &[u8]) -> Result<()> {
+    pub(crate) fn write_frame(&mut self, frame: &[u8]) -> Result<()> {
         if self.queue.room().len() < frame.len() {
             self.make_room()?;
         }
@@ -76,12 +84,12 @@ impl Output {
     }
 
     /// Whether the task can write a segment's worth without spilling.
-    pub fn has_room(&self) -> bool {
+    pub(crate) fn has_room(&self) -> bool {
         self.waiting.is_none() && self.queue.has_room()
     }
 
     /// Sends a part-filled segment, unless the receiver is still busy with an earlier one.
-    pub fn flush_if_awaited(&mut self) {
+    pub(crate) fn flush_if_awaited(&mut self) {
         if self.queue.has_unflushed() && self.queue.account().held() == 1 {
             self.queue.flush();
         }
@@ -89,7 +97,11 @@ impl Output {
 
     /// Puts a barrier after all that has been written. An unaligned barrier overtakes the data that
     /// is still on this side, and gives that data to `save`.
-    pub fn mark(&mut self, barrier: Barrier, save: &mut dyn FnMut(BacklogPosition, InFlight)) {
+    pub(crate) fn mark(
+        &mut self,
+        barrier: Barrier,
+        save: &mut dyn FnMut(BacklogPosition, InFlight),
+    ) {
         self.queue.flush();
         self.hand_over();
         if barrier.aligned && self.holds_back() {
@@ -108,12 +120,12 @@ impl Output {
         self.link.enqueue(Message::Barrier(barrier));
     }
 
-    pub fn close(&mut self) {
+    pub(crate) fn close(&mut self) {
         self.queue.close();
     }
 
     /// Moves everything on as far as it can go, and says whether anything moved.
-    pub fn pump(&mut self) -> Result<bool> {
+    pub(crate) fn pump(&mut self) -> Result<bool> {
         debug_assert!(
             self.waiting.is_none() || !self.queue.has_unflushed(),
             "a record was written ahead of a waiting barrier (I7)"

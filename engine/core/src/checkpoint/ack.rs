@@ -25,7 +25,7 @@ pub struct Ack {
 
 /// Fills a manifest, whose stages and sinks are named but empty, from every task's acknowledgement.
 /// Gives back the inline payloads.
-pub fn assemble(manifest: &mut Manifest, mut acks: Vec<Ack>) -> Vec<(FileId, Vec<u8>)> {
+pub(crate) fn assemble(manifest: &mut Manifest, mut acks: Vec<Ack>) -> Vec<(FileId, Vec<u8>)> {
     acks.sort_unstable_by_key(|ack| ack.task);
     let (mut splits, mut in_flight, mut inline) = (Vec::new(), Vec::new(), Vec::new());
     for ack in acks {

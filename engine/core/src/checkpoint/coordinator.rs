@@ -38,7 +38,7 @@ pub enum RecoveryCheckpoints {
     Wait,
 }
 
-pub struct Policy {
+pub(crate) struct Policy {
     pub every: Option<Duration>,
     pub timeout: Duration,
     pub mode: CheckpointMode,
@@ -61,13 +61,13 @@ impl Milestone {
 
 /// A checkpoint that somebody has asked for.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct CheckpointRequest {
+pub(crate) struct CheckpointRequest {
     pub savepoint: bool,
     pub stop: bool,
 }
 
 /// A checkpoint that is under way.
-pub struct Round {
+pub(crate) struct Round {
     pub barrier: Barrier,
     /// Whether it answers a [`CheckpointRequest`].
     pub requested: bool,
@@ -78,7 +78,7 @@ pub struct Round {
     pub acks: Vec<Ack>,
 }
 
-pub struct Coordinator {
+pub(crate) struct Coordinator {
     policy: Policy,
     tasks: usize,
     /// How many tasks have passed each milestone.
@@ -95,21 +95,21 @@ pub struct Coordinator {
 
 impl Coordinator {
     /// Checkpoint numbers go on from `latest`. A `restored` job takes its first checkpoint at once.
-    pub fn new(policy: Policy, tasks: usize, latest: CheckpointId, restored: bool) -> Self {
+    pub(crate) fn new(policy: Policy, tasks: usize, latest: CheckpointId, restored: bool) -> Self {
         let due = policy.every.map(|every| if restored { Duration::ZERO } else { every });
         let (passed, completed, running, failures, halting) = Default::default();
         Self { policy, tasks, passed, latest, completed, due, running, failures, halting }
     }
 
     /// Counts one task as past the milestone, and returns whether it was the last.
-    pub fn pass(&mut self, milestone: Milestone) -> bool {
+    pub(crate) fn pass(&mut self, milestone: Milestone) -> bool {
         self.passed[milestone as usize] += 1;
         debug_assert!(self.passed[milestone as usize] <= self.tasks, "a task reported twice");
         self.all_passed(milestone)
     }
 
     /// Starts a checkpoint if it is time for one. `request` is the oldest unanswered request.
-    pub fn poll_trigger(
+    pub(crate) fn poll_trigger(
         &mut self,
         now: Duration,
         request: Option<CheckpointRequest>,
@@ -144,7 +144,7 @@ impl Coordinator {
 
     /// Returns the round once every task has acknowledged it. An acknowledgement of an earlier
     /// checkpoint is dropped.
-    pub fn acknowledge(&mut self, ack: Ack) -> Option<Round> {
+    pub(crate) fn acknowledge(&mut self, ack: Ack) -> Option<Round> {
         let round = self.running.as_mut().filter(|round| round.barrier.id == ack.id)?;
         debug_assert!(round.acks.iter().all(|it| it.task != ack.task), "a task acknowledged twice");
         round.acks.push(ack);
@@ -152,35 +152,35 @@ impl Coordinator {
     }
 
     /// Ends and returns the running round, if it is the checkpoint that a task could not save.
-    pub fn decline(&mut self, id: CheckpointId) -> Option<Round> {
+    pub(crate) fn decline(&mut self, id: CheckpointId) -> Option<Round> {
         self.running.take_if(|round| round.barrier.id == id)
     }
 
     /// Ends and returns the running round, if it is periodic and may be copying a backlog. A stop
     /// cannot wait for such a round.
-    pub fn give_way(&mut self) -> Option<Round> {
+    pub(crate) fn give_way(&mut self) -> Option<Round> {
         let copies = self.policy.recovery == RecoveryCheckpoints::Copy;
         self.running.take_if(|round| copies && round.during_recovery && !round.requested)
     }
 
-    pub fn poll_timeout(&mut self, now: Duration) -> Option<Round> {
+    pub(crate) fn poll_timeout(&mut self, now: Duration) -> Option<Round> {
         let round =
             self.running.take_if(|round| now >= round.started.saturating_add(self.policy.timeout));
         Rare::CheckpointTimedOut.reached_if(round.is_some());
         round
     }
 
-    pub fn completed(&mut self, id: CheckpointId) {
+    pub(crate) fn completed(&mut self, id: CheckpointId) {
         (self.completed, self.failures, self.halting) = (id, 0, None);
     }
 
     /// Notes that a synchronous checkpoint will not stop the job. Tasks stay halted until they hear
     /// of that, so the abort is repeated until a later checkpoint shows that all have resumed.
-    pub fn resume_after(&mut self, id: CheckpointId) {
+    pub(crate) fn resume_after(&mut self, id: CheckpointId) {
         self.halting = Some((id, Duration::ZERO));
     }
 
-    pub fn poll_abort(&mut self, now: Duration) -> Option<CheckpointId> {
+    pub(crate) fn poll_abort(&mut self, now: Duration) -> Option<CheckpointId> {
         let (id, due) = self.halting.as_mut().filter(|(_, due)| *due <= now)?;
         Rare::AbortRepeated.reached();
         *due = now + ABORT_REPEAT;
@@ -188,13 +188,13 @@ impl Coordinator {
     }
 
     /// Counts a failed checkpoint, and says whether the job may go on.
-    pub fn tolerates_failure(&mut self) -> bool {
+    pub(crate) fn tolerates_failure(&mut self) -> bool {
         self.failures += 1;
         self.failures <= FAILURES_IN_A_ROW_MAX
     }
 
     /// When to poll again if nothing happens before.
-    pub fn deadline(&self) -> Option<Duration> {
+    pub(crate) fn deadline(&self) -> Option<Duration> {
         let next = match &self.running {
             Some(round) => Some(round.started.saturating_add(self.policy.timeout)),
             None if self.may_start(false) => self.due,
@@ -204,7 +204,7 @@ impl Coordinator {
     }
 
     /// Whether a stop could start now, although no other checkpoint can.
-    pub fn waits_for_recovery(&self) -> bool {
+    pub(crate) fn waits_for_recovery(&self) -> bool {
         self.may_start(true) && !self.may_start(false)
     }
 

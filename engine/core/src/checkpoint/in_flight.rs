@@ -14,7 +14,7 @@ const BLOCKS_PER_STEP_MAX: usize = 32;
 /// Segments for data that must be copied before it can be written. There are two accounts, so that
 /// reading ahead cannot take the segment that a copy needs.
 #[derive(Clone)]
-pub struct InFlightStaging {
+pub(crate) struct InFlightStaging {
     pub read: Account,
     pub write: Account,
 }
@@ -22,7 +22,7 @@ pub struct InFlightStaging {
 /// The saved extents with their positions in the backlog, and how many bytes were written for them.
 type Durable = (Vec<(BacklogPosition, Extent)>, u64);
 
-pub struct InFlightSaver {
+pub(crate) struct InFlightSaver {
     store: StoreHandle,
     writer: ExtentWriter,
     read_staging: Account,
@@ -40,7 +40,7 @@ enum Piece {
 }
 
 impl InFlightSaver {
-    pub fn new(
+    pub(crate) fn new(
         store: StoreHandle,
         file: FileId,
         staging: InFlightStaging,
@@ -51,25 +51,25 @@ impl InFlightSaver {
         Self { store, writer, read_staging: staging.read, parallelism, pieces, position, extents }
     }
 
-    pub fn save(&mut self, position: BacklogPosition, held: InFlight) {
+    pub(crate) fn save(&mut self, position: BacklogPosition, held: InFlight) {
         self.pieces.push_back((position, Piece::Held(held)));
     }
 
     /// Adds unread extents by reference, which costs nothing however long they are (I11).
-    pub fn refer(&mut self, position: BacklogPosition, extents: Vec<Extent>) {
+    pub(crate) fn refer(&mut self, position: BacklogPosition, extents: Vec<Extent>) {
         Rare::ReferredFromMidBlock
             .reached_if(extents.first().is_some_and(|extent| extent.skip > 0));
         self.pieces.push_back((position, Piece::Referred(extents)));
     }
 
-    pub fn copy(&mut self, position: BacklogPosition, extents: Vec<Extent>) {
+    pub(crate) fn copy(&mut self, position: BacklogPosition, extents: Vec<Extent>) {
         Rare::BacklogCopied.reached_if(!extents.is_empty());
         let reader = ExtentReader::new(self.store.clone(), extents);
         self.pieces.push_back((position, Piece::Copied(Box::new(reader))));
     }
 
     /// Writes a bounded batch, and says whether anything moved.
-    pub fn poll(&mut self) -> Result<bool> {
+    pub(crate) fn poll(&mut self) -> Result<bool> {
         for blocks in 0..BLOCKS_PER_STEP_MAX {
             if !(self.writer.poll_ready()? && self.save_next()?) {
                 return Ok(blocks > 0);
@@ -80,7 +80,7 @@ impl InFlightSaver {
 
     /// Returns the extents and the bytes written, once all is durable. Call it only after the last
     /// piece has been added.
-    pub fn poll_durable(&mut self) -> Result<Option<Durable>> {
+    pub(crate) fn poll_durable(&mut self) -> Result<Option<Durable>> {
         if !self.pieces.is_empty() {
             return Ok(None);
         }

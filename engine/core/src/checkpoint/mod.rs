@@ -7,10 +7,9 @@ mod in_flight;
 mod registry;
 mod retention;
 
-pub use ack::{Ack, assemble};
-pub use coordinator::{
-    CheckpointMode, CheckpointRequest, Coordinator, Milestone, Policy, RecoveryCheckpoints, Round,
-};
+pub(crate) use ack::{Ack, assemble};
+pub use coordinator::{CheckpointMode, RecoveryCheckpoints};
+pub(crate) use coordinator::{CheckpointRequest, Coordinator, Milestone, Policy, Round};
 pub use halt::Halt;
-pub use in_flight::{InFlightSaver, InFlightStaging};
-pub use retention::CheckpointStore;
+pub(crate) use in_flight::{InFlightSaver, InFlightStaging};
+pub(crate) use retention::CheckpointStore;

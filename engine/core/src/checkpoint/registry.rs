@@ -9,7 +9,7 @@ use crate::store::{Contents, FileId, Manifest, Name};
 /// The keys of the last completed checkpoint. The next checkpoint builds on that one, so it can
 /// name only these and its own new files.
 #[derive(Default)]
-pub struct Registry(BTreeMap<FileId, Handle>);
+pub(super) struct Registry(BTreeMap<FileId, Handle>);
 
 #[derive(Clone, Copy)]
 enum Handle {
@@ -20,7 +20,7 @@ enum Handle {
 }
 
 /// A checkpoint whose keys have been looked up.
-pub struct Resolved {
+pub(super) struct Resolved {
     /// The registry to go on with, if the checkpoint completes.
     pub registry: Registry,
     /// The payloads that came inline for the first time, and the file to put them in.
@@ -28,13 +28,13 @@ pub struct Resolved {
 }
 
 impl Registry {
-    pub fn with_files(mut self, files: impl IntoIterator<Item = FileId>) -> Self {
+    pub(super) fn with_files(mut self, files: impl IntoIterator<Item = FileId>) -> Self {
         self.0.extend(files.into_iter().map(|file| (file, Handle::File)));
         self
     }
 
     /// Rewrites the manifest's extents, so that each names the file and blocks that hold its key.
-    pub fn resolve(
+    pub(super) fn resolve(
         &self,
         manifest: &mut Manifest,
         attempt: u64,

@@ -14,7 +14,7 @@ use crate::ids::CheckpointId;
 use crate::metrics::Rare;
 use crate::store::{FileId, Folder, Manifest, Name, copy_files};
 
-pub struct CheckpointStore {
+pub(crate) struct CheckpointStore {
     folder: Folder,
     attempt: u64,
     retain: usize,
@@ -31,12 +31,12 @@ pub struct CheckpointStore {
 }
 
 /// A checkpoint whose manifest is durable as a draft. It is complete once the draft is renamed.
-pub struct Staged(Registry);
+pub(crate) struct Staged(Registry);
 
 impl CheckpointStore {
     /// `restored` are the files of the checkpoint that the job starts from. With `pin` they are
     /// kept until recovery is over.
-    pub fn open(
+    pub(crate) fn open(
         folder: Folder,
         lock: Box<dyn Any + Send>,
         attempt: u64,
@@ -65,20 +65,24 @@ impl CheckpointStore {
         })
     }
 
-    pub fn attempt(&self) -> u64 {
+    pub(crate) fn attempt(&self) -> u64 {
         self.attempt
     }
 
-    pub fn explain(&self, error: Error) -> Error {
+    pub(crate) fn explain(&self, error: Error) -> Error {
         self.folder.explain(error)
     }
 
-    pub fn recovered(&mut self) {
+    pub(crate) fn recovered(&mut self) {
         self.fallback = None;
     }
 
     /// Stores a checkpoint under a name that no restore looks for. A failure here does no harm.
-    pub fn draft(&self, manifest: &mut Manifest, inline: Vec<(FileId, Vec<u8>)>) -> Result<Staged> {
+    pub(crate) fn draft(
+        &self,
+        manifest: &mut Manifest,
+        inline: Vec<(FileId, Vec<u8>)>,
+    ) -> Result<Staged> {
         let resolved = self.registry.resolve(manifest, self.attempt, inline)?;
         if let Some((file, payloads)) = resolved.pack {
             self.folder
@@ -89,7 +93,7 @@ impl CheckpointStore {
     }
 
     /// Completes the checkpoint. After a failure here the job must not go on.
-    pub fn publish(&mut self, manifest: &Manifest, draft: Staged) -> Result<()> {
+    pub(crate) fn publish(&mut self, manifest: &Manifest, draft: Staged) -> Result<()> {
         self.folder.publish(self.attempt, manifest.id)?;
         tracing::debug!(id = manifest.id.0, "the manifest is durable");
         self.retained.insert(manifest.id, manifest.files());
@@ -101,7 +105,7 @@ impl CheckpointStore {
     }
 
     /// Copies a completed checkpoint, whose output has been published, into a folder of its own.
-    pub fn save_to(&self, dir: &Path, manifest: &Manifest) -> Result<()> {
+    pub(crate) fn save_to(&self, dir: &Path, manifest: &Manifest) -> Result<()> {
         let target = self.folder.sibling(dir);
         target.create()?;
         let leftovers = target.list()?;
@@ -118,7 +122,7 @@ impl CheckpointStore {
     }
 
     /// Lists the files that can be deleted, now that no checkpoint up to `ended` is running.
-    pub fn sweep(&mut self, ended: CheckpointId) {
+    pub(crate) fn sweep(&mut self, ended: CheckpointId) {
         self.expire_manifests();
         let needed: BTreeSet<_> = self.retained.values().flatten().chain(&self.pinned).collect();
         // On an object store, the files of a later attempt may be there too.
@@ -136,7 +140,7 @@ impl CheckpointStore {
 
     /// Deletes one unneeded file, and returns whether there was one. A delete can be slow, so the
     /// caller gets control back after each.
-    pub fn delete_next(&mut self) -> bool {
+    pub(crate) fn delete_next(&mut self) -> bool {
         let Some(name) = self.garbage.pop() else { return false };
         if let Err(error) = self.folder.remove(name) {
             Rare::DeleteFailed.reached();

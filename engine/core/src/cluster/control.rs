@@ -47,17 +47,17 @@ pub fn read_message<T: DeserializeOwned>(mut from: impl Read) -> io::Result<T> {
 /// Sends on a [`ControlConnection`], from any thread and without waiting. A `None` in the queue
 /// ends the writing thread.
 #[derive(Clone)]
-pub struct ControlSender(mpsc::Sender<Option<Vec<u8>>>);
+pub(crate) struct ControlSender(mpsc::Sender<Option<Vec<u8>>>);
 
 impl ControlSender {
     /// Never fails. If the connection is broken, its listener gets the error.
-    pub fn send(&self, message: &impl Serialize) {
+    pub(crate) fn send(&self, message: &impl Serialize) {
         let _ = self.0.send(Some(frame(message)));
     }
 }
 
 /// A control connection that is not yet in use.
-pub struct ControlEndpoint {
+pub(crate) struct ControlEndpoint {
     pub stream: TcpStream,
     /// The other process, as errors name it.
     pub peer: String,
@@ -68,14 +68,14 @@ pub struct ControlEndpoint {
 }
 
 /// Dropping the connection sends what is queued, and waits for the peer to close or fall silent.
-pub struct ControlConnection {
+pub(crate) struct ControlConnection {
     pub sender: ControlSender,
     threads: Vec<JoinHandle<()>>,
 }
 
 impl ControlConnection {
     /// `listener` gets each message, and finally an error that names the peer.
-    pub fn open<T: DeserializeOwned>(
+    pub(crate) fn open<T: DeserializeOwned>(
         ControlEndpoint { stream, peer, start_timeout, silence }: ControlEndpoint,
         mut listener: impl FnMut(Result<T>, &ControlSender) + Send + 'static,
     ) -> io::Result<Self> {
@@ -104,7 +104,7 @@ impl ControlConnection {
     }
 }
 
-pub fn lost(peer: &str, cause: io::Error, silence: Duration) -> Error {
+pub(super) fn lost(peer: &str, cause: io::Error, silence: Duration) -> Error {
     match cause.kind() {
         io::ErrorKind::WouldBlock => {
             Error::lost_peer(peer, format_args!("it has been silent for {silence:?}"))

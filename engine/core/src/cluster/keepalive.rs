@@ -16,7 +16,7 @@ use rustix::net::sockopt;
 use crate::error::Error;
 use crate::io::Spawner;
 
-pub struct LinkWatcher {
+pub(crate) struct LinkWatcher {
     /// The idle connections, each with the name of its peer.
     links: Arc<[(String, TcpStream)]>,
     thread: Option<JoinHandle<()>>,
@@ -25,7 +25,7 @@ pub struct LinkWatcher {
 impl LinkWatcher {
     /// `listener` gets an error for the first link that breaks. A peer that closes its end is not
     /// reported here, since the data connections find that out.
-    pub fn start(
+    pub(crate) fn start(
         links: Vec<(String, TcpStream)>,
         listener: impl FnOnce(Error) + Send + 'static,
     ) -> io::Result<Self> {
@@ -64,7 +64,7 @@ impl Drop for LinkWatcher {
 }
 
 /// Has the kernel break an idle connection whose other end has been unreachable for about `silence`.
-pub fn enable_keepalive(stream: &TcpStream, silence: Duration) -> io::Result<()> {
+pub(super) fn enable_keepalive(stream: &TcpStream, silence: Duration) -> io::Result<()> {
     // The kernel counts in whole seconds, and sends at most 127 probes.
     let seconds = silence.as_secs().clamp(3, 86_400);
     let interval = seconds.div_ceil(10);
@@ -75,7 +75,7 @@ pub fn enable_keepalive(stream: &TcpStream, silence: Duration) -> io::Result<()>
 }
 
 /// The index of a stream that has this event, or has broken. The wait may end early.
-pub fn first_ready<'a>(
+pub(super) fn first_ready<'a>(
     streams: impl IntoIterator<Item = &'a TcpStream>,
     event: PollFlags,
     timeout: Option<Duration>,

@@ -17,41 +17,45 @@ const HANDSHAKE_BYTES: usize = PROTOCOL.len() + size_of::<Secret>();
 const CALLERS_MAX: usize = 128;
 
 /// Each attempt has a new secret, so that a process of an older attempt is refused too.
-pub type Secret = [u8; 24];
+pub(super) type Secret = [u8; 24];
 
 /// What rank 0 leaves in the state folder.
 #[derive(Serialize, Deserialize)]
-pub struct Invitation {
+pub(super) struct Invitation {
     pub protocol: [u8; 8],
     pub address: SocketAddr,
     pub secret: Secret,
 }
 
 impl Invitation {
-    pub fn to(listener: &AuthListener) -> io::Result<Self> {
+    pub(super) fn to(listener: &AuthListener) -> io::Result<Self> {
         Ok(Self { protocol: PROTOCOL, address: listener.address()?, secret: listener.secret })
     }
 
-    pub fn speaks_our_protocol(&self) -> bool {
+    pub(super) fn speaks_our_protocol(&self) -> bool {
         self.protocol == PROTOCOL
     }
 }
 
-pub fn new_secret() -> io::Result<Secret> {
+pub(super) fn new_secret() -> io::Result<Secret> {
     let mut secret = Secret::default();
     getrandom::fill(&mut secret)?;
     Ok(secret)
 }
 
 /// Connects to an [`AuthListener`], and sends the handshake: the protocol version and the secret.
-pub fn connect(address: SocketAddr, secret: Secret, timeout: Duration) -> io::Result<TcpStream> {
+pub(super) fn connect(
+    address: SocketAddr,
+    secret: Secret,
+    timeout: Duration,
+) -> io::Result<TcpStream> {
     let mut stream = TcpStream::connect_timeout(&address, timeout)?;
     stream.set_nodelay(true)?;
     stream.write_all(&[&PROTOCOL[..], &secret].concat())?;
     Ok(stream)
 }
 
-pub struct AuthListener {
+pub(super) struct AuthListener {
     socket: TcpListener,
     pub secret: Secret,
     /// Unauthenticated callers, each with the bytes that it has sent so far. They are read without
@@ -60,7 +64,7 @@ pub struct AuthListener {
 }
 
 impl AuthListener {
-    pub fn open(address: IpAddr, secret: Secret) -> io::Result<Self> {
+    pub(super) fn open(address: IpAddr, secret: Secret) -> io::Result<Self> {
         let socket = TcpListener::bind((address, 0))?;
         // Every core of every other process may call while this one is busy.
         rustix::net::listen(&socket, i32::MAX)?;
@@ -68,12 +72,16 @@ impl AuthListener {
         Ok(Self { socket, secret, callers: Vec::new() })
     }
 
-    pub fn address(&self) -> io::Result<SocketAddr> {
+    pub(super) fn address(&self) -> io::Result<SocketAddr> {
         self.socket.local_addr()
     }
 
     /// The next caller that knows the secret, unless `clock` reaches `deadline` first.
-    pub fn admit(&mut self, clock: Clock, deadline: Duration) -> io::Result<Option<TcpStream>> {
+    pub(super) fn admit(
+        &mut self,
+        clock: Clock,
+        deadline: Duration,
+    ) -> io::Result<Option<TcpStream>> {
         while let Some(left) = deadline.checked_sub(clock.now()) {
             let accepted = match self.socket.accept() {
                 Err(cause) if cause.raw_os_error() == Some(libc::EMFILE) => return Err(cause),

@@ -13,11 +13,11 @@ mod sent;
 #[cfg(test)]
 mod tests;
 
-pub use control::{ControlConnection, ControlSender};
-pub use keepalive::LinkWatcher;
+pub(crate) use control::{ControlConnection, ControlSender};
+pub(crate) use keepalive::LinkWatcher;
 pub use launcher::Cluster;
-pub use rendezvous::{Peer, Rendezvous};
-pub use sent::{sent_error, sent_result};
+pub(crate) use rendezvous::{Peer, Rendezvous};
+pub(crate) use sent::{sent_error, sent_result};
 #[cfg(feature = "internals")]
 pub use {
     control::{frame, read_message},

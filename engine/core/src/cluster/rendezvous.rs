@@ -63,7 +63,7 @@ pub enum Greeting {
     },
 }
 
-pub struct Rendezvous {
+pub(crate) struct Rendezvous {
     cluster: Cluster,
     clock: Clock,
     listener: AuthListener,
@@ -78,7 +78,7 @@ pub struct Rendezvous {
 
 impl Rendezvous {
     /// For rank 0, which has claimed `attempt`: waits for all the others, and gives each its `assignments`.
-    pub fn host<B: Serialize>(
+    pub(crate) fn host<B: Serialize>(
         cluster: &Cluster,
         (folder, attempt): (&Folder, u64),
         (job, cores): (&str, usize),
@@ -109,7 +109,7 @@ impl Rendezvous {
 
     /// For any other rank: waits for an invitation, and joins rank 0. Returns `None` if `is_over`
     /// says that the job has finished, so that no invitation will come.
-    pub fn join<B: DeserializeOwned>(
+    pub(crate) fn join<B: DeserializeOwned>(
         cluster: &Cluster,
         folder: &Folder,
         (job, cores): (&str, usize),
@@ -155,7 +155,7 @@ impl Rendezvous {
     }
 
     /// Connects each of this process's cores to each core elsewhere. Higher ranks call lower ones.
-    pub fn connect_cores(&mut self) -> Result<BTreeMap<(usize, Peer), TcpStream>> {
+    pub(crate) fn connect_cores(&mut self) -> Result<BTreeMap<(usize, Peer), TcpStream>> {
         let Cluster { rank, silence, .. } = self.cluster;
         let (own_cores, mut streams) = (self.members[rank].cores, BTreeMap::new());
         for member in &self.members[..rank] {
@@ -227,7 +227,7 @@ impl Rendezvous {
     }
 
     /// How many cores the lower ranks on this host use, so that this process can pin to other CPUs.
-    pub fn cores_before_on_this_host(&self) -> usize {
+    pub(crate) fn cores_before_on_this_host(&self) -> usize {
         let before = self.members[..self.cluster.rank].iter();
         before
             .filter(|member| member.address.ip() == self.cluster.address)
@@ -236,13 +236,13 @@ impl Rendezvous {
     }
 
     /// The connections for a [`super::LinkWatcher`], each with the name of its peer.
-    pub fn take_idle(&mut self) -> Vec<(String, TcpStream)> {
+    pub(crate) fn take_idle(&mut self) -> Vec<(String, TcpStream)> {
         let idle = std::mem::take(&mut self.idle).into_iter();
         idle.map(|(rank, stream)| (self.members[rank].to_string(), stream)).collect()
     }
 
     /// Ends the rendezvous, which closes the listener.
-    pub fn into_controls(self) -> impl Iterator<Item = ControlEndpoint> {
+    pub(crate) fn into_controls(self) -> impl Iterator<Item = ControlEndpoint> {
         let Cluster { rank, start_timeout, silence, .. } = self.cluster;
         let others = self.members.into_iter().filter(move |member| member.rank != rank);
         let names = others.map(|member| member.to_string());

@@ -43,34 +43,34 @@ impl SentError {
 }
 
 /// For `#[serde(with)]` on an [`Error`].
-pub mod sent_error {
+pub(crate) mod sent_error {
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
     use super::{Error, SentError};
 
-    pub fn serialize<S: Serializer>(error: &Error, to: S) -> Result<S::Ok, S::Error> {
+    pub(crate) fn serialize<S: Serializer>(error: &Error, to: S) -> Result<S::Ok, S::Error> {
         SentError::of(error).serialize(to)
     }
 
-    pub fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Error, D::Error> {
+    pub(crate) fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Error, D::Error> {
         SentError::deserialize(from).map(SentError::into_error)
     }
 }
 
 /// For `#[serde(with)]` on a result that may hold an [`Error`].
-pub mod sent_result {
+pub(crate) mod sent_result {
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
     use super::{Error, SentError};
 
-    pub fn serialize<T: Serialize, S: Serializer>(
+    pub(crate) fn serialize<T: Serialize, S: Serializer>(
         result: &Result<T, Error>,
         to: S,
     ) -> Result<S::Ok, S::Error> {
         result.as_ref().map_err(SentError::of).serialize(to)
     }
 
-    pub fn deserialize<'a, T: Deserialize<'a>, D: Deserializer<'a>>(
+    pub(crate) fn deserialize<'a, T: Deserialize<'a>, D: Deserializer<'a>>(
         from: D,
     ) -> Result<Result<T, Error>, D::Error> {
         Ok(Result::deserialize(from)?.map_err(SentError::into_error))

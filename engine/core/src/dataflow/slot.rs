@@ -13,7 +13,7 @@ use crate::store::StageKind;
 
 /// A job that is being described. Its streams share it.
 #[derive(Default)]
-pub struct GraphBuilder {
+pub(super) struct GraphBuilder {
     pub graph: Graph,
     /// For each stage, how many of its streams lead nowhere yet.
     pub open_ends: Vec<usize>,
@@ -21,16 +21,16 @@ pub struct GraphBuilder {
     pub error: Option<Error>,
 }
 
-pub type SharedBuilder = Rc<RefCell<GraphBuilder>>;
+pub(super) type SharedBuilder = Rc<RefCell<GraphBuilder>>;
 
 impl GraphBuilder {
-    pub fn add_stage(&mut self, name: &str, kind: StageKind, head: HeadPlan) {
+    pub(super) fn add_stage(&mut self, name: &str, kind: StageKind, head: HeadPlan) {
         self.check_unique(name);
         self.graph.stages.push(StagePlan { name: name.to_owned(), kind, head });
         self.open_ends.push(1);
     }
 
-    pub fn check_unique(&mut self, name: &str) {
+    pub(super) fn check_unique(&mut self, name: &str) {
         let Graph { stages, sinks, .. } = &self.graph;
         if stages.iter().any(|stage| stage.name == name)
             || sinks.iter().any(|sink| sink.name == name)
@@ -42,13 +42,13 @@ impl GraphBuilder {
         }
     }
 
-    pub fn refuse(&mut self, message: String, hint: &str) {
+    pub(super) fn refuse(&mut self, message: String, hint: &str) {
         self.error.get_or_insert(Error::new(ErrorKind::Config, message).with_hint(hint));
     }
 }
 
 /// The place for whatever will come after an operator, in one stage.
-pub struct Slot<T: Record> {
+pub(super) struct Slot<T: Record> {
     pub stage: usize,
     next: Arc<OnceLock<Build<dyn Push<T>>>>,
 }
@@ -60,11 +60,11 @@ impl<T: Record> Clone for Slot<T> {
 }
 
 impl<T: Record> Slot<T> {
-    pub fn new(stage: usize) -> Self {
+    pub(super) fn new(stage: usize) -> Self {
         Self { stage, next: Arc::default() }
     }
 
-    pub fn fill<P: Push<T> + 'static>(
+    pub(super) fn fill<P: Push<T> + 'static>(
         self,
         build: impl Fn(&mut Wiring) -> Result<P> + Send + Sync + 'static,
     ) {
@@ -72,21 +72,21 @@ impl<T: Record> Slot<T> {
         assert!(filled.is_ok(), "a stream is used once");
     }
 
-    pub fn build(&self, wiring: &mut Wiring) -> Result<Box<dyn Push<T>>> {
+    pub(super) fn build(&self, wiring: &mut Wiring) -> Result<Box<dyn Push<T>>> {
         self.next.get().expect("a job starts with no open ends")(wiring)
     }
 }
 
 /// A user's closure, of which each task gets a clone. With the lock, the closure need not be
 /// `Sync`.
-pub struct Template<F>(Mutex<F>);
+pub(super) struct Template<F>(Mutex<F>);
 
 impl<F: Clone> Template<F> {
-    pub fn new(value: F) -> Self {
+    pub(super) fn new(value: F) -> Self {
         Self(Mutex::new(value))
     }
 
-    pub fn instance(&self) -> F {
+    pub(super) fn instance(&self) -> F {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 }

@@ -10,7 +10,7 @@ use super::block::{self, Header};
 use super::disk::{Disk, File, Mode};
 use crate::memory::{Segment, SegmentMut};
 
-pub trait Backend {
+pub(crate) trait Backend {
     fn submit(&mut self, id: usize, request: Request);
     /// Starts the submitted requests, and adds the finished ones to `finished`. With `wait`, blocks
     /// until there is at least one.
@@ -22,13 +22,13 @@ pub trait Backend {
     }
 }
 
-pub enum Request {
+pub(crate) enum Request {
     Open(PathBuf, Mode),
     Do(Arc<dyn File>, Op),
 }
 
 /// `done` counts the bytes that earlier short reads or writes have moved.
-pub enum Op {
+pub(crate) enum Op {
     Read { offset: u64, into: SegmentMut, done: usize, by: ReadBy },
     Write { offset: u64, header: Header, payload: Segment, done: usize },
     Sync,
@@ -37,27 +37,31 @@ pub enum Op {
 
 /// Who does the work of a read, which is a copy and a checksum if the block is in the page cache.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum ReadBy {
+pub(crate) enum ReadBy {
     /// The core does, without waiting for another thread.
     Core,
     /// A helper thread does, and leaves the checksum here.
     Helper(Option<u32>),
 }
 
-pub enum Outcome {
+pub(crate) enum Outcome {
     Opened(io::Result<Arc<dyn File>>),
     Done(Op, io::Result<usize>),
 }
 
 /// What is left of a block after `done` bytes.
-pub fn unwritten<'a>(header: &'a Header, payload: &'a Segment, done: usize) -> [IoSlice<'a>; 2] {
+pub(super) fn unwritten<'a>(
+    header: &'a Header,
+    payload: &'a Segment,
+    done: usize,
+) -> [IoSlice<'a>; 2] {
     let of_header = done.min(header.len());
     [IoSlice::new(&header[of_header..]), IoSlice::new(&payload.bytes()[done - of_header..])]
 }
 
 impl Request {
     /// Carries the request out on this thread.
-    pub fn perform(self, disk: &dyn Disk) -> Outcome {
+    pub(crate) fn perform(self, disk: &dyn Disk) -> Outcome {
         let (file, mut op) = match self {
             Self::Open(path, mode) => return Outcome::Opened(disk.open(&path, mode)),
             Self::Do(file, op) => (file, op),

@@ -12,13 +12,13 @@ use crate::memory::HEADROOM_BYTES;
 const FORMAT_VERSION: u8 = 1;
 const MAGIC: [u8; 3] = *b"RSG";
 
-pub type Header = [u8; HEADROOM_BYTES];
+pub(crate) type Header = [u8; HEADROOM_BYTES];
 
-pub fn address(file_name: &str, slot: u64) -> u32 {
+pub(crate) fn address(file_name: &str, slot: u64) -> u32 {
     xxhash_rust::xxh3::xxh3_64(file_name.as_bytes()).wrapping_add(slot) as u32
 }
 
-pub fn header(address: u32, payload: &[u8]) -> Header {
+pub(crate) fn header(address: u32, payload: &[u8]) -> Header {
     header_of(address, payload.len(), crc_fast::crc32_iscsi(payload))
 }
 
@@ -30,29 +30,33 @@ fn header_of(address: u32, payload_bytes: usize, checksum: u32) -> Header {
 }
 
 /// A copy of `payload` with its header in front.
-pub fn whole(file_name: &str, slot: u64, payload: &[u8]) -> Vec<u8> {
+pub(crate) fn whole(file_name: &str, slot: u64, payload: &[u8]) -> Vec<u8> {
     [&header(address(file_name, slot), payload), payload].concat()
 }
 
 /// The size of the block that begins with these bytes, header included. `None` if the header is
 /// incomplete.
-pub fn size(block: &[u8]) -> Option<usize> {
+pub(crate) fn size(block: &[u8]) -> Option<usize> {
     let length = block.get(..HEADROOM_BYTES)?[4..].first_chunk()?;
     Some(HEADROOM_BYTES + u32::from_le_bytes(*length) as usize)
 }
 
 /// Computes the payload's checksum. `None` if `block` is cut short.
-pub fn checksum(block: &[u8]) -> Option<u32> {
+pub(crate) fn checksum(block: &[u8]) -> Option<u32> {
     block.get(HEADROOM_BYTES..size(block)?).map(crc_fast::crc32_iscsi)
 }
 
 /// The payload of `block`, or what is wrong with it.
-pub fn verify(address: u32, block: &[u8]) -> Result<&[u8], String> {
+pub(crate) fn verify(address: u32, block: &[u8]) -> Result<&[u8], String> {
     verify_summed(address, block, checksum(block))
 }
 
 /// Like [`verify`], for a block whose [`checksum`] has been taken.
-pub fn verify_summed(address: u32, block: &[u8], checksum: Option<u32>) -> Result<&[u8], String> {
+pub(crate) fn verify_summed(
+    address: u32,
+    block: &[u8],
+    checksum: Option<u32>,
+) -> Result<&[u8], String> {
     if let Some([version, ..]) = block.strip_prefix(&MAGIC)
         && *version > FORMAT_VERSION
     {

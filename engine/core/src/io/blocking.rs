@@ -14,7 +14,7 @@ const REMOTE_HELPERS: usize = 8;
 
 type HelperQueue = mpsc::Sender<(usize, Request)>;
 
-pub struct Blocking {
+pub(crate) struct Blocking {
     disk: Arc<dyn Disk>,
     doorbell: Arc<Doorbell>,
     spawner: Spawner,
@@ -30,7 +30,7 @@ pub struct Blocking {
 }
 
 impl Blocking {
-    pub fn start(
+    pub(crate) fn start(
         queues: usize,
         disk: &Arc<dyn Disk>,
         doorbell: &Arc<Doorbell>,

@@ -23,7 +23,7 @@ pub enum Mode {
 }
 
 /// Writable bytes that need not stay in memory.
-pub type Scratch = Box<dyn DerefMut<Target = [u8]>>;
+pub(crate) type Scratch = Box<dyn DerefMut<Target = [u8]>>;
 
 pub trait Disk: Send + Sync {
     fn open(&self, path: &Path, mode: Mode) -> io::Result<Arc<dyn File>>;
@@ -70,7 +70,7 @@ pub trait File: Send + Sync {
     }
 }
 
-pub struct LocalDisk;
+pub(crate) struct LocalDisk;
 
 pub(super) const PUNCH_HOLE: FallocateFlags =
     FallocateFlags::PUNCH_HOLE.union(FallocateFlags::KEEP_SIZE);

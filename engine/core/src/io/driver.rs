@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::memory::{Segment, SegmentMut};
 
 #[derive(Clone)]
-pub struct Io(Rc<Driver>);
+pub(crate) struct Io(Rc<Driver>);
 
 struct Driver {
     backend: RefCell<Box<dyn Backend>>,
@@ -35,18 +35,18 @@ type ResultSlot = Rc<Cell<Option<Result<Option<Segment>>>>>;
 
 /// A handle to an operation's result. If it is dropped early, the driver keeps the buffer until the
 /// operation has finished.
-pub struct Completion(ResultSlot);
+pub(crate) struct Completion(ResultSlot);
 
 impl Completion {
     /// Takes the result, if it has arrived: the block that was read or written, if there was one.
-    pub fn take_result(&self) -> Option<Result<Option<Segment>>> {
+    pub(crate) fn take_result(&self) -> Option<Result<Option<Segment>>> {
         self.0.take()
     }
 }
 
 /// A file of blocks. It can be used at once; operations wait inside until it is open.
 #[derive(Clone)]
-pub struct BlockFile {
+pub(crate) struct BlockFile {
     io: Io,
     file: Rc<OpenFile>,
 }
@@ -65,7 +65,7 @@ enum State {
 }
 
 impl Io {
-    pub fn new(
+    pub(crate) fn new(
         backend: Box<dyn Backend>,
         disk: Arc<dyn Disk>,
         spill_dir: PathBuf,
@@ -86,7 +86,7 @@ impl Io {
     }
 
     /// Says whether this core's helper can run without taking the CPU from any core.
-    pub fn set_spare_cpu(&self, has_spare_cpu: bool) {
+    pub(crate) fn set_spare_cpu(&self, has_spare_cpu: bool) {
         self.0.has_spare_cpu.set(has_spare_cpu);
     }
 
@@ -94,7 +94,7 @@ impl Io {
         self.0.has_spare_cpu.get()
     }
 
-    pub fn open(&self, dir: &Path, name: &str, mode: Mode) -> BlockFile {
+    pub(crate) fn open(&self, dir: &Path, name: &str, mode: Mode) -> BlockFile {
         let path = if mode == Mode::Unnamed { dir.to_owned() } else { dir.join(name) };
         let request = Request::Open(path.clone(), mode);
         let state = RefCell::new(State::Opening(Vec::new()));
@@ -103,37 +103,37 @@ impl Io {
         BlockFile { io: self.clone(), file }
     }
 
-    pub fn open_spill(&self) -> BlockFile {
+    pub(crate) fn open_spill(&self) -> BlockFile {
         self.open(&self.0.spill_dir, "spill", Mode::Unnamed)
     }
 
     /// A mapped spill file.
-    pub fn scratch(&self, bytes: usize) -> Result<Scratch> {
+    pub(crate) fn scratch(&self, bytes: usize) -> Result<Scratch> {
         let dir = &self.0.spill_dir;
         self.0.disk.scratch(dir, bytes).map_err(|cause| Error::io("spill to", dir, cause))
     }
 
-    pub fn block_bytes(&self) -> usize {
+    pub(crate) fn block_bytes(&self) -> usize {
         self.0.block_bytes as usize
     }
 
-    pub fn backend(&self) -> Ref<'_, Box<dyn Backend>> {
+    pub(crate) fn backend(&self) -> Ref<'_, Box<dyn Backend>> {
         self.0.backend.borrow()
     }
 
     /// Starts the submitted operations, and fills in the completions of those that have finished.
-    pub fn poll(&self) {
+    pub(crate) fn poll(&self) {
         while self.reap(false) {}
     }
 
     /// Blocks until something has finished.
-    pub fn wait(&self) {
+    pub(crate) fn wait(&self) {
         self.reap(true);
     }
 
     /// Whether anything has finished since the last call. One task's poll may fill in another
     /// task's completion, so the core asks this before it parks.
-    pub fn take_progress(&self) -> bool {
+    pub(crate) fn take_progress(&self) -> bool {
         self.0.progressed.take()
     }
 
@@ -254,7 +254,7 @@ impl OpenFile {
 }
 
 impl BlockFile {
-    pub fn io(&self) -> &Io {
+    pub(crate) fn io(&self) -> &Io {
         &self.io
     }
 
@@ -264,18 +264,18 @@ impl BlockFile {
     }
 
     /// Writes a block straight from the segment, which others may go on reading.
-    pub fn write(&self, slot: u64, payload: Segment) -> Completion {
+    pub(crate) fn write(&self, slot: u64, payload: Segment) -> Completion {
         let header = block::header(self.file.address(slot), payload.bytes());
         self.start(Op::Write { offset: self.offset(slot), header, payload, done: 0 })
     }
 
     /// Syncs the writes that have already finished. It does not cover those still under way.
-    pub fn sync(&self) -> Completion {
+    pub(crate) fn sync(&self) -> Completion {
         self.start(Op::Sync)
     }
 
     /// Gives back the space of these blocks, where the file system can.
-    pub fn discard(&self, slots: std::ops::Range<u64>) {
+    pub(crate) fn discard(&self, slots: std::ops::Range<u64>) {
         let (offset, bytes) = (self.offset(slots.start), self.offset(slots.end - slots.start));
         self.start(Op::Discard { offset, bytes });
     }

@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 mod backend;
-pub mod block;
+pub(crate) mod block;
 mod blocking;
 mod disk;
 mod driver;
@@ -14,15 +14,15 @@ mod reader;
 mod socket;
 mod uring;
 
-pub use backend::Backend;
+pub(crate) use backend::Backend;
 #[cfg(test)]
-pub use backend::Op;
+pub(crate) use backend::Op;
 #[cfg(any(test, feature = "internals"))]
-pub use backend::{Outcome, Request};
-pub use blocking::Blocking;
-pub use disk::{Disk, File, LocalDisk, Mode, Scratch};
-pub use driver::{BlockFile, Completion, Io};
-pub use park::{Clock, Parker, Spawner};
-pub use reader::BlockReader;
-pub use socket::Socket;
-pub use uring::Uring;
+pub(crate) use backend::{Outcome, Request};
+pub(crate) use blocking::Blocking;
+pub(crate) use disk::{Disk, File, LocalDisk, Mode, Scratch};
+pub(crate) use driver::{BlockFile, Completion, Io};
+pub(crate) use park::{Clock, Parker, Spawner};
+pub(crate) use reader::BlockReader;
+pub(crate) use socket::Socket;
+pub(crate) use uring::Uring;

@@ -13,29 +13,29 @@ use crate::sync::Signal;
 
 /// Time since the job started.
 #[derive(Clone, Copy)]
-pub struct Clock(Instant);
+pub(crate) struct Clock(Instant);
 
 impl Clock {
-    pub fn start() -> Self {
+    pub(crate) fn start() -> Self {
         Self(Instant::now())
     }
 
-    pub fn now(self) -> Duration {
+    pub(crate) fn now(self) -> Duration {
         self.0.elapsed()
     }
 }
 
 /// Where a core sleeps. It is an eventfd, so that one wait can cover the ring as well.
-pub struct Parker(OwnedFd);
+pub(crate) struct Parker(OwnedFd);
 
 impl Parker {
-    pub fn new() -> io::Result<Self> {
+    pub(crate) fn new() -> io::Result<Self> {
         Ok(Self(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?))
     }
 
     /// Sleeps until the signal is raised, the time is up, or one of the `others` is readable or,
     /// if it comes with `true`, writable. It may end early.
-    pub fn park<'a>(
+    pub(crate) fn park<'a>(
         &'a self,
         others: impl IntoIterator<Item = (BorrowedFd<'a>, bool)>,
         timeout: Option<Duration>,
@@ -62,14 +62,14 @@ impl Signal for Parker {
 
 /// Starts threads that may run wherever the job's creator could, even when asked from a pinned core.
 #[derive(Clone)]
-pub struct Spawner(Option<CpuSet>);
+pub(crate) struct Spawner(Option<CpuSet>);
 
 impl Spawner {
-    pub fn like_this_thread() -> Self {
+    pub(crate) fn like_this_thread() -> Self {
         Self(sched_getaffinity(None).ok())
     }
 
-    pub fn spawn<T: Send + 'static>(
+    pub(crate) fn spawn<T: Send + 'static>(
         &self,
         name: &str,
         work: impl FnOnce() -> T + Send + 'static,

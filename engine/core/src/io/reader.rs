@@ -15,7 +15,7 @@ const HELPED_READS_IN_FLIGHT_MAX: usize = 16;
 /// A read goes to a helper only if this many are ahead of it. Otherwise the core would wait for it.
 const HELPED_LEAD_MIN: usize = 3;
 
-pub struct BlockReader {
+pub(crate) struct BlockReader {
     file: BlockFile,
     /// The blocks not yet handed out. `reads` are under way for the first few of them.
     slots: Range<u64>,
@@ -23,21 +23,21 @@ pub struct BlockReader {
 }
 
 impl BlockReader {
-    pub fn new(file: BlockFile, slots: Range<u64>) -> Self {
+    pub(crate) fn new(file: BlockFile, slots: Range<u64>) -> Self {
         Self { file, slots, reads: VecDeque::new() }
     }
 
-    pub fn remaining(&self) -> Range<u64> {
+    pub(crate) fn remaining(&self) -> Range<u64> {
         self.slots.clone()
     }
 
     /// Lets the reader follow a file that is still being written.
-    pub fn extend_to(&mut self, end: u64) {
+    pub(crate) fn extend_to(&mut self, end: u64) {
         self.slots.end = end;
     }
 
     /// The next block if it has arrived. Reads ahead into segments from `account`.
-    pub fn poll(&mut self, account: &Account) -> Result<Option<Segment>> {
+    pub(crate) fn poll(&mut self, account: &Account) -> Result<Option<Segment>> {
         let arrived = self.reads.front().and_then(Completion::take_result);
         // After a failed read, start no more: they would take its freed segment for nothing.
         let failed = matches!(arrived, Some(Err(_)));

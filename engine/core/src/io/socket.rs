@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
 
 /// Transfers may be short, and fail with `WouldBlock` when they would be empty.
-pub trait Socket: Send {
+pub(crate) trait Socket: Send {
     fn send(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize>;
     /// Returns 0 at the end of the stream.
     fn receive(&mut self, pieces: &mut [IoSliceMut<'_>]) -> io::Result<usize>;

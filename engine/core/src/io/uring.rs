@@ -17,7 +17,7 @@ const ENTRIES: u32 = 256;
 /// The kernel's limit on one registered buffer.
 const REGISTERED_BYTES_MAX: usize = 1 << 30;
 
-pub struct Uring {
+pub(crate) struct Uring {
     ring: IoUring,
     /// Boxed, because the kernel holds pointers into each.
     running: slab::Slab<Box<Running>>,
@@ -37,7 +37,7 @@ struct Running {
 
 impl Uring {
     /// A ring, if the kernel allows one that can do all we need.
-    pub fn ring() -> io::Result<IoUring> {
+    pub(crate) fn ring() -> io::Result<IoUring> {
         let ring = IoUring::new(ENTRIES)?;
         let mut probe = Probe::new();
         ring.submitter().register_probe(&mut probe)?;
@@ -49,7 +49,7 @@ impl Uring {
         }
     }
 
-    pub fn new(ring: IoUring, helper: Blocking, spawner: &Spawner) -> Self {
+    pub(crate) fn new(ring: IoUring, helper: Blocking, spawner: &Spawner) -> Self {
         // Keep the kernel's workers off the pinned core. Older kernels refuse this, which is
         // harmless.
         let _ = ring.submitter().register_iowq_aff(&spawner.cpu_set());
@@ -57,7 +57,7 @@ impl Uring {
     }
 
     /// Lets reads into `slab` skip the pinning of pages, if the locked-memory limit allows.
-    pub fn register(&mut self, slab: shim::Arc<Slab>) -> io::Result<()> {
+    pub(crate) fn register(&mut self, slab: shim::Arc<Slab>) -> io::Result<()> {
         let span = slab.span();
         if span.len() > REGISTERED_BYTES_MAX {
             return Err(io::Error::other("a core's slab is over 1 GiB"));

@@ -22,7 +22,7 @@ const HEAP_BYTES_MAX: usize = HUGE_PAGE_BYTES / 2;
 const TABLES_PER_CHUNK_MIN: usize = 8;
 
 #[derive(Clone, Default)]
-pub struct Arena(Rc<RefCell<Chunks>>);
+pub(crate) struct Arena(Rc<RefCell<Chunks>>);
 
 #[derive(Default)]
 struct Chunks {

@@ -8,11 +8,12 @@ mod prefetch;
 mod segment;
 mod slab;
 
-pub use arena::Arena;
+pub(crate) use arena::Arena;
 pub use pool::{Account, Pool};
-pub use prefetch::{prefetch, prefetch_to_write};
-pub use segment::{HEADROOM_BYTES, Segment, SegmentMut};
-pub use slab::Slab;
+pub(crate) use prefetch::{prefetch, prefetch_to_write};
+pub use segment::Segment;
+pub(crate) use segment::{HEADROOM_BYTES, SegmentMut};
+pub(crate) use slab::Slab;
 
 /// The size of a segment, and so of a stored block. Only tests and the simulator use another.
 pub const SEGMENT_BYTES: usize = 32 << 10;

@@ -2,7 +2,7 @@
 
 /// Starts to load the line at `address`, without waiting for it. Any address will do.
 #[inline(always)]
-pub fn prefetch<T>(address: *const T) {
+pub(crate) fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults or changes what a program sees, and every x86-64 has it.
     unsafe {
@@ -15,7 +15,7 @@ pub fn prefetch<T>(address: *const T) {
 
 /// Like [`prefetch`], and takes the line from the other cores, so that a store need not ask again.
 #[inline(always)]
-pub fn prefetch_to_write<T>(address: *const T) {
+pub(crate) fn prefetch_to_write<T>(address: *const T) {
     // This is assembly because, without a target feature, the intrinsic gives a plain prefetch.
     #[cfg(target_arch = "x86_64")]
     // SAFETY: as above. A processor that lacks the instruction ignores it.

@@ -3,7 +3,7 @@
 use super::slab::Lease;
 
 /// Left free at the front of each segment, so that a stored block and its header arrive in one read.
-pub const HEADROOM_BYTES: usize = 16;
+pub(crate) const HEADROOM_BYTES: usize = 16;
 
 /// A segment that is being written. Its lease is never shared.
 pub struct SegmentMut {

@@ -112,7 +112,7 @@ unsafe impl Send for Lease {}
 
 impl Lease {
     /// The first lease of a segment that is free.
-    pub fn first(slab: &Arc<Slab>, index: u32) -> Self {
+    pub(super) fn first(slab: &Arc<Slab>, index: u32) -> Self {
         let holders = slab.slots[index as usize].holders.swap(1, Relaxed);
         assert_eq!(holders, 0, "a segment was lent twice");
         let start = slab.map.as_mut_ptr().wrapping_add(index as usize * slab.segment_bytes);
@@ -120,17 +120,17 @@ impl Lease {
         Self { slab: slab.clone(), index, bytes }
     }
 
-    pub fn share(&self) -> Self {
+    pub(super) fn share(&self) -> Self {
         self.slot().holders.fetch_add(1, Relaxed);
         Self { slab: self.slab.clone(), index: self.index, bytes: self.bytes }
     }
 
-    pub fn is_only_holder(&self) -> bool {
+    pub(super) fn is_only_holder(&self) -> bool {
         self.slot().holders.load(Acquire) == 1
     }
 
     #[inline]
-    pub fn bytes(&self) -> &[u8] {
+    pub(super) fn bytes(&self) -> &[u8] {
         #[cfg(resurge_loom)]
         self.slot().bytes.with(|_| ());
         // SAFETY: the lease keeps the mapping alive. Only a sole holder writes, through `&mut self`.
@@ -140,7 +140,7 @@ impl Lease {
     /// # Safety
     /// This must be the segment's only lease.
     #[inline]
-    pub unsafe fn bytes_mut(&mut self) -> &mut [u8] {
+    pub(super) unsafe fn bytes_mut(&mut self) -> &mut [u8] {
         #[cfg(resurge_loom)]
         self.slot().bytes.with_mut(|_| ());
         // SAFETY: the lease keeps the mapping alive, and the caller says that nobody else has one.

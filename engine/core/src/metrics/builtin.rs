@@ -18,7 +18,7 @@ macro_rules! series {
         $(#[$doc])*
         #[derive(Default)]
         #[repr(align(128))]
-        pub struct $set {
+        pub(crate) struct $set {
             $(pub $field: $cell,)*
         }
 
@@ -93,7 +93,7 @@ series! {
     }
 }
 
-pub struct CheckpointTimes(Buckets);
+pub(crate) struct CheckpointTimes(Buckets);
 
 impl Default for CheckpointTimes {
     fn default() -> Self {
@@ -102,7 +102,7 @@ impl Default for CheckpointTimes {
 }
 
 impl CheckpointTimes {
-    pub fn observe(&self, took: Duration) {
+    pub(crate) fn observe(&self, took: Duration) {
         self.0.observe(took.as_secs_f64());
     }
 
@@ -112,7 +112,7 @@ impl CheckpointTimes {
 }
 
 /// A job's tree. Dropping it empties the tree, whatever handles connectors have kept.
-pub struct JobTree {
+pub(crate) struct JobTree {
     pub(super) tree: Tree,
     job: Group,
     groups: Vec<Arc<MetricGroup>>,
@@ -127,23 +127,23 @@ impl Default for JobTree {
 }
 
 impl JobTree {
-    pub fn add_controller(&mut self) -> Arc<JobCounters> {
+    pub(crate) fn add_controller(&mut self) -> Arc<JobCounters> {
         let counters = Arc::<JobCounters>::default();
         self.series.push(self.job.attach(counters.clone()));
         counters
     }
 
-    pub fn add_core(&mut self, index: usize) -> Arc<CoreCounters> {
+    pub(crate) fn add_core(&mut self, index: usize) -> Arc<CoreCounters> {
         self.keep(self.job.child("core", &index.to_string())).1
     }
 
-    pub fn add_stage(&mut self, name: &str) -> Arc<MetricGroup> {
+    pub(crate) fn add_stage(&mut self, name: &str) -> Arc<MetricGroup> {
         let stage = Arc::new(MetricGroup(self.job.child("stage", name)));
         self.groups.push(stage.clone());
         stage
     }
 
-    pub fn add_task(
+    pub(crate) fn add_task(
         &mut self,
         stage: &MetricGroup,
         index: usize,

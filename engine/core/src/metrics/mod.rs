@@ -7,10 +7,10 @@ mod rare;
 mod series;
 mod tree;
 
-pub use builtin::{CoreCounters, JobCounters, JobTree, TaskCounters};
+pub(crate) use builtin::{CoreCounters, JobCounters, JobTree, TaskCounters};
 pub use custom::{Counter, Gauge, Histogram, MetricGroup};
 pub use exposition::Metrics;
 pub use rare::Rare;
-pub use series::Number;
+pub(crate) use series::Number;
 #[cfg(feature = "internals")]
 pub use tree::{Group, Tree};

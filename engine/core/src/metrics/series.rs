@@ -51,7 +51,7 @@ impl Number {
 /// Time spent in one state. A reader sees it rise even while the writer's core is parked, which is
 /// when back-pressure and idleness matter.
 #[derive(Default)]
-pub struct Stopwatch {
+pub(crate) struct Stopwatch {
     /// The lowest bit says whether the watch runs, and the rest are nanoseconds. While it is
     /// stopped they are the total. While it runs they are the time not counted, so the total is the
     /// present less these.
@@ -62,7 +62,7 @@ pub struct Stopwatch {
 }
 
 impl Stopwatch {
-    pub fn run_if(&self, running: bool, now: Duration) {
+    pub(crate) fn run_if(&self, running: bool, now: Duration) {
         let state = self.state.get();
         if running != (state & 1 == 1) {
             self.state.set(since_offset(now, state) << 1 | u64::from(running));
@@ -81,19 +81,19 @@ fn since_offset(now: Duration, state: u64) -> u64 {
 }
 
 /// A histogram's cells, for any number of writers.
-pub struct Buckets {
+pub(super) struct Buckets {
     bounds: &'static [f64],
     counts: Box<[AtomicU64]>,
     sum_bits: AtomicU64,
 }
 
 impl Buckets {
-    pub fn new(bounds: &'static [f64]) -> Self {
+    pub(super) fn new(bounds: &'static [f64]) -> Self {
         let counts = (0..=bounds.len()).map(|_| AtomicU64::new(0)).collect();
         Self { bounds, counts, sum_bits: AtomicU64::new(0) }
     }
 
-    pub fn observe(&self, value: f64) {
+    pub(super) fn observe(&self, value: f64) {
         if !value.is_nan() {
             self.counts[self.bounds.partition_point(|bound| *bound < value)].fetch_add(1, Relaxed);
             let add = |bits| Some((f64::from_bits(bits) + value).to_bits());

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::series::Series;
 use crate::sync::list::{Entry, List};
 
-pub type Label<'a> = (&'static str, &'a str);
+pub(super) type Label<'a> = (&'static str, &'a str);
 
 enum Node {
     Group { label: Option<(&'static str, Box<str>)>, children: List<Node> },

@@ -12,7 +12,7 @@ use crate::record::Record;
 use crate::state::Stored;
 
 /// The head of a source stage.
-pub trait SourceOperator: Chain {
+pub(crate) trait SourceOperator: Chain {
     /// Asks for about `limit` records. Gives the number that came.
     fn poll(&mut self, limit: usize, cx: &mut Context<'_>) -> Result<(SourceStatus, usize)>;
     fn positions(&self) -> Result<Vec<Vec<u8>>>;
@@ -20,7 +20,7 @@ pub trait SourceOperator: Chain {
 }
 
 /// The head of a stage that has a gate.
-pub trait GateOperator: Consume + Chain {
+pub(crate) trait GateOperator: Consume + Chain {
     fn table(&mut self) -> Option<&mut dyn Stored> {
         None
     }
@@ -49,7 +49,7 @@ pub trait GateOperator: Consume + Chain {
 }
 
 /// The head behind a rebalance, which only decodes.
-pub struct Unkeyed<T> {
+pub(crate) struct Unkeyed<T> {
     pub next: Box<dyn Push<T>>,
     pub interrupt: Rc<BatchInterrupt>,
 }

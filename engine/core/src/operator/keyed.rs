@@ -26,7 +26,7 @@ pub trait Sealed {}
 
 /// What a keyed operator does with records of `T` and keys of `K`, emitting `U`. Where a method has
 /// the name of one of [`GateOperator`], it has its meaning too.
-pub trait Logic<T: Record, K: Key + ?Sized, U: Record> {
+pub(crate) trait Logic<T: Record, K: Key + ?Sized, U: Record> {
     type Value: Value;
 
     fn on_record(
@@ -66,7 +66,7 @@ pub trait Logic<T: Record, K: Key + ?Sized, U: Record> {
     }
 }
 
-pub struct Keyed<T: Record, K: KeySelector<T>, U: Record, L: Logic<T, K::Key, U>> {
+pub(crate) struct Keyed<T: Record, K: KeySelector<T>, U: Record, L: Logic<T, K::Key, U>> {
     selector: K,
     table: Table<K::Key, L::Value>,
     logic: L,
@@ -75,7 +75,7 @@ pub struct Keyed<T: Record, K: KeySelector<T>, U: Record, L: Logic<T, K::Key, U>
 }
 
 impl<T: Record, K: KeySelector<T>, U: Record, L: Logic<T, K::Key, U>> Keyed<T, K, U, L> {
-    pub fn new(
+    pub(crate) fn new(
         selector: K,
         logic: L,
         groups: GroupRange,

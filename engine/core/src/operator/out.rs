@@ -11,30 +11,30 @@ use crate::record::Record;
 /// Ends a task's batch after the current record. Errors go here too, so that emitting cannot fail
 /// and a user's closure need not pass results along.
 #[derive(Default)]
-pub struct BatchInterrupt {
+pub(crate) struct BatchInterrupt {
     raised: Cell<bool>,
     error: Cell<Option<Error>>,
 }
 
 impl BatchInterrupt {
     #[inline]
-    pub fn raise(&self) {
+    pub(crate) fn raise(&self) {
         self.raised.set(true);
     }
 
     #[inline]
-    pub fn is_raised(&self) -> bool {
+    pub(crate) fn is_raised(&self) -> bool {
         self.raised.get()
     }
 
     /// Only the first error is kept.
     #[cold]
-    pub fn fail(&self, error: Error) {
+    pub(crate) fn fail(&self, error: Error) {
         self.error.set(self.error.take().or(Some(error)));
         self.raise();
     }
 
-    pub fn has_failed(&self) -> bool {
+    pub(crate) fn has_failed(&self) -> bool {
         let error = self.error.take();
         let failed = error.is_some();
         self.error.set(error);
@@ -42,26 +42,26 @@ impl BatchInterrupt {
     }
 
     /// Clears the interrupt for the next batch, and gives the last batch's error if it had one.
-    pub fn clear(&self) -> Result<()> {
+    pub(crate) fn clear(&self) -> Result<()> {
         self.raised.set(false);
         self.error.take().map_or(Ok(()), Err)
     }
 }
 
 /// Where records leave a task.
-pub enum Tail<'a> {
+pub(crate) enum Tail<'a> {
     Exchange(&'a mut Exchange),
     Sink(&'a mut dyn ErasedWriter),
 }
 
-pub type Visit<'a> = dyn FnMut(Tail<'_>) -> Result<()> + 'a;
+pub(crate) type Visit<'a> = dyn FnMut(Tail<'_>) -> Result<()> + 'a;
 
 /// An operator with all that is fused behind it.
-pub trait Chain {
+pub(crate) trait Chain {
     fn tails(&mut self, visit: &mut Visit<'_>) -> Result<()>;
 }
 
-pub trait Push<T: Record>: Chain {
+pub(crate) trait Push<T: Record>: Chain {
     fn push(&mut self, view: T::View<'_>);
 }
 

@@ -122,7 +122,7 @@ pub trait SinkWriter: 'static {
 }
 
 /// A sink of any type, as the control thread sees it.
-pub trait ErasedSink: Send + Sync {
+pub(crate) trait ErasedSink: Send + Sync {
     fn reserve(&self) -> Result<()>;
     fn recover(&self, pending: Option<&[Vec<u8>]>) -> Result<()>;
     fn run_number(&self, run: u64) -> u64;
@@ -148,7 +148,7 @@ impl<S: Sink> ErasedSink for S {
 }
 
 /// A writer of any type, as its task sees it.
-pub trait ErasedWriter {
+pub(crate) trait ErasedWriter {
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Result<bool>;
     /// Prepares, and lists everything that is not known to be published, by sink (I3).
     fn prepare(&mut self, id: CheckpointId, pending: &mut Vec<(usize, Vec<u8>)>) -> Result<()>;
@@ -156,7 +156,7 @@ pub trait ErasedWriter {
     fn published(&mut self, completed: CheckpointId);
 }
 
-pub struct SinkTail<S: Sink> {
+pub(crate) struct SinkTail<S: Sink> {
     sink: usize,
     writer: S::Writer,
     prepared: Vec<(CheckpointId, Vec<u8>)>,
@@ -164,7 +164,7 @@ pub struct SinkTail<S: Sink> {
 }
 
 impl<S: Sink> SinkTail<S> {
-    pub fn new(sink: usize, writer: S::Writer, interrupt: Rc<BatchInterrupt>) -> Self {
+    pub(crate) fn new(sink: usize, writer: S::Writer, interrupt: Rc<BatchInterrupt>) -> Self {
         Self { sink, writer, prepared: Vec::new(), interrupt }
     }
 }

@@ -120,7 +120,7 @@ pub enum SourceStatus {
 }
 
 /// A source of any type, as the start of a job sees it.
-pub trait ErasedSource: Send + Sync {
+pub(crate) trait ErasedSource: Send + Sync {
     fn deal(&self, restored: Option<&[Vec<u8>]>) -> Result<Vec<Vec<u8>>>;
 }
 
@@ -131,7 +131,7 @@ impl<S: Source> ErasedSource for S {
     }
 }
 
-pub struct SourceHead<S: Source> {
+pub(crate) struct SourceHead<S: Source> {
     pub reader: S::Reader,
     pub next: Box<dyn Push<S::Record>>,
     pub interrupt: Rc<BatchInterrupt>,

@@ -9,7 +9,7 @@ use crate::ids::KeyHash;
 use crate::record::{Record, check_round_trip};
 
 /// Also serves as map and filter, which inlining makes as fast as operators of their own.
-pub struct FlatMap<U, F> {
+pub(crate) struct FlatMap<U, F> {
     pub function: F,
     pub next: Box<dyn Push<U>>,
     pub interrupt: Rc<BatchInterrupt>,
@@ -28,7 +28,7 @@ impl<U: Record, F> Chain for FlatMap<U, F> {
 }
 
 /// A flat-map with two outputs.
-pub struct Fork<U, V, F> {
+pub(crate) struct Fork<U, V, F> {
     pub function: F,
     pub first: Box<dyn Push<U>>,
     pub second: Box<dyn Push<V>>,
@@ -52,7 +52,7 @@ impl<U: Record, V: Record, F> Chain for Fork<U, V, F> {
 }
 
 /// Ends a chain by encoding each record into the channel that its hash picks.
-pub struct Route<H> {
+pub(crate) struct Route<H> {
     hash: H,
     exchange: Exchange,
     checked: bool,
@@ -60,7 +60,7 @@ pub struct Route<H> {
 }
 
 impl<H> Route<H> {
-    pub fn new(hash: H, exchange: Exchange, interrupt: Rc<BatchInterrupt>) -> Self {
+    pub(crate) fn new(hash: H, exchange: Exchange, interrupt: Rc<BatchInterrupt>) -> Self {
         Self { hash, exchange, checked: false, interrupt }
     }
 

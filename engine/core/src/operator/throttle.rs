@@ -38,7 +38,7 @@ impl Throttle {
 
 /// One task's side of a throttle. Tasks reserve time slots from a shared counter, so none starves.
 #[derive(Clone)]
-pub struct Pacer {
+pub(crate) struct Pacer {
     throttle: Throttle,
     /// The time, in nanoseconds, up to which the stage's turns are booked.
     booked: Arc<AtomicU64>,
@@ -51,14 +51,14 @@ pub struct Pacer {
 
 impl Pacer {
     /// Clone it for each task of the stage.
-    pub fn new(throttle: Throttle, own_tasks: usize, tasks: usize) -> Self {
+    pub(crate) fn new(throttle: Throttle, own_tasks: usize, tasks: usize) -> Self {
         let rate = throttle.0.load(Relaxed);
         let share = (own_tasks as u128, tasks as u128);
         Self { throttle, booked: Arc::default(), share, rate, turn: Duration::ZERO, credit: 0 }
     }
 
     /// How many records may be taken now. If none, the task will be woken.
-    pub fn allowance(&mut self, cx: &mut Context<'_>) -> usize {
+    pub(crate) fn allowance(&mut self, cx: &mut Context<'_>) -> usize {
         let rate = self.throttle.0.load(Relaxed);
         if rate != std::mem::replace(&mut self.rate, rate) {
             self.booked.store(0, Relaxed);
@@ -77,7 +77,7 @@ impl Pacer {
         0
     }
 
-    pub fn spend(&mut self, records: usize) {
+    pub(crate) fn spend(&mut self, records: usize) {
         self.credit = self.credit.saturating_sub(records);
     }
 

@@ -16,7 +16,7 @@ use crate::record::{Key, Record};
 use crate::state::{BeforeChange, Table, Value};
 
 #[derive(Serialize, Deserialize)]
-pub struct WithTimers<S> {
+pub(crate) struct WithTimers<S> {
     state: Option<S>,
     timers: Times,
 }
@@ -34,7 +34,7 @@ impl<S: Serialize + DeserializeOwned + 'static> Value for WithTimers<S> {
     }
 }
 
-pub struct Timed<S, F, G> {
+pub(crate) struct Timed<S, F, G> {
     timer_queue: TimerQueue,
     on_record: F,
     on_timer: G,
@@ -42,7 +42,7 @@ pub struct Timed<S, F, G> {
 }
 
 impl<S, F, G> Timed<S, F, G> {
-    pub fn new((on_record, on_timer): (F, G), timer_queue: TimerQueue) -> Self {
+    pub(crate) fn new((on_record, on_timer): (F, G), timer_queue: TimerQueue) -> Self {
         Self { timer_queue, on_record, on_timer, state: PhantomData }
     }
 }

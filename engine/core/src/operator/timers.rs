@@ -17,7 +17,7 @@ const TIMERS_PREFETCHED: usize = 4;
 const SEARCHED_MAX: usize = 64;
 
 /// Event time in one task.
-pub struct TimerQueue {
+pub(crate) struct TimerQueue {
     /// A cancelled timer that is too far back to look for stays until its time, and is then skipped.
     due: BTreeMap<i64, Vec<KeyHash>>,
     time: i64,
@@ -29,7 +29,7 @@ pub struct TimerQueue {
 }
 
 impl TimerQueue {
-    pub fn new(
+    pub(crate) fn new(
         groups: GroupRange,
         restored: &[(GroupRange, i64)],
         counters: Arc<TaskCounters>,

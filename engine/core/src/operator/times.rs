@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Stored as a list in ascending order. Most keys have one timer, which then needs no allocation.
 #[derive(Default)]
-pub struct Times {
+pub(super) struct Times {
     first: Option<i64>,
     #[expect(clippy::box_collection, reason = "it keeps every entry of the table smaller")]
     later: Option<Box<BTreeSet<i64>>>,
@@ -14,25 +14,25 @@ pub struct Times {
 
 impl Times {
     #[inline]
-    pub fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.first.is_none()
     }
 
     #[inline]
-    pub fn contains(&self, time: i64) -> bool {
+    pub(super) fn contains(&self, time: i64) -> bool {
         self.first == Some(time) || self.later.as_ref().is_some_and(|later| later.contains(&time))
     }
 
     /// Says whether it is new.
     #[inline]
-    pub fn insert(&mut self, time: i64) -> bool {
+    pub(super) fn insert(&mut self, time: i64) -> bool {
         let Some(first) = self.first else { return self.first.replace(time).is_none() };
         self.first = Some(first.min(time));
         first != time && self.later.get_or_insert_default().insert(first.max(time))
     }
 
     #[inline]
-    pub fn remove(&mut self, time: i64) {
+    pub(super) fn remove(&mut self, time: i64) {
         if self.first == Some(time) {
             self.first = self.later.as_mut().and_then(|later| later.pop_first());
         } else if let Some(later) = &mut self.later {
@@ -40,7 +40,7 @@ impl Times {
         }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = i64> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = i64> {
         self.first.into_iter().chain(self.later.iter().flat_map(|later| later.iter().copied()))
     }
 }

@@ -10,7 +10,7 @@ use crate::ids::{BucketIndex, KeyHash};
 use crate::record::{Key, Record};
 use crate::state::{BeforeChange, Table, Value};
 
-pub struct Untimed<S, F, E> {
+pub(crate) struct Untimed<S, F, E> {
     on_record: F,
     on_end: Option<E>,
     /// How far the emission at the end of input has come.
@@ -19,7 +19,7 @@ pub struct Untimed<S, F, E> {
 }
 
 impl<S, F, E> Untimed<S, F, E> {
-    pub fn new((on_record, on_end): (F, Option<E>)) -> Self {
+    pub(crate) fn new((on_record, on_end): (F, Option<E>)) -> Self {
         Self { on_record, on_end, cursor: BucketIndex::default(), state: PhantomData }
     }
 }

@@ -185,7 +185,7 @@ pub fn deserialize<'a, T: Deserialize<'a>>(mut bytes: &'a [u8]) -> Result<T> {
 
 /// Reads one value off the front of `bytes`.
 #[inline]
-pub fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Result<T> {
+pub(crate) fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Result<T> {
     let (value, rest) =
         postcard::take_from_bytes(bytes).map_err(|cause| codec_error::<T>("decode", cause))?;
     *bytes = rest;
@@ -193,13 +193,13 @@ pub fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Result<T> {
 }
 
 #[inline]
-pub fn append<T: Serialize + ?Sized>(value: &T, to: &mut Vec<u8>) -> Result<()> {
+pub(crate) fn append<T: Serialize + ?Sized>(value: &T, to: &mut Vec<u8>) -> Result<()> {
     postcard::serialize_with_flavor(value, Appending(to))
         .map_err(|cause| codec_error::<T>("encode", cause))
 }
 
 /// Encodes a value for a checkpoint, and makes sure that a restore could read it.
-pub fn to_bytes<T: Serialize + DeserializeOwned>(value: &T) -> Result<Vec<u8>> {
+pub(crate) fn to_bytes<T: Serialize + DeserializeOwned>(value: &T) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     append(value, &mut bytes)?;
     deserialize::<T>(&bytes)?;
@@ -207,17 +207,17 @@ pub fn to_bytes<T: Serialize + DeserializeOwned>(value: &T) -> Result<Vec<u8>> {
 }
 
 /// The size of one of the engine's own messages, as it would travel.
-pub fn encoded_bytes(message: &impl Serialize) -> u64 {
+pub(crate) fn encoded_bytes(message: &impl Serialize) -> u64 {
     postcard::experimental::serialized_size(message).expect("a message is plain data") as u64
 }
 
 /// Reads values that [`to_bytes`] wrote.
-pub fn decode_all<T: DeserializeOwned>(values: &[Vec<u8>]) -> Result<Vec<T>> {
+pub(crate) fn decode_all<T: DeserializeOwned>(values: &[Vec<u8>]) -> Result<Vec<T>> {
     values.iter().map(|bytes| deserialize(bytes)).collect()
 }
 
 /// A record's length, if that is within the limit.
-pub fn measure<T: Record>(view: &T::View<'_>) -> Result<usize> {
+pub(crate) fn measure<T: Record>(view: &T::View<'_>) -> Result<usize> {
     let (bytes, name) = (Encoder::fill::<T>(&mut [], view)?, type_name::<T>());
     if bytes > super::MAX_RECORD_BYTES {
         let message =
@@ -230,7 +230,7 @@ pub fn measure<T: Record>(view: &T::View<'_>) -> Result<usize> {
 }
 
 /// Fails if the record cannot be read back, before a checkpoint can come to hold it.
-pub fn check_round_trip<T: Record>(view: &T::View<'_>) -> Result<()> {
+pub(crate) fn check_round_trip<T: Record>(view: &T::View<'_>) -> Result<()> {
     let mut bytes = vec![0; measure::<T>(view)?];
     Encoder::fill::<T>(&mut bytes, view)?;
     T::decode(&bytes).map(drop)

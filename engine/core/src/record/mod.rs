@@ -5,9 +5,9 @@ mod either;
 pub mod frame;
 mod key;
 
-pub use codec::{
-    Encoder, Plain, Record, append, check_round_trip, decode_all, deserialize, encoded_bytes,
-    measure, take, to_bytes,
+pub use codec::{Encoder, Plain, Record, deserialize};
+pub(crate) use codec::{
+    append, check_round_trip, decode_all, encoded_bytes, measure, take, to_bytes,
 };
 pub use either::{Either, OneOf};
 pub use key::{Key, hash_key};

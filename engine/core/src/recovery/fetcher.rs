@@ -25,7 +25,7 @@ pub enum RecoveryMode {
     Spill,
 }
 
-pub struct Fetcher {
+pub(crate) struct Fetcher {
     reader: ExtentReader,
     mode: RecoveryMode,
     /// The filter's one source segment, from a pool of its own (I9).
@@ -34,7 +34,7 @@ pub struct Fetcher {
 }
 
 impl Fetcher {
-    pub fn new(
+    pub(crate) fn new(
         store: StoreHandle,
         extents: Vec<Extent>,
         mode: RecoveryMode,
@@ -45,12 +45,12 @@ impl Fetcher {
     }
 
     /// What has not yet been pushed, from the filter's cursor on.
-    pub fn unread(&self) -> Vec<Extent> {
+    pub(crate) fn unread(&self) -> Vec<Extent> {
         self.reader.rest().iter().cloned().collect()
     }
 
     /// Pushes a bounded batch, and closes the queue after the last. Says whether anything moved.
-    pub fn poll(&mut self, queue: &mut SpillQueue) -> Result<bool> {
+    pub(crate) fn poll(&mut self, queue: &mut SpillQueue) -> Result<bool> {
         let mut moved = queue.poll()?;
         for _ in 0..BLOCKS_PER_STEP_MAX {
             let Some(extent) = self.reader.rest().front() else {

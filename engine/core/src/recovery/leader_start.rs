@@ -11,7 +11,7 @@ use crate::ids::{CheckpointId, GroupRange, TaskId};
 use crate::store::{Contents, Folder, Manifest};
 
 /// The part of a job's configuration that a restore needs.
-pub struct RestoreSettings {
+pub(crate) struct RestoreSettings {
     pub origin: Option<Origin>,
     pub parallelism: usize,
     pub retain: usize,
@@ -21,7 +21,7 @@ pub struct RestoreSettings {
 }
 
 /// What the controller starts with.
-pub struct LeaderStart {
+pub(crate) struct LeaderStart {
     pub checkpoint_store: Option<CheckpointStore>,
     /// The highest checkpoint number that has been used.
     pub latest: CheckpointId,
@@ -58,7 +58,7 @@ impl TaskAssignments {
 
 /// Finds what to restore, checks that it fits the job, and claims the folder. Gives `None` if the
 /// job had already finished.
-pub fn take_over(
+pub(crate) fn take_over(
     graph: &Graph,
     settings: &RestoreSettings,
     folder: Option<&Folder>,

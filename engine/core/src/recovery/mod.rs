@@ -15,8 +15,10 @@ mod races;
 mod share;
 mod task;
 
-pub use fetcher::{Fetcher, RecoveryMode};
-pub use leader_start::{LeaderStart, RestoreSettings, TaskAssignment, TaskAssignments, take_over};
-pub use opening::Origin;
+pub(crate) use fetcher::Fetcher;
+pub use fetcher::RecoveryMode;
+pub use leader_start::TaskAssignments;
+pub(crate) use leader_start::{LeaderStart, RestoreSettings, TaskAssignment, take_over};
+pub(crate) use opening::Origin;
 pub use share::Share;
-pub use task::TaskRecovery;
+pub(crate) use task::TaskRecovery;

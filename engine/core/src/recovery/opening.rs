@@ -11,14 +11,14 @@ use crate::store::{Folder, Manifest, Name, copy_files};
 
 /// Where a job is told to start, instead of at its latest checkpoint.
 #[derive(Clone, Debug)]
-pub enum Origin {
+pub(crate) enum Origin {
     Savepoint(PathBuf),
     Checkpoint(CheckpointId),
 }
 
 impl Origin {
     /// Stored in each manifest, so that a repeated command resumes and does not rewind again.
-    pub fn label(&self) -> String {
+    pub(crate) fn label(&self) -> String {
         match self {
             Self::Savepoint(url) if is_url(url) => format!("savepoint {}", url.display()),
             Self::Savepoint(dir) => format!("savepoint {}", real_path(dir).display()),
@@ -27,7 +27,7 @@ impl Origin {
     }
 }
 
-pub struct Opening {
+pub(super) struct Opening {
     folder: Folder,
     lock: Box<dyn Any + Send>,
     names: Vec<Name>,
@@ -41,7 +41,7 @@ pub struct Opening {
 impl Opening {
     /// `accept` is asked first where taking over would end another attempt, so that a job that is
     /// refused, or has nothing to do, disturbs nobody.
-    pub fn new(
+    pub(super) fn new(
         folder: Folder,
         origin: Option<&Origin>,
         accept: impl FnOnce(Option<&Manifest>) -> Result<()>,
@@ -114,18 +114,18 @@ impl Opening {
         Ok(Self { folder: folder.clone(), lock, names, attempt, manifest, import: import.cloned() })
     }
 
-    pub fn folder(&self) -> &Folder {
+    pub(super) fn folder(&self) -> &Folder {
         &self.folder
     }
 
     /// Whether the job had ended, and there is nothing to run.
-    pub fn is_finished(&self) -> bool {
+    pub(super) fn is_finished(&self) -> bool {
         self.import.is_none() && self.manifest.as_ref().is_some_and(|manifest| manifest.finished)
     }
 
     /// Takes the next attempt number. Gives the store, what to restore, and the highest checkpoint
     /// number that has been used. With `pin`, restored files are kept until recovery is over.
-    pub fn claim(
+    pub(super) fn claim(
         mut self,
         retain: usize,
         pin: bool,

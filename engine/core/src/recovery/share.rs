@@ -57,7 +57,10 @@ impl Share {
 }
 
 /// For each of the job's stages, its place in the manifest. Refuses to leave anything behind.
-pub fn match_stages(manifest: &Manifest, job: &[(&str, StageKind)]) -> Result<Vec<Option<usize>>> {
+pub(super) fn match_stages(
+    manifest: &Manifest,
+    job: &[(&str, StageKind)],
+) -> Result<Vec<Option<usize>>> {
     let holds_something = |stage: &&StageRecord| {
         !(stage.splits.is_empty() && stage.state.is_empty() && stage.in_flight.is_empty())
     };
@@ -78,7 +81,10 @@ pub fn match_stages(manifest: &Manifest, job: &[(&str, StageKind)]) -> Result<Ve
 }
 
 /// For each of the job's sinks, what it had pending, if it was there at all.
-pub fn match_sinks<'a>(manifest: &'a Manifest, job: &[&str]) -> Result<Vec<Option<&'a [Vec<u8>]>>> {
+pub(super) fn match_sinks<'a>(
+    manifest: &'a Manifest,
+    job: &[&str],
+) -> Result<Vec<Option<&'a [Vec<u8>]>>> {
     let mut with_pending = manifest.sinks.iter().filter(|sink| !sink.pending.is_empty());
     if let Some(sink) = with_pending.find(|sink| !job.contains(&sink.name.as_str())) {
         return Err(unmatched(manifest, "sink", &sink.name));

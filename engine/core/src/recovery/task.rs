@@ -12,7 +12,7 @@ use crate::operator::GateOperator;
 use crate::state::StateCheckpointer;
 use crate::store::Extent;
 
-pub struct TaskRecovery {
+pub(crate) struct TaskRecovery {
     task: TaskId,
     reached: Milestone,
     /// Present from the start, if there is anything to restore, until recovery ends.
@@ -21,7 +21,7 @@ pub struct TaskRecovery {
 }
 
 impl TaskRecovery {
-    pub fn new(task: TaskId, fetcher: Option<Fetcher>, counters: Arc<TaskCounters>) -> Self {
+    pub(crate) fn new(task: TaskId, fetcher: Option<Fetcher>, counters: Arc<TaskCounters>) -> Self {
         let recovery = Self { task, reached: Milestone::Running, fetcher, counters };
         let bytes = recovery.unread().iter().flatten().map(Extent::live_bytes).sum();
         recovery.counters.backlog_bytes.set(bytes);
@@ -29,16 +29,16 @@ impl TaskRecovery {
         recovery
     }
 
-    pub fn reached(&self) -> Milestone {
+    pub(crate) fn reached(&self) -> Milestone {
         self.reached
     }
 
     /// The restored records that are still in their files, or `None` once recovery is over.
-    pub fn unread(&self) -> Option<Vec<Extent>> {
+    pub(crate) fn unread(&self) -> Option<Vec<Extent>> {
         self.fetcher.as_ref().map(Fetcher::unread)
     }
 
-    pub fn count_processed(&self, bytes: usize) {
+    pub(crate) fn count_processed(&self, bytes: usize) {
         if self.reached < Milestone::Recovered {
             let backlog = &self.counters.backlog_bytes;
             backlog.set(backlog.get().saturating_sub(bytes as u64));
@@ -47,7 +47,7 @@ impl TaskRecovery {
 
     /// Loads state and fetches restored records, whether or not the task can process any. Says
     /// whether anything moved.
-    pub fn poll(
+    pub(crate) fn poll(
         &mut self,
         gate: &mut Gate,
         operator: &mut dyn GateOperator,

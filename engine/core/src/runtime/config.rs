@@ -27,7 +27,7 @@ pub enum IoMode {
     Blocking,
 }
 
-pub type Listener = Arc<dyn Fn(&JobEvent) + Send + Sync>;
+pub(super) type Listener = Arc<dyn Fn(&JobEvent) + Send + Sync>;
 
 /// How to run a job. Every setting may differ from one start to the next.
 ///

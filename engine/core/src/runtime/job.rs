@@ -66,13 +66,13 @@ pub struct Stats {
 
 /// How the job ended, once it has.
 #[derive(Default)]
-pub struct Outcome {
+pub(super) struct Outcome {
     result: Mutex<Option<Result<()>>>,
     changed: Condvar,
 }
 
 impl Outcome {
-    pub fn set(&self, result: Result<()>) {
+    pub(super) fn set(&self, result: Result<()>) {
         *self.lock() = Some(result);
         self.changed.notify_all();
     }
@@ -217,7 +217,7 @@ impl Drop for Job {
 }
 
 impl JobLinks {
-    pub fn stats(&self) -> Stats {
+    pub(crate) fn stats(&self) -> Stats {
         let JobLinks { tasks, job_counters, .. } = self;
         let each = |pick: fn(&TaskCounters) -> &Number| {
             tasks.iter().map(move |task| pick(&task.counters).get())

@@ -54,7 +54,7 @@ impl JobEvent {
 }
 
 /// To the control thread.
-pub enum Report {
+pub(crate) enum Report {
     Passed(Milestone),
     Acknowledged(Box<Ack>),
     Declined(CheckpointId, Error),
@@ -109,33 +109,33 @@ enum SentEvent {
 }
 
 /// It is dropped without a call if the job ends first.
-pub type Reply = Box<dyn FnOnce(Result<CheckpointInfo>) + Send>;
+pub(super) type Reply = Box<dyn FnOnce(Result<CheckpointInfo>) + Send>;
 
 /// From a handle: a checkpoint, perhaps with a savepoint or a stop.
-pub struct Request {
+pub(crate) struct Request {
     pub savepoint: Option<PathBuf>,
     pub stop: bool,
     pub reply: Reply,
 }
 
 impl Request {
-    pub fn kind(&self) -> CheckpointRequest {
+    pub(crate) fn kind(&self) -> CheckpointRequest {
         CheckpointRequest { savepoint: self.savepoint.is_some(), stop: self.stop }
     }
 }
 
 /// To a task, through its mailbox's queue.
-pub enum TaskMessage {
+pub(crate) enum TaskMessage {
     /// Asks at what time the task got it.
     Ping(mpsc::Sender<Duration>),
 }
 
 /// A task's way to the controller. Once that has gone, the task is about to be cancelled.
 #[derive(Clone)]
-pub struct Reporter(pub mpsc::Sender<Report>);
+pub(crate) struct Reporter(pub mpsc::Sender<Report>);
 
 impl Reporter {
-    pub fn send(&self, report: Report) {
+    pub(crate) fn send(&self, report: Report) {
         let _ = self.0.send(report);
     }
 }

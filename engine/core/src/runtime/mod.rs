@@ -18,17 +18,19 @@ mod task;
 pub use config::{Config, IoMode};
 pub use job::{Job, Stats};
 pub use messages::JobEvent;
+#[cfg(any(test, feature = "internals"))]
+pub use messages::Notice;
 #[cfg(feature = "internals")]
 pub use messages::{FollowerMessage, LeaderMessage};
-pub use start::budget::Budget;
+pub(crate) use start::budget::Budget;
 pub use start::platform::Platform;
-pub use start::start;
+pub(crate) use start::start;
 #[cfg(any(test, feature = "internals"))]
-pub use {
+pub(crate) use {
     self::core::Core,
     self::core::spec::{CoreSpec, Plan},
     control::controller::Controller,
     control::links::JobLinks,
-    messages::{Notice, Report, Reporter, Request},
+    messages::{Report, Reporter, Request},
     start::layout::{Topology, lay_out},
 };

@@ -22,7 +22,7 @@ const TURNS_MAX: u64 = 3_000_000;
 
 /// What is known of an attempt when it is over.
 #[derive(Default)]
-pub struct AttemptOutcome {
+pub(super) struct AttemptOutcome {
     pub checkpoints: Vec<CheckpointInfo>,
     pub stats: Stats,
     pub memory_bytes: u64,

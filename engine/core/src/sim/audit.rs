@@ -8,7 +8,7 @@ use super::sink::{Fact, PublishedLog};
 use crate::store::{Folder, Name};
 
 /// Checks the published output, and returns the number of facts.
-pub fn output(script: &Script, published_log: &PublishedLog) -> Checked<u64> {
+pub(super) fn output(script: &Script, published_log: &PublishedLog) -> Checked<u64> {
     let (expected, published) = (expected(script), published_log.published());
     if let Some((fact, count)) =
         published.iter().find(|(fact, count)| **count > 1 || !expected.contains(fact))
@@ -25,7 +25,7 @@ pub fn output(script: &Script, published_log: &PublishedLog) -> Checked<u64> {
 }
 
 /// Every checkpoint in the folder must be whole. After a `tidy` end nothing else may be left.
-pub fn store(folder: &Folder, tidy: bool) -> Checked {
+pub(super) fn store(folder: &Folder, tidy: bool) -> Checked {
     let check = || -> crate::Result<Option<Name>> {
         let mut needed = BTreeSet::new();
         for id in folder.checkpoints()? {

@@ -13,7 +13,7 @@ use super::world::{Shared, Trace, World};
 use crate::io::{Disk, File, Mode, Scratch};
 
 #[derive(Clone)]
-pub struct SimDisk {
+pub(super) struct SimDisk {
     world: World,
     tree: Shared<Tree>,
     /// Each open spill file holds a clone.
@@ -70,21 +70,21 @@ impl Tree {
 }
 
 impl SimDisk {
-    pub fn new(world: World) -> Self {
+    pub(super) fn new(world: World) -> Self {
         Self { world, tree: Shared::new(Tree::default()), spills: Arc::default() }
     }
 
     /// A handle for one attempt, with its own count of open spill files.
-    pub fn mounted(&self) -> Self {
+    pub(super) fn mounted(&self) -> Self {
         Self { spills: Arc::default(), ..self.clone() }
     }
 
     /// Meaningful only once every other clone of this handle has been dropped.
-    pub fn has_open_spill_files(&self) -> bool {
+    pub(super) fn has_open_spill_files(&self) -> bool {
         Arc::strong_count(&self.spills) > 1
     }
 
-    pub fn cut_power(&self) {
+    pub(super) fn cut_power(&self) {
         let tree = &mut *self.tree.get();
         for change in tree.unsynced.drain(..).filter(|_| self.world.one_in(2)) {
             change.apply(&mut tree.durable);
@@ -100,7 +100,7 @@ impl SimDisk {
         }
     }
 
-    pub fn fingerprint(&self, dir: &Path) -> u64 {
+    pub(super) fn fingerprint(&self, dir: &Path) -> u64 {
         let mut hash = Trace::default();
         for (path, inode) in
             self.tree.get().visible.iter().filter(|(path, _)| path.starts_with(dir))

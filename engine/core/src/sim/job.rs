@@ -15,7 +15,7 @@ type Padded = (Item, Vec<u8>);
 /// A split, and the position in it.
 type Cursor = (usize, usize);
 
-pub fn describe(
+pub(super) fn describe(
     script: &Arc<Script>,
     published_log: &PublishedLog,
     throttle: &Throttle,

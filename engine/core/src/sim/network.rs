@@ -18,7 +18,7 @@ struct Pipe {
 }
 
 #[derive(Clone)]
-pub struct SimSocket {
+pub(super) struct SimSocket {
     world: World,
     delay_micros: u64,
     outbound: Shared<Pipe>,
@@ -26,7 +26,7 @@ pub struct SimSocket {
 }
 
 impl SimSocket {
-    pub fn pair(world: &World, delay_micros: u64) -> [Self; 2] {
+    pub(super) fn pair(world: &World, delay_micros: u64) -> [Self; 2] {
         let pipe =
             || Shared::new(Pipe { room: world.choose(&[100, 700, 1 << 20]), ..Pipe::default() });
         let (there, back) = (pipe(), pipe());
@@ -39,7 +39,7 @@ impl SimSocket {
     }
 
     /// When a core that is parked on this socket would wake.
-    pub fn due(&self) -> Option<Duration> {
+    pub(super) fn due(&self) -> Option<Duration> {
         let outbound = self.outbound.get();
         let writable = (outbound.refused && outbound.room > 0).then_some(Duration::ZERO);
         writable.or(self.inbound.get().packets.front().map(|packet| packet.0))

@@ -69,7 +69,7 @@ impl Simulation {
 }
 
 impl AttemptPlan {
-    pub fn superseded(world: &World) -> Self {
+    pub(super) fn superseded(world: &World) -> Self {
         let end = End::Superseded(world.pick(0..world.choose(&[30, 200, 800])));
         let rate = world.choose(&[None, Some(1_000), Some(5_000)]);
         Self { end, rate, ..Self::stalled(world, 0) }

@@ -6,7 +6,7 @@ use super::world::{Faults, World};
 use crate::{CheckpointMode, Config, RecoveryCheckpoints, RecoveryMode};
 
 #[derive(Clone)]
-pub struct AttemptPlan {
+pub(super) struct AttemptPlan {
     /// Every setting but the memory and the folders.
     pub config: Config,
     /// The most processes. There are fewer if there are fewer tasks, since each process needs one.
@@ -22,7 +22,7 @@ pub struct AttemptPlan {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum End {
+pub(super) enum End {
     /// The attempt must finish the job.
     Never,
     /// The attempt must complete this many checkpoints, or finish the job.
@@ -39,7 +39,7 @@ pub enum End {
 }
 
 impl AttemptPlan {
-    pub fn healthy(world: &World) -> Self {
+    pub(super) fn healthy(world: &World) -> Self {
         let parallelism = world.choose(&[1, 1, 2, 2, 2, 3, 3, 4, 7]);
         // Some attempts have no periodic checkpoints, whose triggers would hide a lost wake-up.
         let every = (!world.one_in(3)).then(|| Duration::from_millis(world.choose(&[5, 30, 100])));
@@ -75,7 +75,7 @@ impl AttemptPlan {
     }
 
     /// The consumers take nothing, and a checkpoint must complete all the same (I11).
-    pub fn stalled(world: &World, checkpoints: u64) -> Self {
+    pub(super) fn stalled(world: &World, checkpoints: u64) -> Self {
         let plan = Self::healthy(world);
         let config = plan.config.checkpoint_mode(CheckpointMode::Unaligned);
         let config = config
@@ -84,7 +84,7 @@ impl AttemptPlan {
         Self { config, rate: Some(0), end: End::AfterCheckpoints(checkpoints), ..plan }
     }
 
-    pub fn random(world: &World) -> Self {
+    pub(super) fn random(world: &World) -> Self {
         if world.one_in(5) {
             return Self::stalled(world, world.pick(1..3));
         }

@@ -15,7 +15,7 @@ use crate::runtime::{Core, CoreSpec};
 use crate::sync::{Doorbell, Signal};
 
 #[derive(Default)]
-pub struct Flag(AtomicBool);
+pub(super) struct Flag(AtomicBool);
 
 impl Signal for Flag {
     fn raise(&self) {
@@ -53,7 +53,7 @@ impl Backend for SlowBackend {
     }
 }
 
-pub struct SimCore {
+pub(super) struct SimCore {
     world: World,
     core: Core,
     doorbell: Arc<Doorbell>,
@@ -66,7 +66,7 @@ pub struct SimCore {
 }
 
 impl SimCore {
-    pub fn start(
+    pub(super) fn start(
         spec: CoreSpec,
         pool: &Pool,
         rung: Arc<Flag>,
@@ -96,7 +96,7 @@ impl SimCore {
     }
 
     /// When the core could next run. `None` if only its doorbell can wake it.
-    pub fn due(&self) -> Option<Duration> {
+    pub(super) fn due(&self) -> Option<Duration> {
         if self.quiet_rounds < 2 || self.rung.0.load(Relaxed) {
             return Some(Duration::ZERO);
         }
@@ -104,7 +104,7 @@ impl SimCore {
         self.requests.borrow().iter().map(|request| request.0).chain(others).min()
     }
 
-    pub fn round(&mut self) -> Result<()> {
+    pub(super) fn round(&mut self) -> Result<()> {
         if self.quiet_rounds == 2 {
             self.doorbell.mark_awake();
             self.rung.0.store(false, Relaxed);

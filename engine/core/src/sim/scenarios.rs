@@ -258,25 +258,21 @@ fn all_segments_go_home_whichever_operation_fails_and_wherever_a_cancel_lands() 
 
 #[test]
 fn a_checkpoint_of_a_half_read_record_in_recovery_restores_at_a_third_parallelism() {
-    reaches(
-        &[Rare::HalfGatheredRecordSaved, Rare::RunNarrowedAgain, Rare::BacklogCopied],
-        || {
-            for seed in 0..30 {
-                let mut simulation = keyed(seed, |script, world| {
-                    script.splits = Script::splits(world, 3, 60, 20, 2, 256)
-                });
-                simulation.crash_busy(2);
-                let plan = simulation.slow_plan();
-                let mode =
-                    [RecoveryCheckpoints::Refer, RecoveryCheckpoints::Copy][seed as usize % 2];
-                simulation.must_run(
-                    3,
-                    AttemptPlan { config: plan.config.recovery_checkpoints(mode), ..plan },
-                );
-                simulation.must_finish(5);
-            }
-        },
-    );
+    reaches(&[Rare::HalfGatheredRecordSaved, Rare::RunNarrowedAgain, Rare::BacklogCopied], || {
+        for seed in 0..30 {
+            let mut simulation = keyed(seed, |script, world| {
+                script.splits = Script::splits(world, 3, 60, 20, 2, 256)
+            });
+            simulation.crash_busy(2);
+            let plan = simulation.slow_plan();
+            let mode = [RecoveryCheckpoints::Refer, RecoveryCheckpoints::Copy][seed as usize % 2];
+            simulation.must_run(
+                3,
+                AttemptPlan { config: plan.config.recovery_checkpoints(mode), ..plan },
+            );
+            simulation.must_finish(5);
+        }
+    });
 }
 
 #[test]

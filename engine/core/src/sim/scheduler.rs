@@ -20,7 +20,7 @@ use crate::store::Folder;
 use crate::sync::Doorbell;
 use crate::{Cluster, Config, Result};
 
-pub struct Scheduler<'a> {
+pub(super) struct Scheduler<'a> {
     world: World,
     plan: &'a AttemptPlan,
     pub controller: Controller,
@@ -37,7 +37,7 @@ pub struct Scheduler<'a> {
     notices: Vec<(Duration, usize, Notice)>,
 }
 
-pub struct Launch<'a> {
+pub(super) struct Launch<'a> {
     pub graph: &'a dyn Fn() -> Result<Graph>,
     pub config: Config,
     pub disk: Arc<dyn Disk>,
@@ -47,7 +47,7 @@ pub struct Launch<'a> {
 
 impl<'a> Scheduler<'a> {
     /// Adds each core's pool to `pools`. `None` if the job had already finished.
-    pub fn start(
+    pub(super) fn start(
         world: &World,
         plan: &'a AttemptPlan,
         launch: Launch<'_>,
@@ -134,7 +134,7 @@ impl<'a> Scheduler<'a> {
     }
 
     /// Runs one step of a random runnable thread. Returns false if no thread can ever run again.
-    pub fn turn(&mut self) -> bool {
+    pub(super) fn turn(&mut self) -> bool {
         self.unread = self.unread.take().or_else(|| self.reports.try_recv().ok());
         let control = if self.unread.is_some() { Some(Duration::ZERO) } else { self.control_at };
         let delivery = self.notices.iter().map(|notice| notice.0).min();

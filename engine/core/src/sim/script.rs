@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::world::World;
 
-pub struct Script {
+pub(super) struct Script {
     pub segment_bytes: usize,
     pub splits: Vec<Vec<Item>>,
     /// The most items that one operator call emits. A large burst makes output outrun the pool.
@@ -19,7 +19,7 @@ pub struct Script {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
+pub(super) enum Step {
     /// Checks each key's order against its state. This holds only while the path has been keyed by
     /// that key.
     Ordered,
@@ -29,14 +29,14 @@ pub enum Step {
 }
 
 #[derive(Clone, Copy)]
-pub enum Shape {
+pub(super) enum Shape {
     Sliding { size: u64, slide: u64 },
     Session { gap: u64 },
 }
 
 /// A record that carries what is needed to check its order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Item {
+pub(super) struct Item {
     pub split: usize,
     pub position: usize,
     pub key: u64,
@@ -49,23 +49,23 @@ pub struct Item {
 }
 
 /// No item's time is further behind its position than this.
-pub const DISORDER: i64 = 8;
+pub(super) const DISORDER: i64 = 8;
 
 /// The size of the windows that add up the first windows' counts.
-pub const TOTAL_MILLISECONDS: i64 = 16;
+pub(super) const TOTAL_MILLISECONDS: i64 = 16;
 
 impl Item {
-    pub fn padding(&self) -> Vec<u8> {
+    pub(super) fn padding(&self) -> Vec<u8> {
         (self.position..).take(self.padding_bytes).map(|byte| byte as u8).collect()
     }
 
-    pub fn other_key(&self) -> u64 {
+    pub(super) fn other_key(&self) -> u64 {
         self.position as u64 % 37
     }
 }
 
 impl Script {
-    pub fn random(world: &World) -> Self {
+    pub(super) fn random(world: &World) -> Self {
         let segment_bytes = world.choose(&[128, 256, 256, 1024]);
         let mut steps = vec![Step::Ordered; world.choose(&[0, 1, 1, 1, 2])];
         let extra = world.index(3).max(usize::from(steps.is_empty()));
@@ -97,7 +97,7 @@ impl Script {
     }
 
     /// Makes `count` splits with about `items` in all, of which one in `large` is a large record.
-    pub fn splits(
+    pub(super) fn splits(
         world: &World,
         count: usize,
         items: usize,
@@ -134,7 +134,7 @@ impl Script {
         (0..count).map(split).collect()
     }
 
-    pub fn items(&self) -> impl Iterator<Item = &Item> {
+    pub(super) fn items(&self) -> impl Iterator<Item = &Item> {
         self.splits.iter().flatten()
     }
 }

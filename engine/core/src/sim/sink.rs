@@ -11,7 +11,7 @@ use crate::{Context, Error, ErrorKind, Result, Sink, SinkWriter, TaskInfo};
 
 /// What a simulated job publishes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Fact {
+pub(super) enum Fact {
     Passed {
         split: usize,
         position: usize,
@@ -42,7 +42,7 @@ pub enum Fact {
 }
 
 #[derive(Clone)]
-pub struct PublishedLog {
+pub(super) struct PublishedLog {
     world: World,
     /// A batch is identified by its index here.
     batches: Shared<Vec<Batch>>,
@@ -63,16 +63,16 @@ enum Status {
 }
 
 impl PublishedLog {
-    pub fn new(world: World) -> Self {
+    pub(super) fn new(world: World) -> Self {
         Self { world, batches: Shared::new(Vec::new()) }
     }
 
-    pub fn sink(&self, name: &str) -> SimSink {
+    pub(super) fn sink(&self, name: &str) -> SimSink {
         SimSink { published_log: self.clone(), name: name.to_owned() }
     }
 
     /// How often each fact has been published.
-    pub fn published(&self) -> BTreeMap<Fact, u32> {
+    pub(super) fn published(&self) -> BTreeMap<Fact, u32> {
         let mut counts = BTreeMap::new();
         for batch in self.batches.get().iter().filter(|batch| batch.status == Status::Published) {
             batch.facts.iter().for_each(|&fact| *counts.entry(fact).or_default() += 1);
@@ -88,7 +88,7 @@ impl PublishedLog {
 }
 
 #[derive(Clone)]
-pub struct SimSink {
+pub(super) struct SimSink {
     published_log: PublishedLog,
     name: String,
 }
@@ -128,11 +128,11 @@ impl Sink for SimSink {
 }
 
 /// The error for a broken invariant. No injected fault gives this kind, so it is never excused.
-pub fn violation(message: String) -> Error {
+pub(super) fn violation(message: String) -> Error {
     Error::new(ErrorKind::Input, message)
 }
 
-pub struct Writer {
+pub(super) struct Writer {
     sink: SimSink,
     facts: Vec<Fact>,
     unsynced: Vec<usize>,

@@ -10,14 +10,14 @@ use std::time::Duration;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// A shared value. The engine needs it to be `Sync`, but the one thread never waits for the lock.
-pub struct Shared<T>(Arc<Mutex<T>>);
+pub(super) struct Shared<T>(Arc<Mutex<T>>);
 
 impl<T> Shared<T> {
-    pub fn new(value: T) -> Self {
+    pub(super) fn new(value: T) -> Self {
         Self(Arc::new(Mutex::new(value)))
     }
 
-    pub fn get(&self) -> MutexGuard<'_, T> {
+    pub(super) fn get(&self) -> MutexGuard<'_, T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -30,7 +30,7 @@ impl<T> Clone for Shared<T> {
 
 /// Each rate is "one in so many", and 0 is never.
 #[derive(Clone, Debug, Default)]
-pub struct Faults {
+pub(super) struct Faults {
     pub failed_io: u64,
     pub short_io: u64,
     pub lost_notices: u64,
@@ -44,7 +44,7 @@ pub struct Faults {
 }
 
 #[derive(Clone)]
-pub struct World(Shared<State>);
+pub(super) struct World(Shared<State>);
 
 struct State {
     rng: fastrand::Rng,
@@ -56,7 +56,7 @@ struct State {
 }
 
 #[derive(Default)]
-pub struct Trace(u64);
+pub(super) struct Trace(u64);
 
 impl Hasher for Trace {
     fn write(&mut self, bytes: &[u8]) {
@@ -69,7 +69,7 @@ impl Hasher for Trace {
 }
 
 impl World {
-    pub fn new(seed: u64) -> Self {
+    pub(super) fn new(seed: u64) -> Self {
         let (trace, now, faults, operations, injected) = Default::default();
         Self(Shared::new(State {
             rng: fastrand::Rng::with_seed(seed),
@@ -81,66 +81,66 @@ impl World {
         }))
     }
 
-    pub fn pick(&self, range: Range<u64>) -> u64 {
+    pub(super) fn pick(&self, range: Range<u64>) -> u64 {
         let state = &mut *self.0.get();
         let picked = state.rng.u64(range);
         picked.hash(&mut state.trace);
         picked
     }
 
-    pub fn index(&self, length: usize) -> usize {
+    pub(super) fn index(&self, length: usize) -> usize {
         self.pick(0..length as u64) as usize
     }
 
-    pub fn choose<T: Copy>(&self, options: &[T]) -> T {
+    pub(super) fn choose<T: Copy>(&self, options: &[T]) -> T {
         options[self.index(options.len())]
     }
 
-    pub fn one_in(&self, odds: u64) -> bool {
+    pub(super) fn one_in(&self, odds: u64) -> bool {
         odds > 0 && self.pick(0..odds) == 0
     }
 
-    pub fn now(&self) -> Duration {
+    pub(super) fn now(&self) -> Duration {
         self.0.get().now
     }
 
     /// A time up to so many microseconds from now.
-    pub fn soon(&self, micros: u64) -> Duration {
+    pub(super) fn soon(&self, micros: u64) -> Duration {
         self.now() + Duration::from_micros(self.pick(0..micros + 1))
     }
 
-    pub fn advance_to(&self, time: Duration) {
+    pub(super) fn advance_to(&self, time: Duration) {
         let state = &mut *self.0.get();
         state.now = state.now.max(time);
     }
 
-    pub fn trace(&self) -> u64 {
+    pub(super) fn trace(&self) -> u64 {
         self.0.get().trace.finish()
     }
 
     /// Starts an attempt, whose clock starts at zero like a real job's.
-    pub fn begin(&self, faults: Faults) {
+    pub(super) fn begin(&self, faults: Faults) {
         let state = &mut *self.0.get();
         (state.faults, state.now, state.operations, state.injected) =
             (faults, Duration::ZERO, 0, false);
     }
 
-    pub fn faults(&self) -> Faults {
+    pub(super) fn faults(&self) -> Faults {
         self.0.get().faults.clone()
     }
 
     /// Whether this attempt has met a fault that may excuse a failure.
-    pub fn has_injected(&self) -> bool {
+    pub(super) fn has_injected(&self) -> bool {
         self.0.get().injected
     }
 
-    pub fn is_dead(&self) -> bool {
+    pub(super) fn is_dead(&self) -> bool {
         let state = self.0.get();
         state.faults.fatal_operation.is_some_and(|fatal| state.operations > fatal)
     }
 
     /// Counts an operation on storage, and decides whether it fails.
-    pub fn operate(&self, what: impl Hash, takes_space: bool) -> io::Result<()> {
+    pub(super) fn operate(&self, what: impl Hash, takes_space: bool) -> io::Result<()> {
         let (number, faults) = {
             let state = &mut *self.0.get();
             what.hash(&mut state.trace);
@@ -162,7 +162,7 @@ impl World {
     }
 
     /// How much of a transfer of `bytes` happens.
-    pub fn shorten(&self, bytes: usize) -> io::Result<usize> {
+    pub(super) fn shorten(&self, bytes: usize) -> io::Result<usize> {
         if bytes == 0 || !self.one_in(self.faults().short_io) {
             return Ok(bytes);
         }

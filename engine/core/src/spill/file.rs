@@ -24,22 +24,22 @@ pub(super) struct SpillFile {
 }
 
 impl SpillFile {
-    pub fn create(io: &Io) -> Self {
+    pub(super) fn create(io: &Io) -> Self {
         let file = io.open_spill();
         let reader = BlockReader::new(file.clone(), 0..0);
         Self { file, written: Rc::default(), writes: VecDeque::new(), reader, discarded: 0 }
     }
 
-    pub fn write(&mut self, segment: Segment) {
+    pub(super) fn write(&mut self, segment: Segment) {
         self.writes.push_back(self.file.write(self.end(), segment));
     }
 
-    pub fn is_busy(&self) -> bool {
+    pub(super) fn is_busy(&self) -> bool {
         self.writes.len() >= WRITES_IN_FLIGHT_MAX
     }
 
     /// The segment of the oldest write, if that has finished.
-    pub fn take_written(&mut self) -> Result<Option<Segment>> {
+    pub(super) fn take_written(&mut self) -> Result<Option<Segment>> {
         let Some(result) = self.writes.front().and_then(Completion::take_result) else {
             return Ok(None);
         };
@@ -50,7 +50,7 @@ impl SpillFile {
         Ok(segment)
     }
 
-    pub fn read(&mut self, account: &Account) -> Result<Option<Segment>> {
+    pub(super) fn read(&mut self, account: &Account) -> Result<Option<Segment>> {
         let drained = self.reader.remaining().start;
         debug_assert!(self.discarded <= drained, "unread blocks were discarded (I6)");
         let checkpoint_is_reading = Rc::strong_count(&self.written) > 1;
@@ -62,11 +62,11 @@ impl SpillFile {
         self.reader.poll(account)
     }
 
-    pub fn is_drained(&self) -> bool {
+    pub(super) fn is_drained(&self) -> bool {
         self.reader.remaining().start == self.end()
     }
 
-    pub fn pending(&self) -> Spilled {
+    pub(super) fn pending(&self) -> Spilled {
         let start = self.reader.remaining().start;
         let reader = BlockReader::new(self.file.clone(), start..start);
         Spilled { reader, written: self.written.clone(), end: self.end() }
@@ -79,19 +79,19 @@ impl SpillFile {
 
 /// A checkpoint's reader of the blocks that were on disk at its barrier. Their space is not given
 /// back until this is dropped.
-pub struct Spilled {
+pub(crate) struct Spilled {
     reader: BlockReader,
     written: Rc<Cell<u64>>,
     end: u64,
 }
 
 impl Spilled {
-    pub fn read(&mut self, account: &Account) -> Result<Option<Segment>> {
+    pub(crate) fn read(&mut self, account: &Account) -> Result<Option<Segment>> {
         self.reader.extend_to(self.end.min(self.written.get()));
         self.reader.poll(account)
     }
 
-    pub fn is_read(&self) -> bool {
+    pub(crate) fn is_read(&self) -> bool {
         self.reader.remaining().start == self.end
     }
 }

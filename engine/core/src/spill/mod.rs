@@ -15,13 +15,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use self::file::SpillFile;
-pub use self::file::Spilled;
+pub(crate) use self::file::Spilled;
 use crate::error::Result;
 use crate::io::Io;
 use crate::memory::{Account, Segment, SegmentMut};
 use crate::metrics::{Rare, TaskCounters};
 
-pub struct SpillQueue {
+pub(crate) struct SpillQueue {
     ready: VecDeque<Segment>,
     disk: Option<SpillFile>,
     /// Missing only while the queue waits for a segment, or once it is closed.
@@ -34,60 +34,60 @@ pub struct SpillQueue {
 
 impl SpillQueue {
     /// With two segments reserved in `account`, the queue can always make progress.
-    pub fn new(account: Account, io: Io, counters: Arc<TaskCounters>) -> Self {
+    pub(crate) fn new(account: Account, io: Io, counters: Arc<TaskCounters>) -> Self {
         let open = account.take();
         Self { ready: VecDeque::new(), disk: None, open, closed: false, account, io, counters }
     }
 
-    pub fn account(&self) -> &Account {
+    pub(crate) fn account(&self) -> &Account {
         &self.account
     }
 
-    pub fn counters(&self) -> &TaskCounters {
+    pub(crate) fn counters(&self) -> &TaskCounters {
         &self.counters
     }
 
     /// P1: where to write. It is empty if there is no open segment.
     #[inline]
-    pub fn room(&mut self) -> &mut [u8] {
+    pub(crate) fn room(&mut self) -> &mut [u8] {
         self.open.as_mut().map_or(&mut [], SegmentMut::room)
     }
 
     /// Counts the first `bytes` of the room as written.
     #[inline]
-    pub fn advance(&mut self, bytes: usize) {
+    pub(crate) fn advance(&mut self, bytes: usize) {
         debug_assert!(bytes <= self.room().len(), "more was written than there is room for");
         if let Some(open) = &mut self.open {
             open.advance(bytes);
         }
     }
 
-    pub fn has_unflushed(&self) -> bool {
+    pub(crate) fn has_unflushed(&self) -> bool {
         self.open.as_ref().is_some_and(|open| !open.is_empty())
     }
 
-    pub fn is_spilling(&self) -> bool {
+    pub(crate) fn is_spilling(&self) -> bool {
         self.disk.is_some()
     }
 
     /// Whether the open segment can fill up without anything going to disk.
-    pub fn has_room(&self) -> bool {
+    pub(crate) fn has_room(&self) -> bool {
         self.disk.is_none() && self.open.is_some() && self.account.can_take()
     }
 
     /// Seals what has been written. It goes to disk only to keep its place behind spilled bytes.
-    pub fn flush(&mut self) {
+    pub(crate) fn flush(&mut self) {
         self.seal(self.disk.is_some());
     }
 
     /// Seals what has been written, and spills it if that is the only way to get room again.
-    pub fn overflow(&mut self) {
+    pub(crate) fn overflow(&mut self) {
         self.seal(!self.has_room());
     }
 
     /// Like [`Self::overflow`], but waits for the disk until there is room. This is for a writer
     /// that cannot be paused, such as an operator in the middle of a call.
-    pub fn make_room(&mut self) -> Result<()> {
+    pub(crate) fn make_room(&mut self) -> Result<()> {
         debug_assert!(!self.closed, "a closed queue was written to");
         self.overflow();
         loop {
@@ -101,34 +101,34 @@ impl SpillQueue {
     }
 
     /// Appends a whole segment without copying it. The queue must have nothing unflushed or on disk.
-    pub fn push(&mut self, segment: Segment) {
+    pub(crate) fn push(&mut self, segment: Segment) {
         assert!(self.disk.is_none() && !self.has_unflushed());
         debug_assert!(!self.closed, "a closed queue was written to");
         self.ready.push_back(segment);
     }
 
     /// Ends the queue. It [is drained](Self::is_drained) once all of it has been taken.
-    pub fn close(&mut self) {
+    pub(crate) fn close(&mut self) {
         self.flush();
         (self.open, self.closed) = (None, true);
     }
 
-    pub fn is_drained(&self) -> bool {
+    pub(crate) fn is_drained(&self) -> bool {
         self.closed && self.disk.is_none() && self.ready.is_empty()
     }
 
     /// The oldest bytes. The reader takes them from the front.
-    pub fn ready(&mut self) -> &mut VecDeque<Segment> {
+    pub(crate) fn ready(&mut self) -> &mut VecDeque<Segment> {
         &mut self.ready
     }
 
     /// What is on disk, for a checkpoint. It lies after the ready segments.
-    pub fn spilled(&self) -> Option<Spilled> {
+    pub(crate) fn spilled(&self) -> Option<Spilled> {
         self.disk.as_ref().map(SpillFile::pending)
     }
 
     /// Finishes writes, does P3 and replaces a missing open segment. Says if anything moved.
-    pub fn poll(&mut self) -> Result<bool> {
+    pub(crate) fn poll(&mut self) -> Result<bool> {
         let mut moved = self.reap_writes()?;
         if let Some(disk) = &mut self.disk {
             while let Some(segment) = disk.read(&self.account)? {

@@ -11,7 +11,12 @@ use crate::store::Extent;
 const DELTAS_MAX: usize = 128;
 
 /// The groups to save whole on top of `base`, given how many of the `entries` have `changed`.
-pub fn window(base: &[Extent], groups: GroupRange, changed: usize, entries: usize) -> GroupRange {
+pub(super) fn window(
+    base: &[Extent],
+    groups: GroupRange,
+    changed: usize,
+    entries: usize,
+) -> GroupRange {
     let Some(oldest) = base.first().filter(|_| changed * 3 < entries) else { return groups };
     let count = (groups.count() * 2 * changed / entries).max(groups.count().div_ceil(DELTAS_MAX));
     Rare::StateCompacted.reached();
@@ -19,7 +24,7 @@ pub fn window(base: &[Extent], groups: GroupRange, changed: usize, entries: usiz
 }
 
 /// The chain after a snapshot that saved `window` whole and wrote `added`.
-pub fn extend(base: &[Extent], window: GroupRange, added: Vec<Extent>) -> Vec<Extent> {
+pub(super) fn extend(base: &[Extent], window: GroupRange, added: Vec<Extent>) -> Vec<Extent> {
     let outside = |extent: &Extent| {
         extent.live.without(window).map(|live| extent.narrowed(live)).collect::<Vec<_>>()
     };

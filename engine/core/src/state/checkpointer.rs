@@ -13,7 +13,7 @@ use crate::memory::Account;
 use crate::metrics::{Rare, TaskCounters};
 use crate::store::{Extent, ExtentWriter, FileId, StoreHandle};
 
-pub struct StateCheckpointer {
+pub(crate) struct StateCheckpointer {
     store: StoreHandle,
     staging: Account,
     groups: GroupRange,
@@ -32,7 +32,7 @@ enum Snapshot {
 
 /// A durable snapshot.
 #[derive(Default)]
-pub struct Saved {
+pub(crate) struct Saved {
     pub extents: Vec<Extent>,
     /// A payload too small to be worth a file, with the key by which `extents` refer to it.
     pub inline: Option<(FileId, Vec<u8>)>,
@@ -40,7 +40,7 @@ pub struct Saved {
 }
 
 impl StateCheckpointer {
-    pub fn new(
+    pub(crate) fn new(
         store: StoreHandle,
         staging: Account,
         groups: GroupRange,
@@ -51,12 +51,12 @@ impl StateCheckpointer {
         Self { store, staging, groups, counters, loader, base: restored, latest: None }
     }
 
-    pub fn is_loaded(&self) -> bool {
+    pub(crate) fn is_loaded(&self) -> bool {
         self.loader.is_none()
     }
 
     /// Says whether anything moved.
-    pub fn load(&mut self, table: &mut dyn Stored) -> Result<bool> {
+    pub(crate) fn load(&mut self, table: &mut dyn Stored) -> Result<bool> {
         let Some(loader) = &mut self.loader else { return Ok(false) };
         let moved = loader.poll(table, &self.staging, &self.counters)?;
         self.loader.take_if(|loader| loader.is_done());
@@ -64,7 +64,11 @@ impl StateCheckpointer {
     }
 
     /// Takes a snapshot. If nothing has changed, as while loading, it is ready at once.
-    pub fn snapshot(&mut self, file: FileId, table: &mut dyn Stored) -> Result<Option<Saved>> {
+    pub(crate) fn snapshot(
+        &mut self,
+        file: FileId,
+        table: &mut dyn Stored,
+    ) -> Result<Option<Saved>> {
         Rare::CheckpointWhileLoadingState.reached_if(!self.is_loaded());
         self.latest = None;
         let changed = table.journal().end_epoch()?;
@@ -80,7 +84,7 @@ impl StateCheckpointer {
     }
 
     /// Goes on saving, and gives the snapshot once, when it is durable.
-    pub fn save(
+    pub(crate) fn save(
         &mut self,
         table: &mut dyn Stored,
         now: Duration,
@@ -95,12 +99,12 @@ impl StateCheckpointer {
     }
 
     /// Gives up on a snapshot that is still being saved. Its changes go into the next one.
-    pub fn abandon(&mut self, table: &mut dyn Stored) {
+    pub(crate) fn abandon(&mut self, table: &mut dyn Stored) {
         self.latest.take_if(|latest| matches!(latest, Snapshot::Saving(..)));
         table.journal().end_snapshot();
     }
 
-    pub fn complete(&mut self, completed: CheckpointId, table: &mut dyn Stored) {
+    pub(crate) fn complete(&mut self, completed: CheckpointId, table: &mut dyn Stored) {
         let is_covered =
             |latest: &mut _| matches!(latest, Snapshot::Saved(id, _) if *id <= completed);
         if let Some(Snapshot::Saved(_, extents)) = self.latest.take_if(is_covered) {

@@ -10,23 +10,23 @@ use crate::store::{Extent, ExtentReader, StoreHandle};
 
 const BLOCKS_PER_STEP_MAX: usize = 16;
 
-pub struct Loader {
+pub(super) struct Loader {
     reader: ExtentReader,
     gatherer: Gatherer,
 }
 
 impl Loader {
-    pub fn new(store: StoreHandle, extents: Vec<Extent>) -> Self {
+    pub(super) fn new(store: StoreHandle, extents: Vec<Extent>) -> Self {
         let gatherer = Gatherer::new(store.io.clone(), usize::MAX);
         Self { reader: ExtentReader::new(store, extents), gatherer }
     }
 
-    pub fn is_done(&self) -> bool {
+    pub(super) fn is_done(&self) -> bool {
         self.reader.rest().is_empty()
     }
 
     /// Says whether anything moved.
-    pub fn poll(
+    pub(super) fn poll(
         &mut self,
         table: &mut dyn Stored,
         staging: &Account,

@@ -10,5 +10,6 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-pub use checkpointer::{Saved, StateCheckpointer};
-pub use table::{BeforeChange, Stored, Table, Value};
+pub(crate) use checkpointer::{Saved, StateCheckpointer};
+pub(crate) use table::{BeforeChange, Value};
+pub use table::{Stored, Table};

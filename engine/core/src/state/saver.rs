@@ -21,7 +21,7 @@ const EXTENT_BLOCKS_MIN: u64 = 4;
 /// A snapshot within an eighth of a block, which is 4 KiB, travels in the acknowledgement.
 const INLINE_BLOCK_SHARE: usize = 8;
 
-pub struct Saver {
+pub(super) struct Saver {
     writer: ExtentWriter,
     inline_bytes_max: usize,
     window: GroupRange,
@@ -37,14 +37,14 @@ pub struct Saver {
 }
 
 #[derive(Default)]
-pub struct Written {
+pub(super) struct Written {
     pub extents: Vec<Extent>,
     pub inline: Option<Vec<u8>>,
     pub bytes: u64,
 }
 
 impl Saver {
-    pub fn new(
+    pub(super) fn new(
         writer: ExtentWriter,
         groups: GroupRange,
         window: GroupRange,
@@ -64,12 +64,12 @@ impl Saver {
         }
     }
 
-    pub fn window(&self) -> GroupRange {
+    pub(super) fn window(&self) -> GroupRange {
         self.window
     }
 
     /// Gives the result once it is durable. Sets `moved` if it got anywhere.
-    pub fn poll(
+    pub(super) fn poll(
         &mut self,
         table: &mut dyn Stored,
         now: Duration,

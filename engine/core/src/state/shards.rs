@@ -14,7 +14,7 @@ use crate::memory::{Arena, prefetch};
 /// few keys, and must reach it too.
 const SPLIT_ENTRIES: std::ops::Range<usize> = if cfg!(test) { 1..2 } else { 1400..1680 };
 
-pub struct Entry<K, V> {
+pub(super) struct Entry<K, V> {
     pub hash: KeyHash,
     pub stamp: Stamp,
     pub key: K,
@@ -23,7 +23,7 @@ pub struct Entry<K, V> {
 
 type Shard<K, V> = HashTable<Entry<K, V>, Arena>;
 
-pub struct Shards<K, V> {
+pub(super) struct Shards<K, V> {
     shards: Vec<Shard<K, V>>,
     first_group: usize,
     groups: usize,
@@ -45,19 +45,19 @@ fn rehash<K, V>(entry: &Entry<K, V>) -> u64 {
 }
 
 impl<K, V> Shards<K, V> {
-    pub fn new(groups: GroupRange) -> Self {
+    pub(super) fn new(groups: GroupRange) -> Self {
         let (arena, first_group, groups) = (Arena::default(), groups.start, groups.count());
         let shards = (0..groups).map(|_| HashTable::new_in(arena.clone())).collect();
         Self { shards, first_group, groups, mask: 1, round: groups, entries: 0 }
     }
 
-    pub fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.entries
     }
 
     /// Starts to load the entry that a key of this hash most likely has, and says where it is.
     #[inline(always)]
-    pub fn guess(&self, hash: KeyHash) -> BucketIndex {
+    pub(super) fn guess(&self, hash: KeyHash) -> BucketIndex {
         let first = |entry: &Entry<K, V>| {
             prefetch(entry);
             if !(64usize).is_multiple_of(size_of_val(entry)) {
@@ -70,7 +70,7 @@ impl<K, V> Shards<K, V> {
 
     /// The first entry with this hash that is `wanted`.
     #[inline]
-    pub fn find(
+    pub(super) fn find(
         &self,
         hash: KeyHash,
         wanted: impl Fn(&Entry<K, V>) -> bool,
@@ -79,12 +79,12 @@ impl<K, V> Shards<K, V> {
     }
 
     #[inline(always)]
-    pub fn get_mut(&mut self, at: BucketIndex) -> Option<&mut Entry<K, V>> {
+    pub(super) fn get_mut(&mut self, at: BucketIndex) -> Option<&mut Entry<K, V>> {
         self.shards.get_mut(at.shard as usize)?.get_bucket_mut(at.bucket as usize)
     }
 
     /// The first spot from `from` on that holds an entry.
-    pub fn next_held(&self, from: BucketIndex) -> Option<BucketIndex> {
+    pub(super) fn next_held(&self, from: BucketIndex) -> Option<BucketIndex> {
         let mut first_bucket = from.bucket as usize;
         self.shards.iter().enumerate().skip(from.shard as usize).find_map(|(index, shard)| {
             let mut buckets = std::mem::take(&mut first_bucket)..shard.num_buckets();
@@ -93,22 +93,22 @@ impl<K, V> Shards<K, V> {
         })
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Entry<K, V>> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Entry<K, V>> {
         self.shards.iter().flatten()
     }
 
-    pub fn with_hash(&self, hash: KeyHash) -> impl Iterator<Item = &Entry<K, V>> {
+    pub(super) fn with_hash(&self, hash: KeyHash) -> impl Iterator<Item = &Entry<K, V>> {
         let shard = &self.shards[self.index(hash)];
         shard.iter_hash(spread(hash)).filter(move |entry| entry.hash == hash)
     }
 
-    pub fn of_group(&self, group: usize) -> impl Iterator<Item = &Shard<K, V>> {
+    pub(super) fn of_group(&self, group: usize) -> impl Iterator<Item = &Shard<K, V>> {
         self.shards[group - self.first_group..].iter().step_by(self.groups)
     }
 
     /// The key must not be there yet.
     #[inline]
-    pub fn insert(&mut self, entry: Entry<K, V>) {
+    pub(super) fn insert(&mut self, entry: Entry<K, V>) {
         debug_assert!(
             entry.hash.group().wrapping_sub(self.first_group) < self.groups,
             "the key is another task's"
@@ -119,14 +119,14 @@ impl<K, V> Shards<K, V> {
         self.shards[index].insert_unique(spread(entry.hash), entry, rehash);
     }
 
-    pub fn remove(&mut self, at: BucketIndex) -> Entry<K, V> {
+    pub(super) fn remove(&mut self, at: BucketIndex) -> Entry<K, V> {
         self.entries -= 1;
         let held = self.shards[at.shard as usize].get_bucket_entry(at.bucket as usize);
         held.ok().expect("it was found").remove().0
     }
 
     /// Makes room for a group that is about to be loaded. The first is taken to be like the rest.
-    pub fn reserve(&mut self, group: usize, entries: usize) {
+    pub(super) fn reserve(&mut self, group: usize, entries: usize) {
         if self.entries == 0 {
             self.split_for(entries * self.groups);
         }

@@ -31,7 +31,7 @@ impl<S: Serialize + DeserializeOwned + 'static> Value for Option<S> {
 }
 
 /// If there is one, it must be shown the value before the value is first changed.
-pub type BeforeChange<'a, V> = Option<&'a mut dyn FnMut(&V)>;
+pub(crate) type BeforeChange<'a, V> = Option<&'a mut dyn FnMut(&V)>;
 
 pub struct Table<K: Key + ?Sized, V> {
     shards: Shards<K::Owned, V>,

@@ -10,7 +10,12 @@ use crate::error::Result;
 
 /// Copies just the blocks that `manifest` refers to, verifying each, into files named for
 /// `attempt`. Afterwards the manifest refers to the copies.
-pub fn copy_files(manifest: &mut Manifest, from: &Folder, to: &Folder, attempt: u64) -> Result<()> {
+pub(crate) fn copy_files(
+    manifest: &mut Manifest,
+    from: &Folder,
+    to: &Folder,
+    attempt: u64,
+) -> Result<()> {
     let mut ranges = BTreeMap::<FileId, Vec<Range<u64>>>::new();
     for used in manifest.extents() {
         ranges.entry(used.file).or_default().push(used.slots.clone());

@@ -19,37 +19,37 @@ const MANIFEST_BYTES_MAX: u64 = 1 << 30;
 const ENDS_CHECKED_AT_ONCE: usize = 32;
 
 #[derive(Clone)]
-pub struct Folder {
+pub(crate) struct Folder {
     disk: Arc<dyn Disk>,
     dir: Arc<Path>,
     block_bytes: usize,
 }
 
 impl Folder {
-    pub fn new(disk: Arc<dyn Disk>, dir: &Path, block_bytes: usize) -> Self {
+    pub(crate) fn new(disk: Arc<dyn Disk>, dir: &Path, block_bytes: usize) -> Self {
         Self { disk, dir: dir.into(), block_bytes }
     }
 
-    pub fn dir(&self) -> &Arc<Path> {
+    pub(crate) fn dir(&self) -> &Arc<Path> {
         &self.dir
     }
 
-    pub fn path(&self, name: Name) -> PathBuf {
+    pub(crate) fn path(&self, name: Name) -> PathBuf {
         self.dir.join(name.to_string())
     }
 
     /// Another folder on the same disk.
-    pub fn sibling(&self, dir: &Path) -> Self {
+    pub(crate) fn sibling(&self, dir: &Path) -> Self {
         Self { dir: dir.into(), ..self.clone() }
     }
 
-    pub fn create(&self) -> Result<()> {
+    pub(crate) fn create(&self) -> Result<()> {
         self.disk.create_dir(&self.dir).map_err(|cause| Error::io("create", &self.dir, cause))
     }
 
     /// Creates the folder if need be, and makes this attempt its one owner while the guard lives
     /// (I13).
-    pub fn own(&self) -> Result<Box<dyn Any + Send>> {
+    pub(crate) fn own(&self) -> Result<Box<dyn Any + Send>> {
         self.create()?;
         let guard =
             self.disk.lock(&self.dir).map_err(|cause| Error::io("lock", &self.dir, cause))?;
@@ -59,18 +59,18 @@ impl Folder {
         })
     }
 
-    pub fn is_fenced(&self) -> bool {
+    pub(crate) fn is_fenced(&self) -> bool {
         self.disk.is_fenced(&self.dir)
     }
 
     /// Supersedes the attempt that owns a fenced folder, and returns this attempt's number.
-    pub fn take_over(&self) -> Result<u64> {
+    pub(crate) fn take_over(&self) -> Result<u64> {
         self.disk.take_over(&self.dir).map_err(|cause| Error::io("take over", &self.dir, cause))
     }
 
     /// Replaces an I/O or damage error by its real cause, if a later attempt has taken the folder
     /// over. A superseded attempt may first notice that as a missing file.
-    pub fn explain(&self, error: Error) -> Error {
+    pub(crate) fn explain(&self, error: Error) -> Error {
         if self.is_fenced()
             && matches!(error.kind(), ErrorKind::Io | ErrorKind::Damaged)
             && let Err(cause) = self.list()
@@ -82,7 +82,7 @@ impl Folder {
     }
 
     /// The engine's files: manifests first, oldest first.
-    pub fn list(&self) -> Result<Vec<Name>> {
+    pub(crate) fn list(&self) -> Result<Vec<Name>> {
         let listed =
             self.disk.list(&self.dir).map_err(|cause| Error::io("list", &self.dir, cause))?;
         let mut names: Vec<_> = listed.iter().filter_map(|text| Name::parse(text)).collect();
@@ -90,18 +90,18 @@ impl Folder {
         Ok(names)
     }
 
-    pub fn checkpoints(&self) -> Result<Vec<CheckpointId>> {
+    pub(crate) fn checkpoints(&self) -> Result<Vec<CheckpointId>> {
         Ok(self.list()?.iter().filter_map(Name::manifest).collect())
     }
 
-    pub fn read_manifest(&self, id: CheckpointId) -> Result<Manifest> {
+    pub(crate) fn read_manifest(&self, id: CheckpointId) -> Result<Manifest> {
         let name = Name::Manifest(id);
         let manifest = Manifest::decode(id, &self.read_single_block(name)?);
         manifest.ok_or_else(|| Error::damaged(&self.path(name), "it is not a manifest"))
     }
 
     /// Reads a file that is one block of any length.
-    pub fn read_single_block(&self, name: Name) -> Result<Vec<u8>> {
+    pub(crate) fn read_single_block(&self, name: Name) -> Result<Vec<u8>> {
         let file = self.open(name)?;
         let size = file.size().map_err(|cause| self.read_error("open", name, cause))?;
         if size > MANIFEST_BYTES_MAX {
@@ -115,17 +115,17 @@ impl Folder {
             .map_err(|fault| Error::damaged(&self.path(name), format!("it {fault}")))
     }
 
-    pub fn write_single_block(&self, name: Name, payload: &[u8]) -> Result<()> {
+    pub(crate) fn write_single_block(&self, name: Name, payload: &[u8]) -> Result<()> {
         self.write_file(name, &block::whole(&name.to_string(), 0, payload))
     }
 
     /// Records durably that this attempt number is taken.
-    pub fn claim(&self, attempt: u64) -> Result<()> {
+    pub(crate) fn claim(&self, attempt: u64) -> Result<()> {
         self.write_file(Name::Claim(attempt), &[]).and_then(|()| self.sync())
     }
 
     /// The steps of I8 up to the rename. If this fails, the checkpoint has simply not happened.
-    pub fn draft(&self, attempt: u64, manifest: &Manifest) -> Result<()> {
+    pub(crate) fn draft(&self, attempt: u64, manifest: &Manifest) -> Result<()> {
         self.sync()?;
         let bytes = block::whole(&Name::Manifest(manifest.id).to_string(), 0, &manifest.encode());
         if bytes.len() as u64 > MANIFEST_BYTES_MAX {
@@ -138,18 +138,18 @@ impl Folder {
     }
 
     /// The remaining steps of I8. If this fails, a restart may or may not find the checkpoint.
-    pub fn publish(&self, attempt: u64, id: CheckpointId) -> Result<()> {
+    pub(crate) fn publish(&self, attempt: u64, id: CheckpointId) -> Result<()> {
         let (draft, manifest) =
             (self.path(Name::Draft { attempt, id }), self.path(Name::Manifest(id)));
         self.disk.rename(&draft, &manifest).map_err(|cause| Error::io("rename", &draft, cause))?;
         self.sync()
     }
 
-    pub fn sync(&self) -> Result<()> {
+    pub(crate) fn sync(&self) -> Result<()> {
         self.disk.sync_dir(&self.dir).map_err(|cause| Error::io("sync", &self.dir, cause))
     }
 
-    pub fn remove(&self, name: Name) -> Result<()> {
+    pub(crate) fn remove(&self, name: Name) -> Result<()> {
         match self.disk.remove(&self.path(name)) {
             Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
                 Err(Error::io("delete", &self.path(name), cause))
@@ -159,7 +159,7 @@ impl Folder {
     }
 
     /// Finds missing and truncated files, at a cost that does not depend on their size.
-    pub fn check_ends(&self, manifest: &Manifest) -> Result<()> {
+    pub(crate) fn check_ends(&self, manifest: &Manifest) -> Result<()> {
         let mut ends = BTreeMap::<FileId, u64>::new();
         for extent in manifest.extents() {
             let end = ends.entry(extent.file).or_default();
@@ -180,14 +180,14 @@ impl Folder {
     }
 
     /// Reads every checksum that a restore could need.
-    pub fn check_all(&self, manifest: &Manifest) -> Result<()> {
+    pub(crate) fn check_all(&self, manifest: &Manifest) -> Result<()> {
         manifest
             .extents()
             .try_for_each(|extent| self.scan(extent.file, extent.slots.clone(), |_| Ok(())))
     }
 
     /// Writes and syncs a data file of the blocks that `fill` passes to its argument.
-    pub fn write_blocks(
+    pub(crate) fn write_blocks(
         &self,
         id: FileId,
         fill: impl FnOnce(&mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>,
@@ -205,7 +205,7 @@ impl Folder {
     }
 
     /// Verifies each block, and passes its payload on.
-    pub fn scan(
+    pub(crate) fn scan(
         &self,
         id: FileId,
         slots: std::ops::Range<u64>,

@@ -6,22 +6,23 @@ mod folder;
 mod job_disk;
 mod manifest;
 mod names;
-pub mod object;
+pub(crate) mod object;
 mod reader;
 mod writer;
 
-pub use copy::copy_files;
-pub use extent::Extent;
-pub use folder::Folder;
+pub(crate) use copy::copy_files;
+pub(crate) use extent::Extent;
+pub(crate) use folder::Folder;
 pub use job_disk::job_disk;
-pub use manifest::{CheckpointInfo, Manifest, SinkRecord, StageKind, StageRecord};
-pub use names::{Contents, FileId, Name};
-pub use reader::ExtentReader;
-pub use writer::ExtentWriter;
+pub use manifest::{CheckpointInfo, Manifest};
+pub(crate) use manifest::{SinkRecord, StageKind, StageRecord};
+pub(crate) use names::{Contents, FileId, Name};
+pub(crate) use reader::ExtentReader;
+pub(crate) use writer::ExtentWriter;
 
 /// What a task needs to reach the state folder from its core.
 #[derive(Clone)]
-pub struct StoreHandle {
+pub(crate) struct StoreHandle {
     pub io: crate::io::Io,
     pub dir: std::sync::Arc<std::path::Path>,
 }

@@ -36,7 +36,7 @@ impl Contents {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Name {
+pub(crate) enum Name {
     Manifest(CheckpointId),
     /// A manifest that is still being written.
     Draft {
@@ -67,7 +67,7 @@ impl fmt::Display for Name {
 
 impl Name {
     /// The attempt that wrote the file, or 0 if its name does not say.
-    pub fn attempt(self) -> u64 {
+    pub(crate) fn attempt(self) -> u64 {
         match self {
             Self::Manifest(_) => 0,
             Self::Claim(attempt)
@@ -77,12 +77,12 @@ impl Name {
         }
     }
 
-    pub fn manifest(&self) -> Option<CheckpointId> {
+    pub(crate) fn manifest(&self) -> Option<CheckpointId> {
         if let Self::Manifest(id) = *self { Some(id) } else { None }
     }
 
     /// `None` for any file that the engine would not have named so, and must therefore leave alone.
-    pub fn parse(text: &str) -> Option<Self> {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
         let digits = text.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty());
         // The bound leaves room for later numbers, and for the flags that the mailbox packs beside
         // an id.

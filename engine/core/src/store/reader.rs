@@ -10,7 +10,7 @@ use crate::io::{BlockFile, BlockReader, Mode};
 use crate::memory::{Account, Segment};
 use crate::record::frame;
 
-pub struct ExtentReader {
+pub(crate) struct ExtentReader {
     store: StoreHandle,
     /// The first extent is kept trimmed to its first unconsumed byte.
     extents: VecDeque<Extent>,
@@ -22,17 +22,17 @@ pub struct ExtentReader {
 }
 
 impl ExtentReader {
-    pub fn new(store: StoreHandle, extents: Vec<Extent>) -> Self {
+    pub(crate) fn new(store: StoreHandle, extents: Vec<Extent>) -> Self {
         Self { store, extents: extents.into(), file: None, blocks: None, block: None }
     }
 
     /// The extents that have not been consumed, although some of their blocks may have been read.
-    pub fn rest(&self) -> &VecDeque<Extent> {
+    pub(crate) fn rest(&self) -> &VecDeque<Extent> {
         &self.extents
     }
 
     /// The next unconsumed frames if they have arrived. Reads into segments from `account`.
-    pub fn peek(&mut self, account: &Account) -> Result<Option<&Segment>> {
+    pub(crate) fn peek(&mut self, account: &Account) -> Result<Option<&Segment>> {
         if let (None, Some(extent)) = (&self.block, self.extents.front()) {
             let blocks = self.blocks.get_or_insert_with(|| {
                 self.file.take_if(|(id, _)| *id != extent.file);
@@ -54,7 +54,7 @@ impl ExtentReader {
     }
 
     /// Moves past `bytes` of what [`Self::peek`] gave.
-    pub fn consume(&mut self, bytes: usize) {
+    pub(crate) fn consume(&mut self, bytes: usize) {
         let (Some(block), Some(extent)) = (&mut self.block, self.extents.front_mut()) else {
             return;
         };
@@ -72,7 +72,7 @@ impl ExtentReader {
     }
 
     /// Consumes the next block whole.
-    pub fn take(&mut self, account: &Account) -> Result<Option<Segment>> {
+    pub(crate) fn take(&mut self, account: &Account) -> Result<Option<Segment>> {
         let Some(block) = self.peek(account)?.cloned() else { return Ok(None) };
         self.consume(block.bytes().len());
         Ok(Some(block))

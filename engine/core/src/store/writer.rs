@@ -13,7 +13,7 @@ use crate::record::frame::{self, FRAGMENT_HEADER_BYTES, FragmentPosition};
 
 const WRITES_IN_FLIGHT_MAX: usize = 32;
 
-pub struct ExtentWriter {
+pub(crate) struct ExtentWriter {
     store: StoreHandle,
     id: FileId,
     /// Created with the first block, so a checkpoint with nothing to save touches no file.
@@ -29,7 +29,7 @@ pub struct ExtentWriter {
 }
 
 impl ExtentWriter {
-    pub fn new(store: StoreHandle, id: FileId, staging: Account) -> Self {
+    pub(crate) fn new(store: StoreHandle, id: FileId, staging: Account) -> Self {
         let (file, open, in_flight, sync_asked, uncut, uncut_bytes, written_bytes) =
             Default::default();
         Self {
@@ -46,16 +46,16 @@ impl ExtentWriter {
         }
     }
 
-    pub fn written_bytes(&self) -> u64 {
+    pub(crate) fn written_bytes(&self) -> u64 {
         self.written_bytes
     }
 
-    pub fn uncut_blocks(&self) -> u64 {
+    pub(crate) fn uncut_blocks(&self) -> u64 {
         self.uncut.end - self.uncut.start
     }
 
     /// Collects finished writes, and says whether there is room for more.
-    pub fn poll_ready(&mut self) -> Result<bool> {
+    pub(crate) fn poll_ready(&mut self) -> Result<bool> {
         while let Some(result) = self.in_flight.front().and_then(Completion::take_result) {
             result?;
             self.in_flight.pop_front();
@@ -64,7 +64,7 @@ impl ExtentWriter {
     }
 
     /// Writes a block straight from a shared segment.
-    pub fn write(&mut self, segment: Segment) {
+    pub(crate) fn write(&mut self, segment: Segment) {
         debug_assert!(!self.sync_asked, "a block was written after its file's sync (I8)");
         self.flush();
         let file = self.file.get_or_insert_with(|| {
@@ -75,7 +75,7 @@ impl ExtentWriter {
     }
 
     /// Copies in the frames of groups in `keep`, as far as staging allows. Returns the bytes read.
-    pub fn copy_frames(&mut self, frames: &[u8], keep: GroupRange) -> Result<usize> {
+    pub(crate) fn copy_frames(&mut self, frames: &[u8], keep: GroupRange) -> Result<usize> {
         let Some(open) = self.staged() else { return Ok(0) };
         let filtered = frame::filter(frames, keep, open.room())?;
         open.advance(filtered.written);
@@ -87,7 +87,7 @@ impl ExtentWriter {
 
     /// Copies in a piece of a record from `place` on, as far as staging allows. Returns the bytes
     /// copied.
-    pub fn copy_piece(&mut self, place: FragmentPosition, bytes: &[u8]) -> usize {
+    pub(crate) fn copy_piece(&mut self, place: FragmentPosition, bytes: &[u8]) -> usize {
         if self.open.as_mut().is_some_and(|open| open.room().len() <= FRAGMENT_HEADER_BYTES) {
             self.flush();
         }
@@ -108,7 +108,7 @@ impl ExtentWriter {
 
     /// Takes the staged bytes, if they are the file's only contents and too few to be worth a file.
     /// They still count as one block in the next cut.
-    pub fn take_inline(&mut self, bytes_max: usize) -> Option<Vec<u8>> {
+    pub(crate) fn take_inline(&mut self, bytes_max: usize) -> Option<Vec<u8>> {
         if self.file.is_some() {
             return None;
         }
@@ -118,7 +118,7 @@ impl ExtentWriter {
     }
 
     /// Ends the current extent, all of whose frames are of `groups`.
-    pub fn cut(&mut self, groups: GroupRange) -> Option<Extent> {
+    pub(crate) fn cut(&mut self, groups: GroupRange) -> Option<Extent> {
         self.flush();
         let end = self.uncut.end;
         let slots = std::mem::replace(&mut self.uncut, end..end);
@@ -128,7 +128,7 @@ impl ExtentWriter {
     }
 
     /// After the last cut: syncs the file once its writes have finished, and says when that is done.
-    pub fn poll_durable(&mut self) -> Result<bool> {
+    pub(crate) fn poll_durable(&mut self) -> Result<bool> {
         self.poll_ready()?;
         if self.in_flight.is_empty() && !self.sync_asked {
             self.sync_asked = true;

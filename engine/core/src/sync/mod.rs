@@ -2,9 +2,9 @@
 #![allow(unsafe_code)]
 
 mod doorbell;
-pub mod list;
-pub mod queue;
-pub mod ring;
-pub mod shim;
+pub(crate) mod list;
+pub(crate) mod queue;
+pub(crate) mod ring;
+pub(crate) mod shim;
 
 pub use doorbell::{Doorbell, Signal};

@@ -29,15 +29,15 @@ impl<T> Shared<T> {
     }
 }
 
-pub struct Sender<T>(Arc<Shared<T>>);
+pub(crate) struct Sender<T>(Arc<Shared<T>>);
 
-pub struct Receiver<T> {
+pub(crate) struct Receiver<T> {
     shared: Arc<Shared<T>>,
     head: usize,
 }
 
 /// A queue of `capacity` slots, which must be a power of two and at least two.
-pub fn queue<T>(capacity: usize) -> (Sender<T>, Receiver<T>) {
+pub(crate) fn queue<T>(capacity: usize) -> (Sender<T>, Receiver<T>) {
     assert!(capacity.is_power_of_two() && capacity >= 2);
     let slot = |turn| Slot { turn: AtomicUsize::new(turn), value: UnsafeCell::new(None) };
     let shared = Arc::new(Shared {
@@ -55,7 +55,7 @@ impl<T> Clone for Sender<T> {
 
 impl<T> Sender<T> {
     /// Hands the value back if the queue is full.
-    pub fn push(&self, value: T) -> Result<(), T> {
+    pub(crate) fn push(&self, value: T) -> Result<(), T> {
         let mut position = self.0.tail.load(Relaxed);
         loop {
             let slot = self.0.slot(position);
@@ -78,7 +78,7 @@ impl<T> Sender<T> {
 }
 
 impl<T> Receiver<T> {
-    pub fn pop(&mut self) -> Option<T> {
+    pub(crate) fn pop(&mut self) -> Option<T> {
         let slot = self.shared.slot(self.head);
         let next = self.head.wrapping_add(1);
         if slot.turn.load(Acquire) != next {

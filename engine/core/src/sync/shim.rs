@@ -7,23 +7,23 @@ pub use loom::{
     sync::{Arc, Mutex, MutexGuard},
 };
 #[cfg(not(resurge_loom))]
-pub use std::sync::{
+pub(crate) use std::sync::{
     Arc, Mutex, MutexGuard,
     atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence},
 };
 
 /// The standard cell, with loom's interface.
 #[cfg(not(resurge_loom))]
-pub struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
+pub(crate) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
 
 #[cfg(not(resurge_loom))]
 impl<T> UnsafeCell<T> {
-    pub fn new(value: T) -> Self {
+    pub(crate) fn new(value: T) -> Self {
         Self(std::cell::UnsafeCell::new(value))
     }
 
     #[inline]
-    pub fn with_mut<R>(&self, access: impl FnOnce(*mut T) -> R) -> R {
+    pub(crate) fn with_mut<R>(&self, access: impl FnOnce(*mut T) -> R) -> R {
         access(self.0.get())
     }
 }

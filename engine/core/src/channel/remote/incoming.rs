@@ -7,7 +7,7 @@ use crate::memory::{Account, SegmentMut};
 /// the other channels.
 const SEGMENTS_MAX: usize = 16;
 
-pub struct Incoming {
+pub(crate) struct Incoming {
     gate: Sender,
     account: Account,
     reserve: usize,
@@ -18,7 +18,7 @@ pub struct Incoming {
 
 impl Incoming {
     /// `reserve` is the number of segments that are reserved in `account`.
-    pub fn new(gate: Sender, account: Account, reserve: usize) -> Self {
+    pub(crate) fn new(gate: Sender, account: Account, reserve: usize) -> Self {
         Self { gate, account, reserve, promised: Vec::new(), backlog: 0 }
     }
 

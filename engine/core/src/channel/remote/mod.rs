@@ -19,8 +19,8 @@ use std::collections::VecDeque;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::BorrowedFd;
 
-pub use self::incoming::Incoming;
-pub use self::outgoing::{Outgoing, remote_link};
+pub(crate) use self::incoming::Incoming;
+pub(crate) use self::outgoing::{Outgoing, remote_link};
 use self::wire::{HEADER_BYTES, Header, Kind};
 use super::link::Message;
 use crate::error::{Error, Result};
@@ -29,7 +29,7 @@ use crate::memory::{Segment, SegmentMut};
 
 const FRAMES_PER_CALL_MAX: usize = 16;
 
-pub struct Connection {
+pub(crate) struct Connection {
     socket: Box<dyn Socket>,
     /// The other process, as errors name it.
     peer: String,
@@ -63,7 +63,7 @@ impl Unsent {
 
 impl Connection {
     /// The peer lists the same channels in the same order, the other way round.
-    pub fn new(
+    pub(crate) fn new(
         socket: Box<dyn Socket>,
         peer: String,
         outgoing: Vec<Outgoing>,
@@ -82,7 +82,7 @@ impl Connection {
     }
 
     /// Receives and sends a bounded batch, and says whether anything moved.
-    pub fn poll(&mut self) -> Result<bool> {
+    pub(crate) fn poll(&mut self) -> Result<bool> {
         let lost = |connection: &Self, cause| Error::lost_peer(&connection.peer, cause);
         let mut moved = self.receive().map_err(|cause| lost(self, cause))?;
         for (channel, incoming) in self.incoming.iter_mut().enumerate() {
@@ -101,7 +101,7 @@ impl Connection {
     }
 
     /// The socket that a parked core must watch, and whether it also waits for room to write.
-    pub fn interest(&self) -> Option<(BorrowedFd<'_>, bool)> {
+    pub(crate) fn interest(&self) -> Option<(BorrowedFd<'_>, bool)> {
         Some((self.socket.descriptor()?, !self.unsent.frames.is_empty()))
     }
 

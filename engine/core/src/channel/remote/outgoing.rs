@@ -7,13 +7,13 @@ use crate::channel::link::{Credit, Message, Receiver, RecoveryFlag, Sender, link
 use crate::memory::Segment;
 use crate::sync::Doorbell;
 
-pub struct Outgoing {
+pub(crate) struct Outgoing {
     output: Receiver,
     credit: Arc<Credit>,
 }
 
 /// A link from an output to a connection on the same core.
-pub fn remote_link(core: Arc<Doorbell>) -> (Sender, Outgoing) {
+pub(crate) fn remote_link(core: Arc<Doorbell>) -> (Sender, Outgoing) {
     let ((sender, output), credit) =
         (link(core.clone(), core, RecoveryFlag::new(true)), Arc::<Credit>::default());
     (sender.with_credit(credit.clone()), Outgoing { output, credit })

@@ -16,7 +16,7 @@ use crate::runtime::core::spec::Plan;
 use crate::runtime::messages::{JobEvent, LeaderMessage, Notice, Report, Request};
 use crate::store::{CheckpointInfo, Manifest, SinkRecord, StageRecord};
 
-pub struct Controller {
+pub(crate) struct Controller {
     plan: Arc<Plan>,
     coordinator: Coordinator,
     checkpoint_store: Option<CheckpointStore>,
@@ -35,7 +35,7 @@ pub struct Controller {
 }
 
 impl Controller {
-    pub fn new(plan: Arc<Plan>, leader_start: LeaderStart, links: &JobLinks) -> Self {
+    pub(crate) fn new(plan: Arc<Plan>, leader_start: LeaderStart, links: &JobLinks) -> Self {
         let LeaderStart { checkpoint_store, latest, restored, .. } = leader_start;
         let config = &plan.config;
         let policy = Policy {
@@ -66,7 +66,7 @@ impl Controller {
         }
     }
 
-    pub fn handle(&mut self, report: Report, now: Duration) {
+    pub(crate) fn handle(&mut self, report: Report, now: Duration) {
         match report {
             Report::Passed(milestone) => self.pass(milestone),
             Report::Acknowledged(ack) => {
@@ -98,7 +98,7 @@ impl Controller {
     }
 
     /// Does what is due, and says when to call again if no report comes first.
-    pub fn poll(&mut self, now: Duration) -> Option<Duration> {
+    pub(crate) fn poll(&mut self, now: Duration) -> Option<Duration> {
         if let Some(round) = self.coordinator.poll_timeout(now) {
             let message = format!("it took longer than {:?}", self.plan.config.checkpoint_timeout);
             let hint = "unaligned checkpoints, which back-pressure does not delay";
@@ -118,16 +118,16 @@ impl Controller {
         if busy { Some(now) } else { self.coordinator.deadline() }
     }
 
-    pub fn take_notices(&mut self) -> Vec<Notice> {
+    pub(crate) fn take_notices(&mut self) -> Vec<Notice> {
         std::mem::take(&mut self.notices)
     }
 
-    pub fn has_ended(&self) -> bool {
+    pub(crate) fn has_ended(&self) -> bool {
         self.outcome.is_some()
     }
 
     /// Once the tasks are gone: tidies up, answers whoever still waits, and gives up the folder.
-    pub fn close(mut self) -> Result<()> {
+    pub(crate) fn close(mut self) -> Result<()> {
         let outcome = self.outcome.take().unwrap_or_else(|| Err(Error::cancelled()));
         // After an I/O error too, so that the files of a failed checkpoint do not keep a disk full.
         let tidies = outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Io);

@@ -10,7 +10,7 @@ use crate::runtime::core::spec::Plan;
 use crate::runtime::core::threads::{Cores, cannot_start};
 use crate::runtime::messages::{FollowerMessage, JobEvent, LeaderMessage, Reply, Report, Request};
 
-pub struct Follower {
+pub(crate) struct Follower {
     plan: Arc<Plan>,
     links: JobLinks,
     leader: ControlConnection,
@@ -21,7 +21,11 @@ pub struct Follower {
 }
 
 impl Follower {
-    pub fn new(plan: Arc<Plan>, links: JobLinks, mut rendezvous: Rendezvous) -> Result<Self> {
+    pub(crate) fn new(
+        plan: Arc<Plan>,
+        links: JobLinks,
+        mut rendezvous: Rendezvous,
+    ) -> Result<Self> {
         let reporter = links.reporter.clone();
         let fail = move |lost| reporter.send(Report::Failed(lost));
         let _others = LinkWatcher::start(rendezvous.take_idle(), fail).map_err(cannot_start)?;
@@ -37,7 +41,7 @@ impl Follower {
     }
 
     /// Even this process's own failure goes to rank 0 first, so that all end with the same error.
-    pub fn run(mut self, reports: mpsc::Receiver<Report>, mut cores: Cores) -> Result<()> {
+    pub(crate) fn run(mut self, reports: mpsc::Receiver<Report>, mut cores: Cores) -> Result<()> {
         let outcome = Error::catch("an event listener", || {
             reports.iter().find_map(|report| self.handle(report)).expect("this holds a sender")
         });

@@ -10,14 +10,14 @@ use crate::io::Clock;
 use crate::runtime::core::threads::{Cores, cannot_start};
 use crate::runtime::messages::{FollowerMessage, LeaderMessage, Report, Request};
 
-pub struct Leader {
+pub(crate) struct Leader {
     controller: Controller,
     links: JobLinks,
     followers: Vec<ControlConnection>,
 }
 
 impl Leader {
-    pub fn new(
+    pub(crate) fn new(
         mut controller: Controller,
         links: JobLinks,
         rendezvous: Option<Rendezvous>,
@@ -35,7 +35,7 @@ impl Leader {
         Ok(Self { controller, links, followers })
     }
 
-    pub fn run(
+    pub(crate) fn run(
         self,
         reports: mpsc::Receiver<Report>,
         mut cores: Cores,

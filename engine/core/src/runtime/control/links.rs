@@ -7,7 +7,7 @@ use crate::metrics::{JobCounters, JobTree, TaskCounters};
 use crate::runtime::messages::{Notice, Reporter, TaskMessage};
 
 #[derive(Clone)]
-pub struct JobLinks {
+pub(crate) struct JobLinks {
     pub reporter: Reporter,
     pub tasks: Vec<TaskLink>,
     pub job_counters: Arc<JobCounters>,
@@ -15,20 +15,20 @@ pub struct JobLinks {
 }
 
 #[derive(Clone)]
-pub struct TaskLink {
+pub(crate) struct TaskLink {
     pub address: Address<TaskMessage>,
     pub is_source: bool,
     pub counters: Arc<TaskCounters>,
 }
 
 impl JobLinks {
-    pub fn deliver(&self, notice: Notice) {
+    pub(crate) fn deliver(&self, notice: Notice) {
         self.tasks.iter().for_each(|task| task.deliver(notice));
     }
 }
 
 impl TaskLink {
-    pub fn deliver(&self, notice: Notice) {
+    pub(crate) fn deliver(&self, notice: Notice) {
         match notice {
             Notice::Trigger(barrier) if self.is_source => self.address.trigger(barrier),
             Notice::Trigger(_) => {}

@@ -25,12 +25,12 @@ const STEP_TARGET: Duration = Duration::from_micros(250);
 const BATCH_MAX: usize = 4096;
 
 /// A task, with the name by which its errors speak of it.
-pub struct NamedTask {
+pub(crate) struct NamedTask {
     pub name: String,
     pub task: Task,
 }
 
-pub struct Core {
+pub(crate) struct Core {
     /// Each with the size of its next batch.
     tasks: Vec<(NamedTask, usize)>,
     pool: Pool,
@@ -42,7 +42,7 @@ pub struct Core {
 }
 
 impl Core {
-    pub fn new(
+    pub(crate) fn new(
         tasks: Vec<NamedTask>,
         connections: Vec<Connection>,
         pool: Pool,
@@ -55,7 +55,7 @@ impl Core {
     }
 
     /// Runs until a task fails or is cancelled.
-    pub fn run(
+    pub(crate) fn run(
         &mut self,
         clock: Clock,
         doorbell: &Doorbell,
@@ -87,12 +87,12 @@ impl Core {
     }
 
     /// When a task has asked to be stepped again, as of the last round.
-    pub fn wake_at(&self) -> Option<Duration> {
+    pub(crate) fn wake_at(&self) -> Option<Duration> {
         self.wake_at
     }
 
     /// Steps every task once, and says whether anything moved.
-    pub fn round(&mut self, now: impl Fn() -> Duration) -> Result<bool> {
+    pub(crate) fn round(&mut self, now: impl Fn() -> Duration) -> Result<bool> {
         let mut cx = Context::new(&self.waker, now());
         let mut any = false;
         for (NamedTask { name, task }, batch) in &mut self.tasks {

@@ -34,7 +34,7 @@ use crate::store::{StageKind, StoreHandle};
 use crate::sync::Doorbell;
 
 /// What all of a job's cores share.
-pub struct Plan {
+pub(crate) struct Plan {
     pub graph: Graph,
     pub config: Config,
     pub attempt: u64,
@@ -45,7 +45,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(
+    pub(crate) fn new(
         graph: Graph,
         config: Config,
         attempt: u64,
@@ -57,13 +57,13 @@ impl Plan {
         Arc::new(Self { graph, config, attempt, state_dir, segment_bytes, spawner, reporter })
     }
 
-    pub fn tell(&self, event: &JobEvent) {
+    pub(crate) fn tell(&self, event: &JobEvent) {
         event.log();
         self.config.listener.iter().for_each(|listener| listener(event));
     }
 }
 
-pub struct CoreSpec {
+pub(crate) struct CoreSpec {
     pub plan: Arc<Plan>,
     pub doorbell: Arc<Doorbell>,
     pub segments: usize,
@@ -72,7 +72,7 @@ pub struct CoreSpec {
     pub connections: Vec<ConnectionSpec>,
 }
 
-pub struct ConnectionSpec {
+pub(crate) struct ConnectionSpec {
     pub socket: Box<dyn Socket>,
     pub peer: String,
     pub outgoing: Vec<Outgoing>,
@@ -80,7 +80,7 @@ pub struct ConnectionSpec {
     pub incoming: Vec<Sender>,
 }
 
-pub struct TaskSpec {
+pub(crate) struct TaskSpec {
     pub id: TaskId,
     pub output_attempt: u64,
     pub mailbox: Mailbox<TaskMessage>,
@@ -106,13 +106,13 @@ impl ConnectionSpec {
 }
 
 impl CoreSpec {
-    pub fn map_slab(&self) -> Result<Pool> {
+    pub(crate) fn map_slab(&self) -> Result<Pool> {
         self.counters.segments.set(self.segments as u64);
         self.map(self.segments)
     }
 
     /// Builds the core's tasks, on the thread that will run them.
-    pub fn build(mut self, pool: &Pool, io: Io) -> Result<Core> {
+    pub(crate) fn build(mut self, pool: &Pool, io: Io) -> Result<Core> {
         // No segment is borrowed beyond a reserve until the first step, so every account gets its own.
         let specs = std::mem::take(&mut self.tasks);
         let build = |spec: TaskSpec| {

@@ -13,7 +13,7 @@ use crate::runtime::control::links::JobLinks;
 use crate::runtime::messages::Report;
 use crate::runtime::start::platform::{CoreGrants, Platform};
 
-pub struct Machine {
+pub(crate) struct Machine {
     pub disk: Arc<dyn Disk>,
     pub clock: Clock,
     /// One for each core.
@@ -25,7 +25,7 @@ pub struct Machine {
 }
 
 /// Dropping this cancels the tasks and waits for their threads.
-pub struct Cores {
+pub(crate) struct Cores {
     threads: Vec<JoinHandle<()>>,
     links: JobLinks,
     /// Keeps the data connections open after a core has failed, so that the other processes report
@@ -35,7 +35,7 @@ pub struct Cores {
 
 impl Cores {
     /// Returns once every core has its memory and its back end.
-    pub fn start(
+    pub(crate) fn start(
         specs: Vec<CoreSpec>,
         links: JobLinks,
         machine: Machine,
@@ -70,7 +70,7 @@ impl Cores {
         Ok(cores)
     }
 
-    pub fn stop(&mut self) {
+    pub(crate) fn stop(&mut self) {
         self.links.tasks.iter().for_each(|task| task.address.cancel());
         self.threads.drain(..).for_each(|thread| drop(thread.join()));
     }
@@ -82,7 +82,7 @@ impl Drop for Cores {
     }
 }
 
-pub fn cannot_start(cause: std::io::Error) -> Error {
+pub(crate) fn cannot_start(cause: std::io::Error) -> Error {
     Error::new(ErrorKind::Io, format!("cannot start the job's threads: {cause}"))
         .with_hint("raise the limits on threads and open files, or use fewer cores")
 }

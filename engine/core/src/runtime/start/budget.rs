@@ -8,21 +8,21 @@ use crate::runtime::config::Config;
 use crate::store::StageKind;
 
 /// One being filled, which is also the staging for a spill, and one on its way.
-pub const CHANNEL_SEGMENTS: usize = 2;
+pub(crate) const CHANNEL_SEGMENTS: usize = 2;
 /// At the receiver of a channel from another process. Fewer would leave it waiting for each credit.
-pub const REMOTE_CHANNEL_SEGMENTS: usize = 4;
+pub(crate) const REMOTE_CHANNEL_SEGMENTS: usize = 4;
 /// One for the filter to fill, one being consumed, and two read ahead.
-pub const RECOVERY_QUEUE_SEGMENTS: usize = 4;
+pub(crate) const RECOVERY_QUEUE_SEGMENTS: usize = 4;
 /// For loading keyed state, and later for saving it.
-pub const STATE_SEGMENTS: usize = 4;
+pub(crate) const STATE_SEGMENTS: usize = 4;
 /// A checkpoint reads spilled or unread blocks into one, and copies gathered or filtered bytes into another.
-pub const CHECKPOINT_READ_SEGMENTS: usize = 1;
-pub const CHECKPOINT_WRITE_SEGMENTS: usize = 1;
+pub(crate) const CHECKPOINT_READ_SEGMENTS: usize = 1;
+pub(crate) const CHECKPOINT_WRITE_SEGMENTS: usize = 1;
 
 /// Two cores' worth fits the usual limit of 8 MiB on locked memory.
 const DEFAULT_CORE_SEGMENTS: u64 = 128;
 
-pub struct Budget {
+pub(crate) struct Budget {
     /// The reserves of one task of each stage.
     per_index: u64,
     own_tasks: u64,
@@ -31,7 +31,7 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn new(graph: &Graph, config: &Config, segment_bytes: usize) -> Self {
+    pub(crate) fn new(graph: &Graph, config: &Config, segment_bytes: usize) -> Self {
         let remote = (config.tasks() - config.own_tasks()).saturating_mul(REMOTE_CHANNEL_SEGMENTS);
         let per_edge = config.tasks().saturating_mul(CHANNEL_SEGMENTS).saturating_add(remote);
         let channels = per_edge.saturating_mul(graph.edges.len());
@@ -50,12 +50,12 @@ impl Budget {
         }
     }
 
-    pub fn least_bytes(&self) -> u64 {
+    pub(crate) fn least_bytes(&self) -> u64 {
         self.per_index.saturating_mul(self.own_tasks).saturating_mul(self.segment_bytes)
     }
 
     /// The segments of each core's slab: its tasks' reserves, and an equal part of what is left.
-    pub fn slabs(&self, memory_bytes: Option<u64>) -> Result<Vec<usize>> {
+    pub(crate) fn slabs(&self, memory_bytes: Option<u64>) -> Result<Vec<usize>> {
         let default =
             self.least_bytes().max(self.cores * DEFAULT_CORE_SEGMENTS * self.segment_bytes);
         let bytes = memory_bytes.unwrap_or(default);

@@ -23,7 +23,7 @@ use crate::sync::Doorbell;
 const MAILBOX_MESSAGES: usize = 16;
 
 /// What a process runs on, real or simulated.
-pub struct Topology {
+pub(crate) struct Topology {
     /// One for each of this process's cores.
     pub doorbells: Vec<Arc<Doorbell>>,
     /// For each process, its name in errors and its number of cores.
@@ -41,7 +41,7 @@ impl Topology {
 }
 
 /// `restored` is the manifest that the `tasks` point to.
-pub fn lay_out(
+pub(crate) fn lay_out(
     plan: &Arc<Plan>,
     tasks: Vec<TaskAssignment>,
     restored: Option<&Manifest>,

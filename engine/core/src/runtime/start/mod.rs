@@ -33,7 +33,7 @@ enum Role {
     Follower(TaskAssignments),
 }
 
-pub fn start(graph: Graph, config: Config) -> Result<Job> {
+pub(crate) fn start(graph: Graph, config: Config) -> Result<Job> {
     let config = config.settled();
     config.check()?;
     let clock = Clock::start();

@@ -32,7 +32,7 @@ pub struct Platform {
 }
 
 /// Finds out what can be known before any core starts, and refuses what cannot work.
-pub fn survey(graph: &Graph, config: &Config, disk: &dyn Disk) -> Result<Platform> {
+pub(crate) fn survey(graph: &Graph, config: &Config, disk: &dyn Disk) -> Result<Platform> {
     let slabs = Budget::new(graph, config, SEGMENT_BYTES).slabs(config.memory_bytes)?;
     let memory_bytes = slabs.iter().map(|&segments| (segments * SEGMENT_BYTES) as u64).sum();
     let system = rustix::system::sysinfo();
@@ -79,14 +79,14 @@ pub fn survey(graph: &Graph, config: &Config, disk: &dyn Disk) -> Result<Platfor
 }
 
 /// What the system granted one core.
-pub struct CoreGrants {
+pub(crate) struct CoreGrants {
     pub pinned: bool,
     pub locked: bool,
     pub registered: bool,
 }
 
 impl CoreGrants {
-    pub fn add_to(self, platform: &mut Platform) {
+    pub(crate) fn add_to(self, platform: &mut Platform) {
         let mut lose = |feature: &mut bool, granted: bool, notice: &str| {
             if *feature && !granted {
                 *feature = false;

@@ -16,12 +16,12 @@ const SOURCE_BATCH_SHARE: usize = 4;
 /// Gathering this many bytes counts as much towards a batch as one record.
 const RECORD_WORTH_BYTES: usize = 256;
 
-pub enum TaskInput {
+pub(crate) enum TaskInput {
     Source(Box<dyn SourceOperator>, Arc<TaskCounters>),
     Gate(Box<GateInput>),
 }
 
-pub struct GateInput {
+pub(crate) struct GateInput {
     pub gate: Gate,
     pub operator: Box<dyn GateOperator>,
     /// Only with keyed state and a state folder.
@@ -35,7 +35,7 @@ pub struct GateInput {
 
 /// What came of a batch.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum BatchOutcome {
+pub(crate) enum BatchOutcome {
     Nothing,
     /// Something, but there is no more for now.
     Last,
@@ -45,21 +45,21 @@ pub enum BatchOutcome {
 }
 
 impl TaskInput {
-    pub fn tails(&mut self, visit: &mut Visit<'_>) -> Result<()> {
+    pub(crate) fn tails(&mut self, visit: &mut Visit<'_>) -> Result<()> {
         match self {
             Self::Source(source, _) => source.tails(visit),
             Self::Gate(gated) => gated.operator.tails(visit),
         }
     }
 
-    pub fn gated(&mut self) -> Option<&mut GateInput> {
+    pub(crate) fn gated(&mut self) -> Option<&mut GateInput> {
         match self {
             Self::Source(..) => None,
             Self::Gate(gated) => Some(gated),
         }
     }
 
-    pub fn counters(&self) -> &TaskCounters {
+    pub(crate) fn counters(&self) -> &TaskCounters {
         match self {
             Self::Source(_, counters) => counters,
             Self::Gate(gated) => &gated.counters,
@@ -67,7 +67,7 @@ impl TaskInput {
     }
 
     /// Runs the operators on about `limit` records.
-    pub fn take(&mut self, limit: usize, cx: &mut Context<'_>) -> Result<BatchOutcome> {
+    pub(crate) fn take(&mut self, limit: usize, cx: &mut Context<'_>) -> Result<BatchOutcome> {
         let (source, counters) = match self {
             Self::Source(source, counters) => (source, counters),
             Self::Gate(gated) => return gated.take(limit, cx),
@@ -83,7 +83,7 @@ impl TaskInput {
     }
 
     /// How far event time has come in the output, and whether the output is idle.
-    pub fn progress(&self) -> (i64, bool) {
+    pub(crate) fn progress(&self) -> (i64, bool) {
         match self {
             Self::Source(source, _) => match source.watermark() {
                 Watermark::At(time) => (time, false),
@@ -98,7 +98,7 @@ impl TaskInput {
 }
 
 impl GateInput {
-    pub fn restore(&mut self) -> Result<bool> {
+    pub(crate) fn restore(&mut self) -> Result<bool> {
         self.recovery.poll(&mut self.gate, &mut *self.operator, self.checkpointer.as_mut())
     }
 

@@ -20,7 +20,7 @@ use crate::runtime::messages::{Report, Reporter, TaskMessage};
 /// How long a busy task lets a record wait in a part-filled segment.
 const FLUSH_EVERY: Duration = Duration::from_millis(1);
 
-pub struct Task {
+pub(crate) struct Task {
     mailbox: Mailbox<TaskMessage>,
     reporter: Reporter,
     input: TaskInput,
@@ -37,7 +37,7 @@ pub struct Task {
 }
 
 impl Task {
-    pub fn new(
+    pub(crate) fn new(
         mailbox: Mailbox<TaskMessage>,
         reporter: Reporter,
         input: TaskInput,
@@ -77,7 +77,7 @@ impl Task {
     /// 6. The watermark follows the batch's records, so that it never overtakes them.
     /// 7. Output moves on again, so that another core can start on it while this one saves.
     /// 8. Saving goes last: it is the only work that nobody downstream is waiting for.
-    pub fn step(&mut self, batch: usize, cx: &mut Context<'_>) -> Result<bool> {
+    pub(crate) fn step(&mut self, batch: usize, cx: &mut Context<'_>) -> Result<bool> {
         let mut moved = self.read_mail(cx.now())?;
         moved |= self.receive()?;
         moved |= self.recover()?;
@@ -102,7 +102,7 @@ impl Task {
     }
 
     /// Whether the last step left input for the next.
-    pub fn has_more(&self) -> bool {
+    pub(crate) fn has_more(&self) -> bool {
         self.outcome == BatchOutcome::More
     }
 

@@ -13,7 +13,7 @@ use crate::operator::{Context, Tail};
 use crate::state::Saved;
 use crate::store::{Contents, FileId, StoreHandle};
 
-pub struct Snapshots {
+pub(crate) struct Snapshots {
     pub task: TaskId,
     pub parallelism: usize,
     pub attempt: u64,
@@ -26,7 +26,7 @@ pub struct Snapshots {
     pub running: Option<Running>,
 }
 
-pub struct Running {
+pub(crate) struct Running {
     ack: Ack,
     /// Each of these is gone once it is durable.
     flight: Option<InFlightSaver>,
@@ -34,12 +34,12 @@ pub struct Running {
 }
 
 impl Snapshots {
-    pub fn running_id(&self) -> Option<CheckpointId> {
+    pub(crate) fn running_id(&self) -> Option<CheckpointId> {
         self.running.as_ref().map(|running| running.ack.id)
     }
 
     /// Takes the snapshot and passes the barrier on. It does no I/O, and waits for nothing.
-    pub fn begin(&mut self, barrier: Barrier, input: &mut TaskInput) -> Result<()> {
+    pub(crate) fn begin(&mut self, barrier: Barrier, input: &mut TaskInput) -> Result<()> {
         self.abandon(input);
         let file = |contents| FileId {
             attempt: self.attempt,
@@ -82,14 +82,19 @@ impl Snapshots {
     }
 
     /// Adds a segment that has arrived ahead of its input's barrier.
-    pub fn save_late(&mut self, id: CheckpointId, position: BacklogPosition, held: InFlight) {
+    pub(crate) fn save_late(
+        &mut self,
+        id: CheckpointId,
+        position: BacklogPosition,
+        held: InFlight,
+    ) {
         if let Some(running) = self.running.as_mut().filter(|running| running.ack.id == id) {
             running.save(position, held);
         }
     }
 
     /// Goes on saving, and says whether anything moved. A failure here fails only the checkpoint.
-    pub fn poll_saving(&mut self, input: &mut TaskInput, now: Duration) -> Result<bool> {
+    pub(crate) fn poll_saving(&mut self, input: &mut TaskInput, now: Duration) -> Result<bool> {
         let Some(running) = &mut self.running else { return Ok(false) };
         let mut moved = false;
         let mut all_barriers_in = true;
@@ -113,7 +118,11 @@ impl Snapshots {
     }
 
     /// The acknowledgement, once everything is durable. A sink's failure fails the job (I8).
-    pub fn poll_ack(&mut self, input: &mut TaskInput, cx: &mut Context<'_>) -> Result<Option<Ack>> {
+    pub(crate) fn poll_ack(
+        &mut self,
+        input: &mut TaskInput,
+        cx: &mut Context<'_>,
+    ) -> Result<Option<Ack>> {
         let Some(running) = &self.running else { return Ok(None) };
         let mut durable = running.flight.is_none() && !running.state_is_saving;
         input.tails(&mut |tail| {
@@ -133,7 +142,7 @@ impl Snapshots {
         Ok(Some(ack))
     }
 
-    pub fn abandon(&mut self, input: &mut TaskInput) {
+    pub(crate) fn abandon(&mut self, input: &mut TaskInput) {
         if let (Some(_), Some(GateInput { checkpointer: Some(checkpointer), operator, .. })) =
             (self.running.take(), input.gated())
         {

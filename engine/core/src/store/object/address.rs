@@ -15,7 +15,7 @@ pub fn is_url(path: &Path) -> bool {
 }
 
 /// The bucket and the key, which has no slash at either end.
-pub fn split(url: &Path) -> io::Result<(&str, &str)> {
+pub(super) fn split(url: &Path) -> io::Result<(&str, &str)> {
     let refuse = |message| Err(refusal(ErrorKind::Config, message, "s3://BUCKET/PREFIX"));
     let Some(rest) = url.to_str().and_then(|text| text.strip_prefix("s3://")) else {
         return refuse("it is neither a local folder nor an s3:// address");
@@ -38,7 +38,7 @@ pub fn split(url: &Path) -> io::Result<(&str, &str)> {
     Ok((bucket, key))
 }
 
-pub fn join(dir: &str, name: &str) -> String {
+pub(super) fn join(dir: &str, name: &str) -> String {
     if dir.is_empty() { name.to_owned() } else { format!("{dir}/{name}") }
 }
 

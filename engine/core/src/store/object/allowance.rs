@@ -28,17 +28,17 @@ impl Sizes {
 }
 
 #[derive(Clone)]
-pub struct Allowance(Arc<AtomicUsize>);
+pub(super) struct Allowance(Arc<AtomicUsize>);
 
 /// Bytes taken from an allowance. Dropping the permit gives them back.
-pub struct Permit(Allowance, usize);
+pub(super) struct Permit(Allowance, usize);
 
 impl Allowance {
-    pub fn new(bytes: usize) -> Self {
+    pub(super) fn new(bytes: usize) -> Self {
         Self(Arc::new(AtomicUsize::new(bytes)))
     }
 
-    pub fn take(&self, bytes: usize) -> Option<Permit> {
+    pub(super) fn take(&self, bytes: usize) -> Option<Permit> {
         let less = |left: usize| left.checked_sub(bytes);
         let taken = self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, less);
         taken.ok().map(|_| Permit(self.clone(), bytes))

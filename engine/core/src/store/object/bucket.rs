@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 /// Waits for the answer to a request that is already under way. Dropping it does not wait.
-pub type Reply<T> = Box<dyn FnOnce() -> io::Result<T> + Send>;
+pub(crate) type Reply<T> = Box<dyn FnOnce() -> io::Result<T> + Send>;
 
 /// Some bytes of an object.
 pub struct Piece {
@@ -40,7 +40,11 @@ const CREATE_ATTEMPTS: usize = 4;
 ///
 /// After any error the object is read back. `AlreadyExists` may come from our own request arriving
 /// twice, or from a conflict that wrote nothing, and after other errors the object may exist.
-pub fn create_or_read(bucket: &dyn Bucket, key: &str, bytes: &Bytes) -> io::Result<Option<Bytes>> {
+pub(crate) fn create_or_read(
+    bucket: &dyn Bucket,
+    key: &str,
+    bytes: &Bytes,
+) -> io::Result<Option<Bytes>> {
     let mut attempts = 0;
     loop {
         let Err(cause) = bucket.create(key, bytes.clone())() else { return Ok(None) };
@@ -62,7 +66,7 @@ pub fn create_or_read(bucket: &dyn Bucket, key: &str, bytes: &Bytes) -> io::Resu
 }
 
 /// A copy of an error, for a file that must go on failing.
-pub fn copy_error(cause: &io::Error) -> io::Error {
+pub(crate) fn copy_error(cause: &io::Error) -> io::Error {
     match cause.get_ref().and_then(|inner| inner.downcast_ref::<crate::error::Error>()) {
         Some(error) => io::Error::new(cause.kind(), error.clone()),
         None => io::Error::new(cause.kind(), cause.to_string()),

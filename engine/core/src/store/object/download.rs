@@ -14,7 +14,7 @@ use crate::io::File;
 
 const REQUESTS_AHEAD_MAX: usize = 6;
 
-pub struct Download {
+pub(super) struct Download {
     bucket: Arc<dyn Bucket>,
     key: String,
     sizes: Sizes,
@@ -43,7 +43,12 @@ struct Chunk<T> {
 }
 
 impl Download {
-    pub fn new(bucket: Arc<dyn Bucket>, key: String, sizes: Sizes, allowance: Allowance) -> Self {
+    pub(super) fn new(
+        bucket: Arc<dyn Bucket>,
+        key: String,
+        sizes: Sizes,
+        allowance: Allowance,
+    ) -> Self {
         Self { bucket, key, sizes, allowance, window: Mutex::default() }
     }
 

@@ -28,7 +28,7 @@ const ENTRY_BYTES_MAX: u64 = 64 << 20;
 /// How often to race other writers. Each lost race means that one of them has made progress.
 const TRIES: usize = 64;
 
-pub struct FencingLog {
+pub(super) struct FencingLog {
     bucket: Arc<dyn Bucket>,
     dir: String,
     token: u128,
@@ -57,7 +57,7 @@ struct Entry {
 /// The name of a manifest's object, which is written once and never renamed. It includes the
 /// attempt, so that a late write cannot take a later attempt's name. A savepoint has attempt 0, and
 /// the same names as on a disk.
-pub fn manifest_object(attempt: u64, id: CheckpointId) -> String {
+pub(super) fn manifest_object(attempt: u64, id: CheckpointId) -> String {
     let plain = Name::Manifest(id);
     if attempt == 0 { plain.to_string() } else { format!("{plain}.{attempt}") }
 }
@@ -71,18 +71,18 @@ fn parse_manifest_object(text: &str) -> Option<(u64, CheckpointId)> {
 }
 
 impl FencingLog {
-    pub fn new(bucket: Arc<dyn Bucket>, dir: &str, token: u128) -> Self {
+    pub(super) fn new(bucket: Arc<dyn Bucket>, dir: &str, token: u128) -> Self {
         let (number, entry, deletes) = Default::default();
         let (dir, role) = (dir.to_owned(), Role::Reader);
         Self { bucket, dir, token, role, number, entry, deletes }
     }
 
-    pub fn is_reader(&self) -> bool {
+    pub(super) fn is_reader(&self) -> bool {
         matches!(self.role, Role::Reader)
     }
 
     /// Lists the folder as a disk would show it. A manifest that the log does not name is a draft.
-    pub fn names(&mut self) -> io::Result<Vec<String>> {
+    pub(super) fn names(&mut self) -> io::Result<Vec<String>> {
         let objects = self.bucket.list(&self.dir);
         let objects = if self.is_reader() {
             let objects = objects()?;
@@ -108,7 +108,7 @@ impl FencingLog {
     }
 
     /// The name of the object that holds a completed checkpoint's manifest.
-    pub fn locate(&mut self, id: CheckpointId) -> io::Result<String> {
+    pub(super) fn locate(&mut self, id: CheckpointId) -> io::Result<String> {
         if !self.entry.manifests.contains_key(&id) {
             self.names()?;
         }
@@ -117,7 +117,7 @@ impl FencingLog {
     }
 
     /// Supersedes the owner, if there is one, and returns a number that no other attempt gets.
-    pub fn take_over(&mut self) -> io::Result<u64> {
+    pub(super) fn take_over(&mut self) -> io::Result<u64> {
         self.require_conditional_writes()?;
         for _ in 0..TRIES {
             let names = self.names()?;
@@ -132,24 +132,24 @@ impl FencingLog {
         Err(contended())
     }
 
-    pub fn publish(&mut self, attempt: u64, id: CheckpointId) -> io::Result<()> {
+    pub(super) fn publish(&mut self, attempt: u64, id: CheckpointId) -> io::Result<()> {
         // A savepoint has no owner, and its manifest has had its final name from the start.
         if self.is_reader() && attempt == 0 { Ok(()) } else { self.record(Some((id, attempt))) }
     }
 
     /// Drops a manifest with the next entry. Only then does its object show as a draft, to be
     /// deleted.
-    pub fn drop_manifest(&mut self, id: CheckpointId) -> io::Result<()> {
+    pub(super) fn drop_manifest(&mut self, id: CheckpointId) -> io::Result<()> {
         self.dropped()?.insert(id);
         Ok(())
     }
 
-    pub fn sync(&mut self) -> io::Result<()> {
+    pub(super) fn sync(&mut self) -> io::Result<()> {
         if self.is_reader() || self.dropped()?.is_empty() { Ok(()) } else { self.record(None) }
     }
 
     /// Fails if this attempt is known to have lost the folder.
-    pub fn refuse_if_superseded(&self) -> io::Result<()> {
+    pub(super) fn refuse_if_superseded(&self) -> io::Result<()> {
         if matches!(self.role, Role::Superseded) { Err(superseded()) } else { Ok(()) }
     }
 

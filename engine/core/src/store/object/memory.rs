@@ -12,7 +12,7 @@ use super::{ObjectDisk, Sizes, lock};
 use crate::io::Disk;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Verb {
+pub(crate) enum Verb {
     Get,
     List,
     Create,
@@ -24,7 +24,7 @@ pub enum Verb {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub(crate) enum Fate {
     Done,
     /// It fails, and has no effect.
     Failed,
@@ -39,7 +39,7 @@ pub enum Fate {
 }
 
 #[derive(Clone)]
-pub struct Store {
+pub(crate) struct Store {
     sizes: Sizes,
     contents: Arc<Mutex<Contents>>,
 }
@@ -47,7 +47,7 @@ pub struct Store {
 type Delayed = Box<dyn FnOnce(&mut Contents) + Send>;
 
 #[derive(Default)]
-pub struct Contents {
+pub(crate) struct Contents {
     pub objects: BTreeMap<String, Bytes>,
     pub uploads: BTreeMap<String, BTreeMap<usize, Bytes>>,
     /// Makes the store accept `If-None-Match` and ignore it.
@@ -65,16 +65,16 @@ impl Contents {
 
 impl Store {
     /// `sizes.part_bytes` is also the smallest part that this store accepts.
-    pub fn new(sizes: Sizes) -> Self {
+    pub(crate) fn new(sizes: Sizes) -> Self {
         Self { sizes, contents: Arc::default() }
     }
 
-    pub fn contents(&self) -> std::sync::MutexGuard<'_, Contents> {
+    pub(crate) fn contents(&self) -> std::sync::MutexGuard<'_, Contents> {
         lock(&self.contents)
     }
 
     /// A disk for one attempt. `fate` is asked before each request.
-    pub fn mount(
+    pub(crate) fn mount(
         &self,
         local: Arc<dyn Disk>,
         fate: impl Fn(Verb, &str) -> Fate + Send + Sync + 'static,
@@ -84,7 +84,7 @@ impl Store {
         ObjectDisk::new(local, token, self.sizes, move |_| Ok(client.clone()))
     }
 
-    pub fn land_delayed(&self) {
+    pub(crate) fn land_delayed(&self) {
         let contents = &mut *self.contents();
         std::mem::take(&mut contents.delayed).into_iter().for_each(|request| request(contents));
     }

@@ -5,21 +5,21 @@
 
 mod address;
 mod allowance;
-pub mod bucket;
+pub(crate) mod bucket;
 mod disk;
 mod download;
 mod fencing;
 #[cfg(any(test, feature = "internals"))]
-pub mod memory;
+pub(crate) mod memory;
 #[cfg(feature = "s3")]
-pub mod s3;
+pub(crate) mod s3;
 #[cfg(test)]
 mod tests;
 mod upload;
 
 pub use address::is_url;
-pub use allowance::Sizes;
-pub use disk::ObjectDisk;
+pub(crate) use allowance::Sizes;
+pub(crate) use disk::ObjectDisk;
 
 use std::io;
 

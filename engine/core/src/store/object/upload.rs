@@ -17,7 +17,7 @@ const PARTS_UNDER_WAY_MAX: usize = 4;
 const PARTS_OF_ONE_SIZE: usize = 1000;
 const PARTS_MAX: usize = 10_000;
 
-pub struct Upload {
+pub(super) struct Upload {
     bucket: Arc<dyn Bucket>,
     key: String,
     sizes: Sizes,
@@ -40,7 +40,12 @@ struct Progress {
 }
 
 impl Upload {
-    pub fn new(bucket: Arc<dyn Bucket>, key: String, sizes: Sizes, allowance: Allowance) -> Self {
+    pub(super) fn new(
+        bucket: Arc<dyn Bucket>,
+        key: String,
+        sizes: Sizes,
+        allowance: Allowance,
+    ) -> Self {
         Self { bucket, key, sizes, allowance, progress: Mutex::default() }
     }
 

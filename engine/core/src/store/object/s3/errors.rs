@@ -11,16 +11,16 @@ use crate::error::{Error, ErrorKind};
 
 const WRONG_REGION: &str = "redirect without LOCATION";
 
-pub fn is_past_the_end(failure: &Failure) -> bool {
+pub(super) fn is_past_the_end(failure: &Failure) -> bool {
     status(&failure.to_string()).is_some_and(|status| status.starts_with("416"))
 }
 
-pub fn is_unanswered(failure: &Failure) -> bool {
+pub(super) fn is_unanswered(failure: &Failure) -> bool {
     status(&failure.to_string()).is_none()
 }
 
 /// Whether the same request may succeed later.
-pub fn is_transient(failure: &Failure) -> bool {
+pub(super) fn is_transient(failure: &Failure) -> bool {
     let text = failure.to_string();
     match status(&text).and_then(|status| status.get(..3)?.parse().ok()) {
         Some(501) => false,
@@ -34,12 +34,12 @@ pub fn is_transient(failure: &Failure) -> bool {
 }
 
 /// The innermost of the client's nested errors.
-pub fn root_cause(failure: &Failure) -> String {
+pub(super) fn root_cause(failure: &Failure) -> String {
     let root = std::iter::successors(failure.source(), |&cause| cause.source()).last();
     root.map_or_else(|| failure.to_string(), ToString::to_string)
 }
 
-pub fn explain(failure: Failure) -> io::Error {
+pub(super) fn explain(failure: Failure) -> io::Error {
     use io::ErrorKind::{AlreadyExists, NotFound, Other, PermissionDenied, Unsupported};
     let text = failure.to_string();
     let (code, status) = (element(&text, "Code"), status(&text));

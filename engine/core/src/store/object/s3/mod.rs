@@ -28,7 +28,7 @@ struct S3 {
 }
 
 /// Opens a bucket with the settings in the `AWS_*` variables. It sends no request yet.
-pub fn connect(bucket: &str) -> io::Result<Arc<dyn Bucket>> {
+pub(crate) fn connect(bucket: &str) -> io::Result<Arc<dyn Bucket>> {
     // Installing fails if the program has already chosen a provider, which is then used.
     #[allow(deprecated, reason = "ring lacks only post-quantum key exchange, and builds quickly")]
     drop(rustls::crypto::ring::default_provider().install_default());

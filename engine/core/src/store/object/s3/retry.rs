@@ -19,7 +19,7 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 /// No retry begins later than this after the first request.
 const DEADLINE: Duration = Duration::from_secs(120);
 
-pub async fn with_retries<T, F: Future<Output = object_store::Result<T>>>(
+pub(super) async fn with_retries<T, F: Future<Output = object_store::Result<T>>>(
     attempts_max: u32,
     path: Path,
     request: impl Fn(Path) -> F,

@@ -15,7 +15,7 @@ type Variables = BTreeMap<String, String>;
 
 const ATTEMPTS: u32 = 10;
 
-pub fn client(bucket: &str, variables: &Variables) -> io::Result<AmazonS3> {
+pub(super) fn client(bucket: &str, variables: &Variables) -> io::Result<AmazonS3> {
     require_credentials(variables)?;
     let mut builder = AmazonS3Builder::new()
         .with_client_options(options(variables)?)
@@ -111,7 +111,7 @@ fn options(variables: &Variables) -> io::Result<ClientOptions> {
     Ok(options)
 }
 
-pub fn attempts_max(variables: &Variables) -> io::Result<u32> {
+pub(super) fn attempts_max(variables: &Variables) -> io::Result<u32> {
     let attempts = get(variables, "AWS_MAX_ATTEMPTS").map_or(Ok(ATTEMPTS), str::parse);
     let attempts = attempts.ok().filter(|&attempts| attempts > 0);
     attempts.ok_or_else(|| bad_setting("AWS_MAX_ATTEMPTS is not 1 or more".into()))
