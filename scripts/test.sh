@@ -19,10 +19,10 @@ lanes=(
   "4 s3 mpi metrics duckdb"
   "12 loom"
   # These share Cargo's lock. `scripts` does not take it, which lets `tests` pass it first.
-  "12 scripts clippy docs example doctests api-guard"
+  "12 scripts example clippy docs doctests api-guard"
   "19 simulate"
 )
-slow=(faults fuzz memory package flink-cluster)
+slow=(simulate-more faults fuzz memory package flink-cluster)
 
 # Runs a Cargo command, with clippy on each of the workspace's crates that it compiles.
 linted() {
@@ -48,9 +48,12 @@ step_scripts() {
 }
 
 step_clippy() {
-  local said
-  said=$(scripts/checks/rustc-then-clippy.sh rustc - --crate-type lib --emit=dep-info,link \
-    --out-dir "$target/lint-probe" <<<'pub fn one() -> u8 { return 1; }' 2>&1) && said=
+  local probe=$target/lint-probe said
+  mkdir -p "$probe"
+  echo 'pub fn one() -> u8 { return 1; }' >"$probe/lib.rs"
+  # Only the output of a failure counts.
+  said=$(scripts/checks/rustc-then-clippy.sh rustc "$probe/lib.rs" --crate-type lib \
+    --emit=dep-info,link --out-dir "$probe" 2>&1) && said=
   [[ $said == *needless_return* ]] || fail "the build lets a clippy warning pass"
   linted build_tests --quiet
   # Features leak across a workspace, so only this sees the engine as its users do.
@@ -88,13 +91,18 @@ step_loom() {
 }
 
 step_example() {
-  scripts/checks/example.sh
+  linted scripts/checks/example.sh
 }
 
 step_simulate() {
   linted find_binary
   # The unit tests run the seeds below 600.
-  "$RESURGE" simulate --seed 600 --runs 2400 --require-rare
+  "$RESURGE" simulate --seed 600 --runs 1000 --require-rare
+}
+
+step_simulate-more() {
+  linted find_binary
+  "$RESURGE" simulate --seed 1600 --runs 8400
 }
 
 step_duckdb() {

@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
-# Builds examples/balances outside the workspace, kills it on the way, resumes it, and checks what
-# it published.
+# Checks that examples/balances compiles outside the workspace. Then runs it, kills it on the way,
+# resumes it, and checks what it published.
 set -euo pipefail
 # shellcheck source=scripts/checks/common.sh
 source "$(dirname "$0")/common.sh"
 
+need jq
 scratch=$(mktemp -d)
 job=
 trap '[ -z "$job" ] || kill -9 "$job" 2>/dev/null; rm -rf "$scratch"' EXIT
@@ -12,10 +13,19 @@ trap '[ -z "$job" ] || kill -9 "$job" 2>/dev/null; rm -rf "$scratch"' EXIT
 [ "$(wc -l <"$root/examples/balances/src/main.rs")" -lt 40 ] || fail "the example has 40 lines or more"
 # The same versions as the workspace, and no second lock file to keep in step.
 cp "$root/Cargo.lock" "$root/examples/balances/Cargo.lock"
-# The workspace's build of a dependency serves, where its features and profile are the same.
-cargo build --quiet --manifest-path "$root/examples/balances/Cargo.toml" --target-dir "$target" \
-    --config "$root/Cargo.toml" --config profile.dev.package.resurge-core.opt-level=0
-balances=$(realpath "$target/debug/balances")
+# With the workspace's profiles, its check of each dependency serves here too.
+cargo check --quiet --manifest-path "$root/examples/balances/Cargo.toml" --target-dir "$target" \
+    --config "$root/Cargo.toml"
+
+# `cargo build` would compile the engine and its dependencies again, so link with the tests' build.
+build_tests --quiet --message-format json >"$scratch/built.json"
+library() {
+    jq --raw-output --arg name "$1" 'select(.target.name == $name).filenames[]? | select(endswith(".rlib"))' \
+        "$scratch/built.json"
+}
+balances=$scratch/balances-job
+rustc --edition 2024 "$root/examples/balances/src/main.rs" -o "$balances" -L "dependency=$target/debug/deps" \
+    --extern "resurge=$(library resurge)" --extern "serde=$(library serde)"
 cd "$scratch"
 
 "$balances" &
