@@ -3,7 +3,7 @@
 use std::fs;
 
 use resurge::connectors::{Discard, Generator};
-use resurge::internals::control::{self, LeaderMessage, Greeting, Member, Notice, FollowerMessage};
+use resurge::internals::control::{self, FollowerMessage, Greeting, LeaderMessage, Member, Notice};
 use resurge::internals::frame::{self, FRAGMENT_HEADER_BYTES, FragmentPosition};
 use resurge::internals::wire::{Header, Kind};
 use resurge::internals::{Barrier, CheckpointId, KeyHash, Manifest};
@@ -50,7 +50,11 @@ fn frames() -> Vec<Vec<u8>> {
     let hash = |number: usize| KeyHash((number as u32).wrapping_mul(0x9E37_79B9));
     let record = |length| [&frame::header(length, hash(length))[..], &vec![1; length]].concat();
     let mut fragment = vec![2; FRAGMENT_HEADER_BYTES + 40];
-    frame::put_fragment_header(&mut fragment, FragmentPosition { hash: hash(1), offset: 9, total: 99 }, 40);
+    frame::put_fragment_header(
+        &mut fragment,
+        FragmentPosition { hash: hash(1), offset: 9, total: 99 },
+        40,
+    );
     let mut frames = [0, 1, 26, 27, 122, 123, 300].map(record).concat();
     frames.extend([Watermark::At(5), Watermark::Idle].map(frame::watermark).concat());
     frames.extend(fragment);
@@ -75,7 +79,11 @@ fn messages(info: &CheckpointInfo) -> Vec<Vec<u8>> {
     let messages = [
         control::frame(&Greeting::Join { member, job: "a job".into() }),
         control::frame(&FollowerMessage::Declined(BARRIER.id, error.clone())),
-        control::frame(&FollowerMessage::Requested { number: 1, savepoint: Some("saved".into()), stop: true }),
+        control::frame(&FollowerMessage::Requested {
+            number: 1,
+            savepoint: Some("saved".into()),
+            stop: true,
+        }),
         control::frame(&LeaderMessage::Notice(Notice::Trigger(BARRIER))),
         control::frame(&LeaderMessage::Event(JobEvent::CheckpointCompleted(info.clone()))),
         control::frame(&LeaderMessage::End(Err(error))),

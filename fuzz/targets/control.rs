@@ -2,7 +2,8 @@
 #![no_main]
 
 use resurge::internals::control::{
-    TaskAssignments, LeaderMessage, Greeting, Member, SentError, FollowerMessage, frame, read_message,
+    FollowerMessage, Greeting, LeaderMessage, Member, SentError, TaskAssignments, frame,
+    read_message,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
