@@ -68,8 +68,8 @@ impl Cluster {
     }
 
     /// How long each step of a start waits for the other processes: 2 minutes by default.
-    pub fn start_timeout(self, start_timeout: Duration) -> Self {
-        Self { start_timeout, ..self }
+    pub fn start_timeout(self, patience: Duration) -> Self {
+        Self { start_timeout: patience, ..self }
     }
 
     /// This process's number, from 0.

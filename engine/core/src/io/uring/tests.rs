@@ -36,7 +36,10 @@ impl File for Cold {
 #[test]
 fn the_ring_finishes_a_short_read_in_and_outside_the_registered_slab() {
     const DONE: usize = 10;
-    let Ok(ring) = Uring::ring() else { return eprintln!("skipped: io_uring is refused here") };
+    let Ok(ring) = Uring::ring() else {
+        assert!(std::env::var_os("CI").is_none(), "CI must allow io_uring");
+        return eprintln!("skipped: io_uring is refused here");
+    };
     let (disk, spawner): (Arc<dyn Disk>, _) = (Arc::new(LocalDisk), Spawner::like_this_thread());
     let helper = Blocking::start(1, &disk, &doorbell(), &spawner).unwrap();
     let (mut uring, pools) = (Uring::new(ring, helper, &spawner), [pool(1), pool(1)]);
