@@ -1,9 +1,9 @@
-//! Keyed state: creating, updating, saving and loading counters, in cache and out of it.
+//! Keyed state: creating, updating, encoding and loading counters, in cache and out of it.
 
 use criterion::{Criterion, Throughput};
-use resurge::internals::{GroupRange, KeyHash, Stored, Table, hash_key};
+use resurge::internals::{Encoded, ErasedTable, GroupRange, KeyHash, Table, hash_key};
 
-type Counters = Table<u64, Option<u64>>;
+type Counters = Table<u64, u64, ()>;
 
 pub fn bench(criterion: &mut Criterion) {
     let all = GroupRange::of_task(0, 1);
@@ -20,38 +20,41 @@ pub fn bench(criterion: &mut Criterion) {
         group.bench_function("create", |b| b.iter(filled));
         let mut table = filled();
         group.bench_function("update", |b| b.iter(|| count_each(&mut table, &keys)));
-        let saved = save(&mut table, all);
-        group.bench_function("save", |b| b.iter(|| save(&mut table, all)));
-        group.bench_function("load", |b| {
-            b.iter(|| {
-                let mut table = Counters::new(all);
-                for (group, bytes) in saved.iter().enumerate().filter(|(_, b)| !b.is_empty()) {
-                    table.load_group(group, bytes).unwrap();
-                }
-                assert_eq!(table.entries(), keys.len());
-            });
-        });
+        let saved = save(&mut table);
+        group.bench_function("save", |b| b.iter(|| save(&mut table)));
+        group.bench_function("load", |b| b.iter(|| load(all, &saved)));
     }
 }
 
 fn count_each(table: &mut Counters, keys: &[(KeyHash, u64)]) {
     for &(hash, key) in keys {
-        let counted = table.update(hash, table.find(hash, &key), |_, value, before_change| {
-            before_change.into_iter().for_each(|show| show(value));
-            *value.get_or_insert(0) += 1;
+        let counted = table.update(hash, table.find(hash, &key), |_, value, changed| {
+            changed.set(true);
+            *value.state.get_or_insert(0) += 1;
         });
         counted.unwrap();
     }
 }
 
-/// A whole snapshot, as a record for each key group.
-fn save(table: &mut Counters, groups: GroupRange) -> Vec<Vec<u8>> {
-    table.journal().end_epoch().unwrap();
-    table.journal().begin_snapshot(groups);
-    let mut records = vec![Vec::new(); groups.count()];
-    for (group, record) in records.iter_mut().enumerate() {
-        table.encode_group(group, record).unwrap();
+/// Every entry, a key group at a time.
+fn save(table: &mut Counters) -> Vec<Encoded> {
+    table.journal().freeze(true).unwrap();
+    let (mut groups, mut group) = (Vec::new(), Encoded::default());
+    while table.encode_next_group(&mut group).unwrap() {
+        groups.push(std::mem::take(&mut group));
     }
-    table.journal().end_snapshot();
-    records
+    table.journal().flushed();
+    groups
+}
+
+fn load(all: GroupRange, groups: &[Encoded]) -> Counters {
+    let mut table = Counters::new(all);
+    table.set_complete(false);
+    for Encoded { bytes, index } in groups {
+        for (hash, body) in index {
+            table.load(*hash, &bytes[body.clone()]).unwrap();
+        }
+    }
+    assert!(table.entries() > 0);
+    table
 }

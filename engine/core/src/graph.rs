@@ -11,6 +11,7 @@ use crate::metrics::TaskCounters;
 use crate::operator::{
     BatchInterrupt, ErasedSink, ErasedSource, GateOperator, SourceOperator, TaskInfo, Throttle,
 };
+use crate::state::StateSpec;
 use crate::store::StageKind;
 
 #[derive(Default)]
@@ -56,6 +57,8 @@ pub(crate) struct Wiring {
     pub counters: Arc<TaskCounters>,
     pub splits: Vec<Vec<u8>>,
     pub watermarks: Vec<(GroupRange, i64)>,
+    /// For a keyed stage.
+    pub state: Option<StateSpec>,
     /// By edge.
     pub exchanges: BTreeMap<usize, Exchange>,
 }

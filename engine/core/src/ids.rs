@@ -76,6 +76,12 @@ pub struct BucketIndex {
     pub bucket: u32,
 }
 
+impl BucketIndex {
+    pub(crate) fn next(self) -> Self {
+        Self { bucket: self.bucket + 1, ..self }
+    }
+}
+
 /// The key groups from `start` up to, but not including, `end`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GroupRange {

@@ -11,7 +11,7 @@ pub use crate::metrics::{Group, Rare, Tree};
 pub use crate::record::{frame, hash_key};
 pub use crate::recovery::Share;
 pub use crate::sim::{Summary, simulate};
-pub use crate::state::{Stored, Table};
+pub use crate::state::{Encoded, ErasedTable, Table};
 pub use crate::store::object::is_url;
 pub use crate::store::{Manifest, job_disk};
 pub use crate::sync::{Doorbell, Signal, list::List, ring::ring};

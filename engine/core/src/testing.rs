@@ -3,12 +3,12 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use crate::ids::{Barrier, CheckpointId};
+use crate::ids::{Barrier, CheckpointId, GroupRange};
 use crate::io::{Backend, Blocking, Disk, Io, LocalDisk, Parker, Spawner, Uring};
 use crate::memory::Pool;
 use crate::metrics::TaskCounters;
 use crate::record::Record;
-use crate::store::StoreHandle;
+use crate::store::{LayerLayout, StoreHandle};
 use crate::sync::Doorbell;
 use crate::{Context, Out, Result, Sink, SinkWriter, Source, SourceReader, SourceStatus, TaskInfo};
 
@@ -24,6 +24,11 @@ pub(crate) fn pool(segments: usize) -> Pool {
 
 pub(crate) fn barrier(id: u64) -> Barrier {
     Barrier { id: CheckpointId(id), completed: CheckpointId(0), aligned: false, synchronous: false }
+}
+
+/// Of a layer of one record that is never read.
+pub(crate) fn layout(groups: GroupRange, bytes: u64) -> LayerLayout {
+    LayerLayout { records: 1, bytes, ..LayerLayout::empty(0, groups) }
 }
 
 pub(crate) struct Rig {

@@ -73,7 +73,7 @@ impl Chart<'_> {
             .margin_top(10)
             .margin_right(30)
             .x_label_area_size(26)
-            .y_label_area_size(86)
+            .y_label_area_size(76)
             .build_cartesian_2d(x_axis.range.clone(), y_axis.range.clone())?;
         let y_label = |&place: &f64| match y_axis.value_at(place) {
             0.0 => "0".to_owned(),

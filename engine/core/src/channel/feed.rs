@@ -15,6 +15,19 @@ const RECORDS_PREFETCHED: usize = 32;
 /// frame cannot be found until this one's length has arrived, so each miss would stall the loop.
 const BYTES_FETCHED_AHEAD: usize = 4096;
 
+/// While a record waits for its state, that of up to this many after it is fetched too.
+const RECORDS_FETCHED_AHEAD: usize = 1024;
+
+/// How a record's state stands.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fetch {
+    Ready,
+    /// It is being read, and the core will be woken.
+    Pending,
+    /// No further read can start for now.
+    Full,
+}
+
 /// The operator to which a gate feeds its records.
 pub(crate) trait Consume {
     /// `guess` comes from [`Self::prefetch`]. It may be out of date, or only the default.
@@ -24,6 +37,16 @@ pub(crate) trait Consume {
     #[inline]
     fn prefetch(&self, _hash: KeyHash) -> BucketIndex {
         BucketIndex::default()
+    }
+
+    /// Whether some state is not in memory. A record must then be [fetched](Self::fetch) first.
+    fn may_miss(&self) -> bool {
+        false
+    }
+
+    /// Starts to bring in the state for this hash. `is_next` says that all else waits for it.
+    fn fetch(&mut self, _hash: KeyHash, _is_next: bool) -> Result<Fetch> {
+        Ok(Fetch::Ready)
     }
 
     /// Whether the batch must end now, so that the task can attend to its outputs or to an error.
@@ -70,13 +93,15 @@ pub(crate) struct FeedOutcome {
 }
 
 /// Consumes from the first segment: up to `limit` records, or else one frame of another kind.
+/// Gives `None` if there is no segment, or its first record waits for its state.
 pub(super) fn feed(
     queue: &mut VecDeque<Segment>,
     gatherer: &mut Gatherer,
     consumer: &mut dyn Consume,
     limit: usize,
 ) -> Result<Option<FeedOutcome>> {
-    let Some(segment) = queue.front_mut() else { return Ok(None) };
+    let limit = if consumer.may_miss() { fetch(queue, consumer, limit)? } else { limit };
+    let Some(segment) = queue.front_mut().filter(|_| limit > 0) else { return Ok(None) };
     let mut frames = segment.bytes();
     let mut fed =
         FeedOutcome { records: consumer.records(&mut frames, limit)?, ..FeedOutcome::default() };
@@ -99,4 +124,43 @@ pub(super) fn feed(
         queue.pop_front();
     }
     Ok(Some(fed))
+}
+
+/// Gives how many of the first segment's frames, up to `limit`, have their state in memory.
+///
+/// A record that must wait stays in the queue with all after it, so order, watermarks and barriers
+/// are as they would be with all state in memory.
+fn fetch(queue: &VecDeque<Segment>, consumer: &mut dyn Consume, limit: usize) -> Result<usize> {
+    let mut ready = 0;
+    for hash in queue.iter().take(1).flat_map(hashes).take(limit) {
+        if let Some(hash) = hash
+            && consumer.fetch(hash, ready == 0)? != Fetch::Ready
+        {
+            let later = queue.iter().flat_map(hashes).skip(ready + 1).take(RECORDS_FETCHED_AHEAD);
+            for hash in later.flatten() {
+                if consumer.fetch(hash, false)? == Fetch::Full {
+                    break;
+                }
+            }
+            break;
+        }
+        ready += 1;
+    }
+    Ok(ready)
+}
+
+/// Each frame's key hash, if it has one. A malformed frame ends them, and counts as one without, so
+/// that feeding it reports the fault.
+fn hashes(segment: &Segment) -> impl Iterator<Item = Option<KeyHash>> {
+    let mut frames = Some(segment.bytes());
+    std::iter::from_fn(move || {
+        let mut rest = frames.take().filter(|rest| !rest.is_empty())?;
+        let Ok(frame) = frame::take_frame(&mut rest) else { return Some(None) };
+        frames = Some(rest);
+        Some(match frame {
+            Frame::Record(hash, _) => Some(hash),
+            Frame::Fragment(place, _) => Some(place.hash),
+            Frame::Watermark(_) => None,
+        })
+    })
 }

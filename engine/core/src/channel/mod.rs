@@ -15,7 +15,7 @@ mod output;
 mod remote;
 
 pub(crate) use exchange::Exchange;
-pub(crate) use feed::Consume;
+pub(crate) use feed::{Consume, Fetch};
 pub(crate) use gate::Gate;
 pub(crate) use gather::Gatherer;
 pub(crate) use in_flight::Part;

@@ -1,10 +1,12 @@
 //! What each task contributes to a checkpoint, and how the parts make a manifest.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::channel::BacklogPosition;
 use crate::ids::{CheckpointId, GroupRange, TaskId};
-use crate::store::{Extent, FileId, Manifest};
+use crate::store::{Extent, FileId, Layer, Manifest};
 
 /// A task's acknowledgement of a checkpoint. All that it refers to is durable, apart from `inline`.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -12,8 +14,10 @@ pub struct Ack {
     pub id: CheckpointId,
     pub task: TaskId,
     pub splits: Vec<Vec<u8>>,
-    /// These extents name files by key. The registry knows where each key's bytes are.
-    pub state: Vec<Extent>,
+    /// These name files by key. The registry knows where each key's bytes are.
+    pub layers: Vec<Layer>,
+    /// The files of keyed state that the task may still read or is writing (I16).
+    pub leased: Vec<FileId>,
     pub in_flight: Vec<(BacklogPosition, Extent)>,
     pub inline: Vec<(FileId, Vec<u8>)>,
     pub watermarks: Vec<(GroupRange, i64)>,
@@ -23,20 +27,27 @@ pub struct Ack {
     pub during_recovery: bool,
 }
 
+/// What the acknowledgements say of files, beyond what goes into the manifest.
+#[derive(Default)]
+pub(crate) struct TaskFiles {
+    pub inline: Vec<(FileId, Vec<u8>)>,
+    pub leased: BTreeSet<FileId>,
+}
+
 /// Fills a manifest, whose stages and sinks are named but empty, from every task's acknowledgement.
-/// Gives back the inline payloads.
-pub(crate) fn assemble(manifest: &mut Manifest, mut acks: Vec<Ack>) -> Vec<(FileId, Vec<u8>)> {
+pub(crate) fn assemble(manifest: &mut Manifest, mut acks: Vec<Ack>) -> TaskFiles {
     acks.sort_unstable_by_key(|ack| ack.task);
-    let (mut splits, mut in_flight, mut inline) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut splits, mut in_flight, mut files) = (Vec::new(), Vec::new(), TaskFiles::default());
     for ack in acks {
         let stage = &mut manifest.stages[ack.task.stage];
-        stage.state.extend(ack.state);
+        stage.layers.extend(ack.layers);
+        files.leased.extend(ack.leased);
         stage.watermarks.extend(ack.watermarks);
         splits.extend(
             ack.splits.into_iter().enumerate().map(|(rank, split)| (rank, ack.task, split)),
         );
         in_flight.extend(ack.in_flight);
-        inline.extend(ack.inline);
+        files.inline.extend(ack.inline);
         for (sink, pending) in ack.pending {
             manifest.sinks[sink].pending.push(pending);
         }
@@ -52,5 +63,5 @@ pub(crate) fn assemble(manifest: &mut Manifest, mut acks: Vec<Ack>) -> Vec<(File
     for (position, extent) in in_flight {
         manifest.stages[position.receiver.stage].in_flight.push(extent);
     }
-    inline
+    files
 }

@@ -45,18 +45,21 @@ pub(crate) struct Policy {
     pub recovery: RecoveryCheckpoints,
 }
 
-/// The steps that every task passes once, in this order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// What a task reports once each. It is running, recovered and drained in that order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Milestone {
     Running,
+    /// All of its keyed state is in memory. One that does not fit never is.
     StateRestored,
     Recovered,
-    /// The task has seen the end of its input and emitted everything.
+    /// Every restored page has passed its checksum, or will never be read.
+    Verified,
+    /// It has seen the end of its input and emitted everything.
     Drained,
 }
 
 impl Milestone {
-    pub const ALL: [Self; 4] = [Self::Running, Self::StateRestored, Self::Recovered, Self::Drained];
+    pub(crate) const COUNT: usize = Self::Drained as usize + 1;
 }
 
 /// A checkpoint that somebody has asked for.
@@ -82,7 +85,7 @@ pub(crate) struct Coordinator {
     policy: Policy,
     tasks: usize,
     /// How many tasks have passed each milestone.
-    passed: [usize; Milestone::ALL.len()],
+    passed: [usize; Milestone::COUNT],
     latest: CheckpointId,
     completed: CheckpointId,
     due: Option<Duration>,

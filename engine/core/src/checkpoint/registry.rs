@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use super::ack::TaskFiles;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::TaskId;
+use crate::memory::HEADROOM_BYTES;
 use crate::store::{Contents, FileId, Manifest, Name};
 
 /// The keys of the last completed checkpoint. The next checkpoint builds on that one, so it can
@@ -15,8 +17,8 @@ pub(super) struct Registry(BTreeMap<FileId, Handle>);
 enum Handle {
     /// The key is the file's name.
     File,
-    /// The payload came inline, and is one block of another file.
-    Packed { file: FileId, slot: u64 },
+    /// The layer came inline, and is the payload of one block of another file.
+    Packed { file: FileId, offset: u64 },
 }
 
 /// A checkpoint whose keys have been looked up.
@@ -33,29 +35,37 @@ impl Registry {
         self
     }
 
-    /// Rewrites the manifest's extents, so that each names the file and blocks that hold its key.
+    /// Rewrites the manifest's layers, so that each names the file and the place that hold its key.
     pub(super) fn resolve(
         &self,
         manifest: &mut Manifest,
         attempt: u64,
-        inline: Vec<(FileId, Vec<u8>)>,
+        files: &TaskFiles,
+        block_bytes: usize,
     ) -> Result<Resolved> {
         let checkpoint = manifest.id;
-        let is_new = |key: &FileId| key.attempt == attempt && key.checkpoint == checkpoint;
         let file =
             FileId { attempt, checkpoint, task: TaskId::default(), contents: Contents::Inline };
         let (mut used, mut payloads) = (BTreeMap::new(), Vec::new());
-        for (key, payload) in inline.into_iter().filter(|(key, _)| is_new(key)) {
-            used.insert(key, Handle::Packed { file, slot: payloads.len() as u64 });
-            payloads.push(payload);
+        for (key, payload) in files.inline.iter().filter(|(key, _)| !self.0.contains_key(key)) {
+            let offset = (payloads.len() * block_bytes + HEADROOM_BYTES) as u64;
+            used.insert(*key, Handle::Packed { file, offset });
+            payloads.push(payload.clone());
         }
-        for extent in manifest.extents_mut() {
-            let known = used.get(&extent.file).or(self.0.get(&extent.file)).copied();
-            let handle = known.or(is_new(&extent.file).then_some(Handle::File));
-            let handle = handle.ok_or_else(|| unknown(extent.file))?;
-            used.insert(extent.file, handle);
-            if let Handle::Packed { file, slot } = handle {
-                (extent.file, extent.slots) = (file, slot..slot + 1);
+        let mut look_up = |key: FileId, is_new: bool| {
+            let known = used.get(&key).or(self.0.get(&key)).copied();
+            let handle = known.or(is_new.then_some(Handle::File)).ok_or_else(|| unknown(key))?;
+            used.insert(key, handle);
+            Ok(handle)
+        };
+        for key in manifest.extents().map(|extent| extent.file) {
+            look_up(key, key.attempt == attempt && key.checkpoint == checkpoint)?;
+        }
+        for layer in manifest.layers_mut() {
+            if let Handle::Packed { file, offset } =
+                look_up(layer.file, files.leased.contains(&layer.file))?
+            {
+                (layer.file, layer.offset) = (file, offset);
             }
         }
         Ok(Resolved {
@@ -74,37 +84,47 @@ fn unknown(key: FileId) -> Error {
 mod tests {
     use super::*;
     use crate::ids::{CheckpointId, GroupRange};
-    use crate::store::{Extent, StageKind, StageRecord};
+    use crate::store::{Layer, StageKind, StageRecord};
+    use crate::testing::layout;
 
-    fn key(checkpoint: u64) -> FileId {
-        let task = TaskId { stage: 1, index: 1 };
-        FileId { attempt: 1, checkpoint: CheckpointId(checkpoint), task, contents: Contents::State }
-    }
+    const KEY: FileId = FileId {
+        attempt: 1,
+        checkpoint: CheckpointId(1),
+        task: TaskId { stage: 1, index: 1 },
+        contents: Contents::Layer(0),
+    };
 
-    fn manifest(id: u64, file: FileId) -> Manifest {
-        let groups = GroupRange::of_task(0, 1);
-        let extent = Extent { file, slots: 0..1, skip: 0, bytes: 3, stored: groups, live: groups };
+    fn manifest(id: u64) -> Manifest {
+        let live = GroupRange::of_task(0, 1);
+        let layer =
+            Layer { file: KEY, offset: 0, layout: layout(live, 3), live, timers_from: None };
         let stage =
-            StageRecord { state: vec![extent], ..StageRecord::empty("count", StageKind::Keyed) };
+            StageRecord { layers: vec![layer], ..StageRecord::empty("count", StageKind::Keyed) };
         Manifest { id: CheckpointId(id), stages: vec![stage], ..Manifest::default() }
     }
 
     #[test]
     fn a_payload_is_sent_once_and_found_by_its_key_ever_after() {
-        let mut first = manifest(1, key(1));
-        let resolved =
-            Registry::default().resolve(&mut first, 1, vec![(key(1), vec![7; 3])]).unwrap();
+        let sent = TaskFiles { inline: vec![(KEY, vec![7; 3])], ..TaskFiles::default() };
+        let resolved = Registry::default().resolve(&mut manifest(1), 1, &sent, 256).unwrap();
         let (packed, payloads) = resolved.pack.unwrap();
         assert_eq!(payloads, [[7; 3]]);
-        let mut second = manifest(2, key(1));
-        assert!(resolved.registry.resolve(&mut second, 1, Vec::new()).unwrap().pack.is_none());
+        let mut second = manifest(2);
+        assert!(
+            resolved
+                .registry
+                .resolve(&mut second, 1, &TaskFiles::default(), 256)
+                .unwrap()
+                .pack
+                .is_none()
+        );
         assert_eq!(second.files(), [packed].into());
     }
 
     #[test]
     fn an_unknown_key_fails_the_checkpoint() {
-        let error =
-            Registry::default().resolve(&mut manifest(2, key(1)), 1, Vec::new()).err().unwrap();
-        assert!(error.to_string().contains("1-1-1-1.state"), "{error}");
+        let resolved = Registry::default().resolve(&mut manifest(2), 1, &TaskFiles::default(), 256);
+        let error = resolved.err().unwrap();
+        assert!(error.to_string().contains("1-1-1-1-0.layer"), "{error}");
     }
 }

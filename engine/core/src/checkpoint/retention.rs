@@ -8,11 +8,12 @@ use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use super::ack::TaskFiles;
 use super::registry::Registry;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::CheckpointId;
 use crate::metrics::Rare;
-use crate::store::{FileId, Folder, Manifest, Name, copy_files};
+use crate::store::{Contents, FileId, Folder, Links, Manifest, Name, copy_files};
 
 pub(crate) struct CheckpointStore {
     folder: Folder,
@@ -25,13 +26,18 @@ pub(crate) struct CheckpointStore {
     fallback: Option<CheckpointId>,
     /// Restored files that tasks still read although newer checkpoints hold copies.
     pinned: BTreeSet<FileId>,
+    /// The latest checkpoint of this attempt, and the files that its tasks had leased (I16).
+    leased: (CheckpointId, BTreeSet<FileId>),
     registry: Registry,
     garbage: Vec<Name>,
     _lock: Box<dyn Any + Send>,
 }
 
 /// A checkpoint whose manifest is durable as a draft. It is complete once the draft is renamed.
-pub(crate) struct Staged(Registry);
+pub(crate) struct Staged {
+    registry: Registry,
+    leased: BTreeSet<FileId>,
+}
 
 impl CheckpointStore {
     /// `restored` are the files of the checkpoint that the job starts from. With `pin` they are
@@ -60,6 +66,7 @@ impl CheckpointStore {
             retained,
             registry: Registry::default().with_files(restored.iter().copied()),
             pinned: if pin { restored } else { BTreeSet::new() },
+            leased: Default::default(),
             garbage: Vec::new(),
             _lock: lock,
         })
@@ -73,34 +80,33 @@ impl CheckpointStore {
         self.folder.explain(error)
     }
 
-    pub(crate) fn recovered(&mut self) {
+    pub(crate) fn release_fallback(&mut self) {
         self.fallback = None;
     }
 
     /// Stores a checkpoint under a name that no restore looks for. A failure here does no harm.
-    pub(crate) fn draft(
-        &self,
-        manifest: &mut Manifest,
-        inline: Vec<(FileId, Vec<u8>)>,
-    ) -> Result<Staged> {
-        let resolved = self.registry.resolve(manifest, self.attempt, inline)?;
+    pub(crate) fn draft(&self, manifest: &mut Manifest, files: TaskFiles) -> Result<Staged> {
+        let resolved =
+            self.registry.resolve(manifest, self.attempt, &files, self.folder.block_bytes())?;
         if let Some((file, payloads)) = resolved.pack {
             self.folder
                 .write_blocks(file, |put| payloads.iter().try_for_each(|payload| put(payload)))?;
         }
         self.folder.draft(self.attempt, manifest)?;
-        Ok(Staged(resolved.registry))
+        Ok(Staged { registry: resolved.registry, leased: files.leased })
     }
 
     /// Completes the checkpoint. After a failure here the job must not go on.
     pub(crate) fn publish(&mut self, manifest: &Manifest, draft: Staged) -> Result<()> {
+        // Even if the rename seems to fail, a restart may find the manifest and need its files.
+        self.retained.insert(manifest.id, manifest.files());
         self.folder.publish(self.attempt, manifest.id)?;
         tracing::debug!(id = manifest.id.0, "the manifest is durable");
-        self.retained.insert(manifest.id, manifest.files());
+        self.leased = (manifest.id, draft.leased);
         if !manifest.during_recovery {
             self.pinned.clear();
         }
-        self.registry = draft.0.with_files(self.pinned.iter().copied());
+        self.registry = draft.registry.with_files(self.pinned.iter().copied());
         Ok(())
     }
 
@@ -116,7 +122,7 @@ impl CheckpointStore {
         leftovers.into_iter().try_for_each(|name| target.remove(name))?;
         let mut manifest = Manifest { origin: None, is_savepoint: true, ..manifest.clone() };
         manifest.sinks.iter_mut().for_each(|sink| sink.pending.clear());
-        copy_files(&mut manifest, &self.folder, &target, 0)?;
+        copy_files(&mut manifest, &self.folder, &target, 0, Links::Refused)?;
         target.draft(0, &manifest)?;
         target.publish(0, manifest.id)
     }
@@ -124,7 +130,20 @@ impl CheckpointStore {
     /// Lists the files that can be deleted, now that no checkpoint up to `ended` is running.
     pub(crate) fn sweep(&mut self, ended: CheckpointId) {
         self.expire_manifests();
-        let needed: BTreeSet<_> = self.retained.values().flatten().chain(&self.pinned).collect();
+        self.find_garbage(ended);
+    }
+
+    /// Once the tasks are gone, lists all that the retained checkpoints do not need.
+    pub(crate) fn sweep_after_tasks(&mut self) {
+        const ALL: CheckpointId = CheckpointId(u64::MAX);
+        self.leased = (ALL, BTreeSet::new());
+        self.find_garbage(ALL);
+    }
+
+    fn find_garbage(&mut self, ended: CheckpointId) {
+        let (completed, leased) = &self.leased;
+        let needed: BTreeSet<_> =
+            self.retained.values().flatten().chain(&self.pinned).chain(leased).collect();
         // On an object store, the files of a later attempt may be there too.
         let is_over =
             |attempt, id| attempt < self.attempt || (attempt == self.attempt && id <= ended);
@@ -133,6 +152,13 @@ impl CheckpointStore {
             Name::Manifest(_) => false,
             Name::Claim(attempt) | Name::Invitation(attempt) => attempt < self.attempt,
             Name::Draft { attempt, id } => is_over(attempt, id),
+            // A task goes on using its layers after a failed checkpoint. Only a completed one shows
+            // which of the earlier ones it has dropped (I16).
+            Name::Data(FileId { attempt, checkpoint, contents: Contents::Layer(_), .. })
+                if attempt == self.attempt && checkpoint > *completed =>
+            {
+                false
+            }
             Name::Data(file) => is_over(file.attempt, file.checkpoint) && !needed.contains(&file),
         });
         tracing::debug!(id = ended.0, unneeded = self.garbage.len(), "the state folder is swept");

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::io::Clock;
 
 /// The protocol's version, which must change with any change to what processes send each other.
-const PROTOCOL: [u8; 8] = *b"resurge2";
+const PROTOCOL: [u8; 8] = *b"resurge3";
 const HANDSHAKE_BYTES: usize = PROTOCOL.len() + size_of::<Secret>();
 /// With more unauthenticated callers than this, the oldest is disconnected.
 const CALLERS_MAX: usize = 128;

@@ -9,9 +9,10 @@ use super::slot::Template;
 use super::stream::Stream;
 use crate::graph::Wiring;
 use crate::operator::{
-    KeySelector, Keyed, Logic, Out, State, Throttle, Timed, TimerQueue, Timers, Untimed,
+    EventTime, KeySelector, Keyed, Logic, Out, State, Throttle, Timed, Timers, Untimed,
 };
 use crate::record::{Record, hash_key};
+use crate::state::StateValue;
 use crate::store::StageKind;
 
 /// A stream whose records go to the task that owns their key.
@@ -60,7 +61,7 @@ impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
         on_record: impl FnMut(&mut State<'_, S>, T::View<'_>, &mut Out<'_, U>) + Clone + Send + 'static,
     ) -> Stream<U>
     where
-        S: Serialize + DeserializeOwned + 'static,
+        S: StateValue,
         U: Record,
     {
         self.keyed(name, on_record, None::<fn(OwnedKey<T, K>, S, &mut Out<'_, U>)>)
@@ -74,7 +75,7 @@ impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
         on_end: impl FnMut(<K::Key as ToOwned>::Owned, S, &mut Out<'_, U>) + Clone + Send + 'static,
     ) -> Stream<U>
     where
-        S: Serialize + DeserializeOwned + 'static,
+        S: StateValue,
         U: Record,
     {
         self.keyed(name, on_record, Some(on_end))
@@ -95,14 +96,13 @@ impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
         + 'static,
     ) -> Stream<U>
     where
-        S: Serialize + DeserializeOwned + 'static,
+        S: StateValue,
         U: Record,
     {
         let functions = Template::new((on_record, on_timer));
         self.stage(name, move |wiring| {
-            let timer_queue =
-                TimerQueue::new(wiring.groups, &wiring.watermarks, wiring.counters.clone());
-            Timed::<S, _, _>::new(functions.instance(), timer_queue)
+            let time = EventTime::new(wiring.groups, &wiring.watermarks, wiring.counters.clone());
+            Timed::<S, _, _>::new(functions.instance(), time)
         })
     }
 
@@ -124,7 +124,7 @@ impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
 
     fn keyed<S, U, F, E>(self, name: &str, on_record: F, on_end: Option<E>) -> Stream<U>
     where
-        S: Serialize + DeserializeOwned + 'static,
+        S: StateValue,
         U: Record,
         F: FnMut(&mut State<'_, S>, T::View<'_>, &mut Out<'_, U>) + Clone + Send + 'static,
         E: FnMut(OwnedKey<T, K>, S, &mut Out<'_, U>) + Clone + Send + 'static,
@@ -149,7 +149,7 @@ impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
             Keyed::new(
                 receivers.instance(),
                 logic(wiring),
-                wiring.groups,
+                wiring.state.take().expect("a keyed stage has state"),
                 next,
                 wiring.interrupt.clone(),
             )

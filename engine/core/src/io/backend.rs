@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::block::{self, Header};
 use super::disk::{Disk, File, Mode};
+use super::range::Buffer;
 use crate::memory::{Segment, SegmentMut};
 
 pub(crate) trait Backend {
@@ -24,6 +25,8 @@ pub(crate) trait Backend {
 
 pub(crate) enum Request {
     Open(PathBuf, Mode),
+    /// Nobody waits for it. If it fails, a sweep finds the file.
+    Remove(PathBuf),
     Do(Arc<dyn File>, Op),
 }
 
@@ -31,6 +34,8 @@ pub(crate) enum Request {
 pub(crate) enum Op {
     Read { offset: u64, into: SegmentMut, done: usize, by: ReadBy },
     Write { offset: u64, header: Header, payload: Segment, done: usize },
+    ReadRange { offset: u64, bytes: usize, into: Buffer, done: usize },
+    WriteRange { offset: u64, bytes: Vec<u8>, done: usize },
     Sync,
     Discard { offset: u64, bytes: u64 },
 }
@@ -46,6 +51,7 @@ pub(crate) enum ReadBy {
 
 pub(crate) enum Outcome {
     Opened(io::Result<Arc<dyn File>>),
+    Removed,
     Done(Op, io::Result<usize>),
 }
 
@@ -64,6 +70,10 @@ impl Request {
     pub(crate) fn perform(self, disk: &dyn Disk) -> Outcome {
         let (file, mut op) = match self {
             Self::Open(path, mode) => return Outcome::Opened(disk.open(&path, mode)),
+            Self::Remove(path) => {
+                let _ = disk.remove(&path);
+                return Outcome::Removed;
+            }
             Self::Do(file, op) => (file, op),
         };
         let result = match &mut op {
@@ -76,6 +86,12 @@ impl Request {
             }
             Op::Write { offset, header, payload, done } => {
                 file.write_at(&unwritten(header, payload, *done), *offset + *done as u64)
+            }
+            Op::ReadRange { offset, bytes, into, done } => {
+                file.read_at(&mut into.room(*bytes)[*done..], *offset + *done as u64)
+            }
+            Op::WriteRange { offset, bytes, done } => {
+                file.write_at(&[IoSlice::new(&bytes[*done..])], *offset + *done as u64)
             }
             Op::Sync => file.sync().map(|()| 0),
             Op::Discard { offset, bytes } => file.discard(*offset, *bytes).map(|()| 0),

@@ -9,7 +9,8 @@
 
 use crate::memory::HEADROOM_BYTES;
 
-const FORMAT_VERSION: u8 = 1;
+/// The version that is written. Blocks of version 1 differ only in what their payloads mean.
+const FORMAT_VERSION: u8 = 2;
 const MAGIC: [u8; 3] = *b"RSG";
 
 pub(crate) type Header = [u8; HEADROOM_BYTES];
@@ -19,12 +20,12 @@ pub(crate) fn address(file_name: &str, slot: u64) -> u32 {
 }
 
 pub(crate) fn header(address: u32, payload: &[u8]) -> Header {
-    header_of(address, payload.len(), crc_fast::crc32_iscsi(payload))
+    header_of(FORMAT_VERSION, address, payload.len(), crc_fast::crc32_iscsi(payload))
 }
 
-fn header_of(address: u32, payload_bytes: usize, checksum: u32) -> Header {
+fn header_of(version: u8, address: u32, payload_bytes: usize, checksum: u32) -> Header {
     let [a, b, c] = MAGIC;
-    let tag = u32::from_le_bytes([a, b, c, FORMAT_VERSION]);
+    let tag = u32::from_le_bytes([a, b, c, version]);
     let words = [tag, payload_bytes as u32, address, checksum];
     bytemuck::cast(words.map(u32::to_le_bytes))
 }
@@ -64,7 +65,8 @@ pub(crate) fn verify_summed(
     }
     let (size, checksum) = size(block).zip(checksum).ok_or("is cut short")?;
     let (stored, payload) = block[..size].split_at(HEADROOM_BYTES);
-    let is_sound = stored == header_of(address, payload.len(), checksum);
+    let version = stored[MAGIC.len()];
+    let is_sound = version > 0 && stored == header_of(version, address, payload.len(), checksum);
     if is_sound { Ok(payload) } else { Err("fails its checksum".into()) }
 }
 

@@ -12,6 +12,9 @@ use crate::sync::Doorbell;
 /// A request to an object store is mostly waiting, so several are under way at once.
 const REMOTE_HELPERS: usize = 8;
 
+/// A disk answers small random reads far faster when it has many at once.
+const RANGE_READERS: usize = 16;
+
 type HelperQueue = mpsc::Sender<(usize, Request)>;
 
 pub(crate) struct Blocking {
@@ -23,6 +26,9 @@ pub(crate) struct Blocking {
     queues: Vec<HelperQueue>,
     /// For files on an object store, so that spill never waits for the network. Started on demand.
     remote_queues: [Option<HelperQueue>; REMOTE_HELPERS],
+    /// For ranges that the page cache lacks. They take turns, and are started on demand.
+    reader_queues: [Option<HelperQueue>; RANGE_READERS],
+    next_reader: usize,
     helpers: Vec<JoinHandle<()>>,
     finished: mpsc::Sender<(usize, Outcome)>,
     outcomes: mpsc::Receiver<(usize, Outcome)>,
@@ -43,6 +49,8 @@ impl Blocking {
             spawner: spawner.clone(),
             queues: Vec::new(),
             remote_queues: Default::default(),
+            reader_queues: Default::default(),
+            next_reader: 0,
             helpers: Vec::new(),
             finished,
             outcomes,
@@ -69,21 +77,32 @@ impl Blocking {
         Ok(queue)
     }
 
+    /// If no thread can be started, a local helper does the work.
+    fn or_start_helper(&mut self, queue: Option<HelperQueue>) -> HelperQueue {
+        let last = self.queues.len() - 1;
+        queue.or_else(|| self.start_helper().ok()).unwrap_or_else(|| self.queues[last].clone())
+    }
+
     fn queue_for(&mut self, request: &Request) -> &HelperQueue {
         let last = self.queues.len() - 1;
         match request {
+            Request::Do(_, Op::ReadRange { .. }) => {
+                self.next_reader = (self.next_reader + 1) % RANGE_READERS;
+                let queue = self.reader_queues[self.next_reader].take();
+                let queue = self.or_start_helper(queue);
+                self.reader_queues[self.next_reader].insert(queue)
+            }
             Request::Do(file, _) if file.descriptor().is_none() => {
                 // A file always uses the same helper, so that its writes stay in order.
                 let place = Arc::as_ptr(file).addr().to_ne_bytes();
                 let index = xxhash_rust::xxh3::xxh3_64(&place) as usize % REMOTE_HELPERS;
-                let queue = match self.remote_queues[index].take() {
-                    Some(queue) => queue,
-                    // If no thread can be started, a local helper does the work.
-                    None => self.start_helper().unwrap_or_else(|_| self.queues[last].clone()),
-                };
+                let queue = self.remote_queues[index].take();
+                let queue = self.or_start_helper(queue);
                 self.remote_queues[index].insert(queue)
             }
-            Request::Do(_, Op::Read { .. } | Op::Write { .. }) => &self.queues[last],
+            Request::Do(_, Op::Read { .. } | Op::Write { .. } | Op::WriteRange { .. }) => {
+                &self.queues[last]
+            }
             _ => &self.queues[0],
         }
     }
@@ -102,9 +121,11 @@ impl Blocking {
 
     fn try_cache(&self, request: Request) -> Result<Outcome, Request> {
         match request {
-            Request::Open(ref path, Mode::Read) => {
-                self.disk.open_cached(path).map(|file| Outcome::Opened(Ok(file))).ok_or(request)
-            }
+            Request::Open(ref path, mode @ (Mode::Read | Mode::ReadRandom)) => self
+                .disk
+                .open_cached(path, mode)
+                .map(|file| Outcome::Opened(Ok(file)))
+                .ok_or(request),
             Request::Do(file, Op::Read { offset, mut into, done, by: by @ ReadBy::Core }) => {
                 let read = file.read_cached(&mut into.whole()[done..], offset + done as u64);
                 let op = Op::Read { offset, into, done, by };
@@ -138,6 +159,7 @@ impl Drop for Blocking {
     fn drop(&mut self) {
         self.queues.clear();
         self.remote_queues.fill(None);
+        self.reader_queues.fill(None);
         for helper in self.helpers.drain(..) {
             let _ = helper.join();
         }

@@ -14,7 +14,10 @@ use rustix::io::ReadWriteFlags;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
+    /// For reading in order.
     Read,
+    /// For small reads in no order.
+    ReadRandom,
     /// A new file. It is an error if the name is taken. On an object store the file appears, or
     /// that error does, when it is synced.
     Create,
@@ -28,13 +31,15 @@ pub(crate) type Scratch = Box<dyn DerefMut<Target = [u8]>>;
 pub trait Disk: Send + Sync {
     fn open(&self, path: &Path, mode: Mode) -> io::Result<Arc<dyn File>>;
     /// Opens for reading only if that takes no waiting.
-    fn open_cached(&self, _path: &Path) -> Option<Arc<dyn File>> {
+    fn open_cached(&self, _path: &Path, _mode: Mode) -> Option<Arc<dyn File>> {
         None
     }
     /// Creates the folder and its parents, durably.
     fn create_dir(&self, dir: &Path) -> io::Result<()>;
     fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Gives a file a second name, and makes its bytes durable.
+    fn link(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove(&self, path: &Path) -> io::Result<()>;
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
     /// Holds `dir` until the guard is dropped or the process dies. `None` if another has it.
@@ -78,16 +83,17 @@ pub(super) const PUNCH_HOLE: FallocateFlags =
 impl Disk for LocalDisk {
     fn open(&self, path: &Path, mode: Mode) -> io::Result<Arc<dyn File>> {
         Ok(Arc::new(match mode {
-            Mode::Read => for_scan(fs::File::open(path)?),
+            Mode::Read | Mode::ReadRandom => advised(fs::File::open(path)?, mode),
             Mode::Create => fs::File::create_new(path)?,
             Mode::Unnamed => tempfile::tempfile_in(path)?,
         }))
     }
 
-    fn open_cached(&self, path: &Path) -> Option<Arc<dyn File>> {
-        let (flags, mode) = (OFlags::RDONLY | OFlags::CLOEXEC, rustix::fs::Mode::empty());
-        let descriptor = rustix::fs::openat2(CWD, path, flags, mode, ResolveFlags::CACHED).ok()?;
-        Some(Arc::new(for_scan(descriptor.into())))
+    fn open_cached(&self, path: &Path, mode: Mode) -> Option<Arc<dyn File>> {
+        let (flags, rights) = (OFlags::RDONLY | OFlags::CLOEXEC, rustix::fs::Mode::empty());
+        let descriptor =
+            rustix::fs::openat2(CWD, path, flags, rights, ResolveFlags::CACHED).ok()?;
+        Some(Arc::new(advised(descriptor.into(), mode)))
     }
 
     fn create_dir(&self, dir: &Path) -> io::Result<()> {
@@ -104,6 +110,13 @@ impl Disk for LocalDisk {
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         fs::rename(from, to)
+    }
+
+    fn link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        // A symbolic link would itself be linked. And a copy that was just made may not be on disk yet.
+        let from = from.canonicalize()?;
+        fs::File::open(&from)?.sync_data()?;
+        fs::hard_link(from, to)
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
@@ -138,9 +151,10 @@ impl Disk for LocalDisk {
     }
 }
 
-/// Extents are read in order. Telling the kernel so makes it read further ahead.
-fn for_scan(file: fs::File) -> fs::File {
-    let _ = rustix::fs::fadvise(&file, 0, None, Advice::Sequential);
+/// Tells the kernel to read further ahead of a scan, and not at all ahead of a lookup.
+fn advised(file: fs::File, mode: Mode) -> fs::File {
+    let advice = if mode == Mode::ReadRandom { Advice::Random } else { Advice::Sequential };
+    let _ = rustix::fs::fadvise(&file, 0, None, advice);
     file
 }
 

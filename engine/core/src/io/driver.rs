@@ -9,6 +9,7 @@ use std::sync::Arc;
 use super::backend::{Backend, Op, Outcome, ReadBy, Request};
 use super::block;
 use super::disk::{Disk, File, Mode, Scratch};
+use super::range::{Buffer, RangeRead};
 use crate::error::{Error, Result};
 use crate::memory::{Segment, SegmentMut};
 
@@ -26,12 +27,20 @@ struct Driver {
     has_spare_cpu: Cell<bool>,
 }
 
-struct Pending {
-    file: Rc<OpenFile>,
-    answer: Option<ResultSlot>,
+enum Pending {
+    Open(Rc<OpenFile>),
+    Remove,
+    Do(Rc<OpenFile>, ResultSlot),
 }
 
-type ResultSlot = Rc<Cell<Option<Result<Option<Segment>>>>>;
+type ResultSlot = Rc<Cell<Option<Result<Done>>>>;
+
+/// The buffer that an operation gives back.
+enum Done {
+    Nothing,
+    Block(Segment),
+    Range(Buffer, usize),
+}
 
 /// A handle to an operation's result. If it is dropped early, the driver keeps the buffer until the
 /// operation has finished.
@@ -40,7 +49,16 @@ pub(crate) struct Completion(ResultSlot);
 impl Completion {
     /// Takes the result, if it has arrived: the block that was read or written, if there was one.
     pub(crate) fn take_result(&self) -> Option<Result<Option<Segment>>> {
-        self.0.take()
+        let block = |done| if let Done::Block(block) = done { Some(block) } else { None };
+        Some(self.0.take()?.map(block))
+    }
+
+    /// The same for a range: its buffer, and how much of that was read or written.
+    pub(crate) fn take_range(&self) -> Option<Result<(Buffer, usize)>> {
+        Some(self.0.take()?.map(|done| match done {
+            Done::Range(buffer, bytes) => (buffer, bytes),
+            _ => unreachable!("the operation was not on a range"),
+        }))
     }
 }
 
@@ -99,8 +117,12 @@ impl Io {
         let request = Request::Open(path.clone(), mode);
         let state = RefCell::new(State::Opening(Vec::new()));
         let file = Rc::new(OpenFile { path, mode, first_address: block::address(name, 0), state });
-        self.submit(request, Pending { file: file.clone(), answer: None });
+        self.submit(request, Pending::Open(file.clone()));
         BlockFile { io: self.clone(), file }
+    }
+
+    pub(crate) fn remove(&self, path: PathBuf) {
+        self.submit(Request::Remove(path), Pending::Remove);
     }
 
     pub(crate) fn open_spill(&self) -> BlockFile {
@@ -151,11 +173,14 @@ impl Io {
         self.0.backend.borrow_mut().reap(wait, &mut finished);
         let any = !finished.is_empty();
         for (id, outcome) in finished.drain(..) {
-            let Pending { file, answer } = self.0.pending.borrow_mut().remove(id);
-            match (outcome, answer) {
-                (Outcome::Opened(opened), _) => self.opened(&file, opened),
-                (Outcome::Done(op, result), Some(answer)) => self.done(&file, op, result, answer),
-                (Outcome::Done(..), None) => unreachable!("only an open has no completion"),
+            let pending = self.0.pending.borrow_mut().remove(id);
+            match (outcome, pending) {
+                (Outcome::Opened(opened), Pending::Open(file)) => self.opened(&file, opened),
+                (Outcome::Done(op, result), Pending::Do(file, answer)) => {
+                    self.done(&file, op, result, answer)
+                }
+                (Outcome::Removed, Pending::Remove) => {}
+                _ => unreachable!("an outcome is of its request's kind"),
             }
         }
         self.0.finished.set(finished);
@@ -167,7 +192,7 @@ impl Io {
         match &mut *file.state.borrow_mut() {
             State::Opening(waiting) => waiting.push((op, answer)),
             State::Open(open) => {
-                let pending = Pending { file: file.clone(), answer: Some(answer) };
+                let pending = Pending::Do(file.clone(), answer);
                 self.submit(Request::Do(open.clone(), op), pending);
             }
             State::Failed(error) => {
@@ -192,7 +217,7 @@ impl Io {
         let interrupted =
             matches!(&result, Err(cause) if cause.kind() == io::ErrorKind::Interrupted);
         let result = match (op, result) {
-            (op @ (Op::Read { .. } | Op::Write { .. }), _) if interrupted => {
+            (op, _) if interrupted && !matches!(op, Op::Sync | Op::Discard { .. }) => {
                 return self.start(file, op, answer);
             }
             (Op::Read { offset, mut into, done, by }, Ok(moved)) => {
@@ -201,19 +226,37 @@ impl Io {
                 if moved > 0 && done < wanted {
                     return self.start(file, Op::Read { offset, into, done, by }, answer);
                 }
-                file.verified(offset / self.0.block_bytes, into, done, by).map(Some)
+                file.verified(offset / self.0.block_bytes, into, done, by).map(Done::Block)
             }
-            (Op::Write { .. }, Ok(0)) => Err(file.error("write", io::ErrorKind::WriteZero.into())),
+            (Op::ReadRange { offset, bytes, into, done }, Ok(moved)) => {
+                let done = done + moved;
+                if moved > 0 && done < bytes {
+                    return self.start(file, Op::ReadRange { offset, bytes, into, done }, answer);
+                }
+                Ok(Done::Range(into, done))
+            }
+            (Op::Write { .. } | Op::WriteRange { .. }, Ok(0)) => {
+                Err(file.error("write", io::ErrorKind::WriteZero.into()))
+            }
             (Op::Write { offset, header, payload, done }, Ok(moved)) => {
                 let done = done + moved;
                 if done < header.len() + payload.bytes().len() {
                     return self.start(file, Op::Write { offset, header, payload, done }, answer);
                 }
-                Ok(Some(payload))
+                Ok(Done::Block(payload))
             }
-            (Op::Sync | Op::Discard { .. }, Ok(_)) => Ok(None),
-            (Op::Read { .. }, Err(cause)) => Err(file.error("read", cause)),
-            (Op::Write { .. } | Op::Discard { .. }, Err(cause)) => Err(file.error("write", cause)),
+            (Op::WriteRange { offset, bytes, done }, Ok(moved)) => {
+                let done = done + moved;
+                if done < bytes.len() {
+                    return self.start(file, Op::WriteRange { offset, bytes, done }, answer);
+                }
+                Ok(Done::Range(Buffer::Heap(bytes), done))
+            }
+            (Op::Sync | Op::Discard { .. }, Ok(_)) => Ok(Done::Nothing),
+            (Op::Read { .. } | Op::ReadRange { .. }, Err(cause)) => Err(file.error("read", cause)),
+            (Op::Write { .. } | Op::WriteRange { .. } | Op::Discard { .. }, Err(cause)) => {
+                Err(file.error("write", cause))
+            }
             // A sync is never retried, since the kernel may have dropped the pages that it could
             // not write (I8).
             (Op::Sync, Err(cause)) => Err(file.error("sync", cause)),
@@ -248,7 +291,7 @@ impl OpenFile {
     fn error(&self, action: &str, cause: io::Error) -> Error {
         match self.mode {
             Mode::Unnamed => Error::io(&format!("{action} a spill file in"), &self.path, cause),
-            Mode::Read | Mode::Create => Error::io(action, &self.path, cause),
+            Mode::Read | Mode::ReadRandom | Mode::Create => Error::io(action, &self.path, cause),
         }
     }
 }
@@ -267,6 +310,23 @@ impl BlockFile {
     pub(crate) fn write(&self, slot: u64, payload: Segment) -> Completion {
         let header = block::header(self.file.address(slot), payload.bytes());
         self.start(Op::Write { offset: self.offset(slot), header, payload, done: 0 })
+    }
+
+    /// Reads bytes as they are. If the page cache has them, that is done before this returns.
+    #[inline]
+    pub(crate) fn read_range(&self, offset: u64, bytes: usize, mut into: Buffer) -> RangeRead {
+        let cached = match &*self.file.state.borrow() {
+            State::Open(file) => file.read_cached(into.room(bytes), offset),
+            _ => None,
+        };
+        match cached.unwrap_or(0) {
+            done if done == bytes => RangeRead::Ready(into, done),
+            done => RangeRead::Pending(self.start(Op::ReadRange { offset, bytes, into, done })),
+        }
+    }
+
+    pub(crate) fn write_range(&self, offset: u64, bytes: Vec<u8>) -> Completion {
+        self.start(Op::WriteRange { offset, bytes, done: 0 })
     }
 
     /// Syncs the writes that have already finished. It does not cover those still under way.

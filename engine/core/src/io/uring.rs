@@ -74,15 +74,15 @@ impl Uring {
             types::Fd(running.file.descriptor().expect("a ring serves real files").as_raw_fd());
         match &mut running.op {
             Op::Read { offset, into, done, .. } => {
-                let room = &mut into.whole()[*done..];
-                let (start, length) = (room.as_mut_ptr(), room.len() as u32);
-                let offset = *offset + *done as u64;
-                let holds = |span: *mut [u8]| start.addr().wrapping_sub(span.addr()) < span.len();
-                if self.registered.as_ref().is_some_and(|slab| holds(slab.span())) {
-                    opcode::ReadFixed::new(file, start, length, 0).offset(offset).build()
-                } else {
-                    opcode::Read::new(file, start, length).offset(offset).build()
-                }
+                self.read(file, &mut into.whole()[*done..], *offset + *done as u64)
+            }
+            Op::ReadRange { offset, bytes, into, done } => {
+                self.read(file, &mut into.room(*bytes)[*done..], *offset + *done as u64)
+            }
+            Op::WriteRange { offset, bytes, done } => {
+                let rest = &bytes[*done..];
+                let write = opcode::Write::new(file, rest.as_ptr(), rest.len() as u32);
+                write.offset(*offset + *done as u64).build()
             }
             Op::Write { offset, header, payload, done } => {
                 running.pieces = unwritten(header, payload, *done).map(iovec);
@@ -94,6 +94,16 @@ impl Uring {
                 let mode = PUNCH_HOLE.bits() as i32;
                 opcode::Fallocate::new(file, *bytes).offset(*offset).mode(mode).build()
             }
+        }
+    }
+
+    fn read(&self, file: types::Fd, room: &mut [u8], offset: u64) -> squeue::Entry {
+        let (start, length) = (room.as_mut_ptr(), room.len() as u32);
+        let holds = |span: *mut [u8]| start.addr().wrapping_sub(span.addr()) < span.len();
+        if self.registered.as_ref().is_some_and(|slab| holds(slab.span())) {
+            opcode::ReadFixed::new(file, start, length, 0).offset(offset).build()
+        } else {
+            opcode::Read::new(file, start, length).offset(offset).build()
         }
     }
 
@@ -121,7 +131,9 @@ fn iovec(piece: IoSlice<'_>) -> libc::iovec {
 impl Backend for Uring {
     fn submit(&mut self, id: usize, request: Request) {
         let is_for_ring = match &request {
-            Request::Open(..) | Request::Do(_, Op::Read { by: ReadBy::Helper(_), .. }) => false,
+            Request::Open(..)
+            | Request::Remove(_)
+            | Request::Do(_, Op::Read { by: ReadBy::Helper(_), .. }) => false,
             Request::Do(file, _) => file.descriptor().is_some(),
         };
         if !is_for_ring {

@@ -1,13 +1,11 @@
 //! Memory for hash tables: aligned to cache lines, and on huge pages once there is much of it.
 //!
-//! Tables are cut from a chunk one after another, and the chunk is unmapped when its last table is
-//! freed. Space is never reused. That wastes little: tables mostly grow in the order in which they
-//! were allocated, and all of a table's earlier allocations together are smaller than its present
-//! one.
+//! Tables are cut from a chunk in turn, and the chunk is unmapped with the last of them. Tables come
+//! in few sizes, so a place that one has left goes to the next of the same size.
 
 use std::alloc::Layout;
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ptr::NonNull;
 use std::rc::Rc;
 
@@ -26,7 +24,10 @@ pub(crate) struct Arena(Rc<RefCell<Chunks>>);
 
 #[derive(Default)]
 struct Chunks {
+    allocated_bytes: usize,
     heap_bytes: usize,
+    /// The places that tables have left in chunks, by size and address.
+    vacant: BTreeSet<(usize, usize)>,
     by_address: BTreeMap<usize, Chunk>,
     newest: usize,
 }
@@ -35,6 +36,27 @@ struct Chunk {
     map: MmapRaw,
     used_bytes: usize,
     tables: usize,
+}
+
+impl Arena {
+    pub(crate) fn allocated_bytes(&self) -> usize {
+        self.0.borrow().allocated_bytes
+    }
+}
+
+impl Chunks {
+    fn reuse(&mut self, layout: Layout) -> Option<NonNull<[u8]>> {
+        let mut places = self.vacant.range((layout.size(), 0)..(layout.size() + 1, 0));
+        let &(size, address) =
+            places.find(|(_, address)| address.is_multiple_of(layout.align()))?;
+        self.vacant.remove(&(size, address));
+        let (_, chunk) = self.by_address.range_mut(..=address).next_back()?;
+        chunk.tables += 1;
+        NonNull::new(std::ptr::slice_from_raw_parts_mut(
+            chunk.map.as_mut_ptr().with_addr(address),
+            size,
+        ))
+    }
 }
 
 impl Chunk {
@@ -66,35 +88,45 @@ fn on_whole_lines(layout: Layout) -> Result<Layout, AllocError> {
     layout.align_to(CACHE_LINE_BYTES).map_err(|_| AllocError)
 }
 
-// SAFETY: no byte of a chunk is handed out twice, and a chunk stays mapped for as long as it has a
-// table and any clone of the arena lives. All else is the global allocator's.
+// SAFETY: no byte of a chunk is handed out again before it has been given back, and a chunk stays
+// mapped for as long as it has a table and any clone of the arena lives. All else is the global
+// allocator's.
 unsafe impl Allocator for Arena {
     fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
         let (layout, chunks) = (on_whole_lines(layout)?, &mut *self.0.borrow_mut());
         let is_small =
             chunks.by_address.is_empty() && chunks.heap_bytes + layout.size() <= HEAP_BYTES_MAX;
-        if is_small || layout.size() == 0 {
+        let table = if is_small || layout.size() == 0 {
             let table = Global.allocate(layout)?;
             chunks.heap_bytes += layout.size();
-            return Ok(table);
-        }
-        if let Some(table) = chunks.by_address.get_mut(&chunks.newest).and_then(|it| it.cut(layout))
+            table
+        } else if let Some(table) = chunks.reuse(layout) {
+            table
+        } else if let Some(table) =
+            chunks.by_address.get_mut(&chunks.newest).and_then(|it| it.cut(layout))
         {
-            return Ok(table);
-        }
-        let mut chunk = Chunk::map(layout.size()).ok_or(AllocError)?;
-        let table = chunk.cut(layout).ok_or(AllocError)?;
-        chunks.newest = chunk.map.as_ptr().addr();
-        chunks.by_address.insert(chunks.newest, chunk);
+            table
+        } else {
+            let mut chunk = Chunk::map(layout.size()).ok_or(AllocError)?;
+            let table = chunk.cut(layout).ok_or(AllocError)?;
+            chunks.newest = chunk.map.as_ptr().addr();
+            chunks.by_address.insert(chunks.newest, chunk);
+            table
+        };
+        chunks.allocated_bytes += layout.size();
         Ok(table)
     }
 
     unsafe fn deallocate(&self, table: NonNull<u8>, layout: Layout) {
         let (address, chunks) = (table.addr().get(), &mut *self.0.borrow_mut());
+        chunks.allocated_bytes -= layout.size();
         match chunks.by_address.range_mut(..=address).next_back() {
             Some((&start, chunk)) if chunk.holds(address) => {
                 chunk.tables -= 1;
-                if chunk.tables == 0 {
+                if chunk.tables > 0 {
+                    chunks.vacant.insert((layout.size(), address));
+                } else {
+                    chunks.vacant.retain(|&(_, vacant)| !chunk.holds(vacant));
                     chunks.by_address.remove(&start);
                 }
             }
@@ -113,6 +145,17 @@ mod tests {
     use allocator_api2::vec::Vec as ArenaVec;
 
     use super::*;
+
+    #[test]
+    fn a_place_that_a_table_has_left_goes_to_the_next_of_its_size() {
+        let arena = Arena::default();
+        let table = || ArenaVec::<u8, _>::with_capacity_in(HEAP_BYTES_MAX + 1, arena.clone());
+        let (first, _second) = (table(), table());
+        let place = first.as_ptr();
+        drop(first);
+        assert_eq!(arena.allocated_bytes(), HEAP_BYTES_MAX + 1);
+        assert_eq!(table().as_ptr(), place);
+    }
 
     #[test]
     fn tables_that_double_keep_their_bytes_and_leave_no_chunk_behind() {

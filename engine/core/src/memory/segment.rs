@@ -44,6 +44,12 @@ impl SegmentMut {
         self.len() == 0
     }
 
+    /// Cuts all of it into parts of `bytes`. The segment goes home with the last of them.
+    pub(crate) fn into_parts(mut self, bytes: usize) -> Vec<SegmentPart> {
+        let parts: Vec<_> = self.whole().chunks_exact_mut(bytes).map(std::ptr::from_mut).collect();
+        parts.into_iter().map(|bytes| SegmentPart { _lease: self.lease.share(), bytes }).collect()
+    }
+
     pub fn seal(self) -> Segment {
         Segment { lease: self.lease, start: HEADROOM_BYTES, end: self.end }
     }
@@ -81,5 +87,29 @@ impl Segment {
 impl Clone for Segment {
     fn clone(&self) -> Self {
         Self { lease: self.lease.share(), start: self.start, end: self.end }
+    }
+}
+
+/// Some bytes of a segment that nothing else can reach.
+pub(crate) struct SegmentPart {
+    _lease: Lease,
+    bytes: *mut [u8],
+}
+
+// SAFETY: it owns its bytes as a `&mut [u8]` would, and a lease may go to any thread.
+unsafe impl Send for SegmentPart {}
+
+impl SegmentPart {
+    #[inline]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        // SAFETY: the lease keeps the bytes mapped. Parts do not overlap, and hold all of the
+        // segment's leases, through which they never read or write.
+        unsafe { &*self.bytes }
+    }
+
+    #[inline]
+    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as above.
+        unsafe { &mut *self.bytes }
     }
 }

@@ -90,6 +90,22 @@ series! {
             "The most source segments that the recovery filter has held.",
         backlog_bytes: Number => gauge() "recovery_backlog_bytes"
             "An estimate of the restored bytes still to be processed.",
+        state_resident_bytes: Number => gauge() "state_resident_bytes"
+            "An estimate of the memory that keyed state takes.",
+        state_stored_bytes: Number => gauge() "state_stored_bytes"
+            "The part of the stored layers that still counts.",
+        state_layers: Number => gauge() "state_layers"
+            "The most layers that any key group has.",
+        state_hits: Number => counter() "state_hits_total"
+            "Records whose key needed no lookup in the layers.",
+        state_misses: Number => counter() "state_misses_total"
+            "Lookups in the layers, for records and for timers.",
+        state_flushed_bytes: Number => counter() "state_flushed_bytes_total"
+            "Bytes written from memory to new layers.",
+        state_compactions: Number => counter() "state_compactions_total"
+            "Merges of layers that have ended.",
+        state_compacted_bytes: Number => counter() "state_compacted_bytes_total"
+            "Bytes that merges of layers have written.",
     }
 }
 

@@ -52,6 +52,21 @@ rare_states! {
     ConsumedBetweenBarriers,
     AbortRepeated,
     BarrierPassedWithoutCredit,
+    Evicted,
+    IndexEvicted,
+    FlushedForRoom,
+    FlushQueued,
+    MissDuringCheckpoint,
+    CrashDuringCompaction,
+    WarmingStopped,
+    WarmedAgain,
+    HashShared,
+    PatchRead,
+    TimersRead,
+    TimersShed,
+    TimerOfStoredKey,
+    StoredKeyDrained,
+    SavepointLinked,
 }
 
 #[cfg(any(test, feature = "internals"))]

@@ -9,7 +9,23 @@ use crate::channel::Consume;
 use crate::error::Result;
 use crate::ids::{BucketIndex, GroupRange, KeyHash, Watermark};
 use crate::record::Record;
-use crate::state::Stored;
+use crate::state::{ErasedTable, StateStore};
+
+/// How far one call got with work that may take several.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Progress {
+    Done,
+    More,
+    /// It did nothing, since state is being read. The core will be woken.
+    Waiting,
+}
+
+impl Progress {
+    /// For a call that must wait after it has `done` so many.
+    pub(crate) fn waiting_after(done: usize) -> Self {
+        if done == 0 { Self::Waiting } else { Self::More }
+    }
+}
 
 /// The head of a source stage.
 pub(crate) trait SourceOperator: Chain {
@@ -21,16 +37,13 @@ pub(crate) trait SourceOperator: Chain {
 
 /// The head of a stage that has a gate.
 pub(crate) trait GateOperator: Consume + Chain {
-    fn table(&mut self) -> Option<&mut dyn Stored> {
+    fn state(&mut self) -> Option<(&mut StateStore, &mut dyn ErasedTable)> {
         None
     }
 
-    /// Called once, when the table has been loaded.
-    fn restored(&mut self) {}
-
-    /// Moves event time on to `time`, and fires up to `limit` timers. Says whether none is left due.
-    fn advance(&mut self, _time: i64, _limit: usize) -> Result<bool> {
-        Ok(true)
+    /// Moves event time on to `time`, and fires up to `limit` of the timers that are due.
+    fn advance(&mut self, _time: i64, _limit: usize) -> Result<Progress> {
+        Ok(Progress::Done)
     }
 
     /// Whether a timer may yet emit something, so that the output must not be called idle.
@@ -42,9 +55,9 @@ pub(crate) trait GateOperator: Consume + Chain {
         Vec::new()
     }
 
-    /// At the end of input, emits for up to `limit` keys. Says whether that was all.
-    fn finish(&mut self, _limit: usize) -> Result<bool> {
-        Ok(true)
+    /// At the end of input, emits for up to `limit` keys.
+    fn finish(&mut self, _limit: usize) -> Result<Progress> {
+        Ok(Progress::Done)
     }
 }
 

@@ -1,14 +1,17 @@
 //! The head of a keyed stage: brings each record and its key's value to the operator's logic.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
-use super::head::GateOperator;
+use super::head::{GateOperator, Progress};
 use super::out::{BatchInterrupt, Chain, Out, Push, Visit};
-use crate::channel::Consume;
+use crate::channel::{Consume, Fetch};
 use crate::error::Result;
 use crate::ids::{BucketIndex, GroupRange, KeyHash};
 use crate::record::{Key, Record};
-use crate::state::{BeforeChange, Stored, Table, Value};
+use crate::state::{
+    ErasedTable, KeyTimers, StateSpec, StateStore, StateValue, Table, TimerIndex, Value,
+};
 
 /// How a keyed stream finds a record's key. [`key_by`](crate::Stream::key_by) and
 /// [`key_by_value`](crate::Stream::key_by_value) make these, and no other crate can.
@@ -24,51 +27,54 @@ pub trait KeySelector<T: Record>: Sealed + Clone + Send + 'static {
 /// Not exported, so that [`KeySelector`] is free to change.
 pub trait Sealed {}
 
+/// One key's value, as a record or a timer finds it.
+pub(crate) struct Current<'a, S: StateValue, R> {
+    pub hash: KeyHash,
+    pub value: &'a mut Value<S, R>,
+    /// Must be set if the value is changed.
+    pub changed: &'a Cell<bool>,
+    pub timers: &'a mut TimerIndex,
+}
+
 /// What a keyed operator does with records of `T` and keys of `K`, emitting `U`. Where a method has
 /// the name of one of [`GateOperator`], it has its meaning too.
 pub(crate) trait Logic<T: Record, K: Key + ?Sized, U: Record> {
-    type Value: Value;
+    type State: StateValue;
+    type Timers: KeyTimers;
 
     fn on_record(
         &mut self,
-        hash: KeyHash,
         view: T::View<'_>,
-        value: &mut Self::Value,
-        before_change: BeforeChange<'_, Self::Value>,
+        current: Current<'_, Self::State, Self::Timers>,
         out: &mut Out<'_, U>,
     );
 
     fn finish(
         &mut self,
-        table: &mut Table<K, Self::Value>,
+        state: (&mut StateStore, &mut Table<K, Self::State, Self::Timers>),
         limit: usize,
         out: &mut Out<'_, U>,
-    ) -> Result<bool>;
-
-    fn restored(&mut self, _table: &Table<K, Self::Value>) {}
+    ) -> Result<Progress>;
 
     fn advance(
         &mut self,
-        _table: &mut Table<K, Self::Value>,
+        _state: (&mut StateStore, &mut Table<K, Self::State, Self::Timers>),
         _time: i64,
         _limit: usize,
         _out: &mut Out<'_, U>,
-    ) -> Result<bool> {
-        Ok(true)
+    ) -> Result<Progress> {
+        Ok(Progress::Done)
     }
 
-    fn has_timers(&self) -> bool {
-        false
-    }
-
-    fn watermarks(&self) -> Vec<(GroupRange, i64)> {
+    fn watermarks(&self, _timers: &TimerIndex) -> Vec<(GroupRange, i64)> {
         Vec::new()
     }
 }
 
 pub(crate) struct Keyed<T: Record, K: KeySelector<T>, U: Record, L: Logic<T, K::Key, U>> {
     selector: K,
-    table: Table<K::Key, L::Value>,
+    table: Table<K::Key, L::State, L::Timers>,
+    store: StateStore,
     logic: L,
     next: Box<dyn Push<U>>,
     interrupt: Rc<BatchInterrupt>,
@@ -78,20 +84,23 @@ impl<T: Record, K: KeySelector<T>, U: Record, L: Logic<T, K::Key, U>> Keyed<T, K
     pub(crate) fn new(
         selector: K,
         logic: L,
-        groups: GroupRange,
+        state: StateSpec,
         next: Box<dyn Push<U>>,
         interrupt: Rc<BatchInterrupt>,
     ) -> Self {
-        Self { selector, table: Table::new(groups), logic, next, interrupt }
+        let mut table = Table::new(state.groups);
+        let store = StateStore::new(state, &mut table);
+        Self { selector, table, store, logic, next, interrupt }
     }
 
-    /// For a key that is new, was not guessed, or has not changed since the last snapshot.
+    /// For a key that is new, was not guessed, or has not changed in this epoch.
     #[inline(never)]
     fn record_slowly(&mut self, hash: KeyHash, view: T::View<'_>) -> Result<()> {
         let place = self.selector.with_key(&view, |key| self.table.find(hash, key));
-        let out = &mut Out::new(&mut *self.next, &self.interrupt);
-        self.table.update(hash, place, |_, value, before_change| {
-            self.logic.on_record(hash, view, value, before_change, out);
+        let (timers, out) =
+            (&mut self.store.timers, &mut Out::new(&mut *self.next, &self.interrupt));
+        self.table.update(hash, place, |_, value, changed| {
+            self.logic.on_record(view, Current { hash, value, changed, timers }, out);
         })
     }
 }
@@ -106,19 +115,26 @@ impl<T: Record, K: KeySelector<T>, U: Record, L: Logic<T, K::Key, U>> Consume
         else {
             return self.record_slowly(hash, view);
         };
-        self.logic.on_record(
-            hash,
-            view,
-            value,
-            None,
-            &mut Out::new(&mut *self.next, &self.interrupt),
-        );
-        if value.is_empty() { self.table.delete(guess).map(drop) } else { Ok(()) }
+        let (changed, timers) = (&Cell::new(true), &mut self.store.timers);
+        let out = &mut Out::new(&mut *self.next, &self.interrupt);
+        self.logic.on_record(view, Current { hash, value, changed, timers }, out);
+        if value.is_empty() {
+            self.table.delete(guess);
+        }
+        Ok(())
     }
 
     #[inline]
     fn prefetch(&self, hash: KeyHash) -> BucketIndex {
         self.table.guess(hash)
+    }
+
+    fn may_miss(&self) -> bool {
+        !self.table.is_complete()
+    }
+
+    fn fetch(&mut self, hash: KeyHash, is_next: bool) -> Result<Fetch> {
+        self.store.fetch(&mut self.table, hash, is_next)
     }
 
     #[inline]
@@ -136,32 +152,29 @@ impl<T: Record, K: KeySelector<T>, U: Record, L: Logic<T, K::Key, U>> Chain for 
 impl<T: Record, K: KeySelector<T>, U: Record, L: Logic<T, K::Key, U>> GateOperator
     for Keyed<T, K, U, L>
 {
-    fn table(&mut self) -> Option<&mut dyn Stored> {
-        Some(&mut self.table)
+    fn state(&mut self) -> Option<(&mut StateStore, &mut dyn ErasedTable)> {
+        Some((&mut self.store, &mut self.table))
     }
 
-    fn restored(&mut self) {
-        self.logic.restored(&self.table);
-    }
-
-    fn advance(&mut self, time: i64, limit: usize) -> Result<bool> {
-        self.logic.advance(
-            &mut self.table,
-            time,
-            limit,
-            &mut Out::new(&mut *self.next, &self.interrupt),
-        )
+    fn advance(&mut self, time: i64, limit: usize) -> Result<Progress> {
+        let out = &mut Out::new(&mut *self.next, &self.interrupt);
+        self.logic.advance((&mut self.store, &mut self.table), time, limit, out)
     }
 
     fn has_timers(&self) -> bool {
-        self.logic.has_timers()
+        self.store.timers.earliest().is_some()
     }
 
     fn watermarks(&self) -> Vec<(GroupRange, i64)> {
-        self.logic.watermarks()
+        self.logic.watermarks(&self.store.timers)
     }
 
-    fn finish(&mut self, limit: usize) -> Result<bool> {
-        self.logic.finish(&mut self.table, limit, &mut Out::new(&mut *self.next, &self.interrupt))
+    fn finish(&mut self, limit: usize) -> Result<Progress> {
+        // So a state that fits is always reported as restored before the job ends.
+        if self.store.is_warming() {
+            return Ok(Progress::Waiting);
+        }
+        let out = &mut Out::new(&mut *self.next, &self.interrupt);
+        self.logic.finish((&mut self.store, &mut self.table), limit, out)
     }
 }

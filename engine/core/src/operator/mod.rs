@@ -12,11 +12,11 @@ mod stateless;
 mod throttle;
 mod timed;
 mod timers;
-mod times;
+
 mod untimed;
 
 pub use context::{Context, TaskInfo};
-pub(crate) use head::{GateOperator, SourceOperator, Unkeyed};
+pub(crate) use head::{GateOperator, Progress, SourceOperator, Unkeyed};
 pub use keyed::KeySelector;
 pub(crate) use keyed::{Keyed, Logic, Sealed};
 pub use out::Out;
@@ -31,6 +31,6 @@ pub(crate) use stateless::{FlatMap, Fork, Route};
 pub(crate) use throttle::Pacer;
 pub use throttle::Throttle;
 pub(crate) use timed::Timed;
-pub(crate) use timers::TimerQueue;
+pub(crate) use timers::EventTime;
 pub use timers::Timers;
 pub(crate) use untimed::Untimed;

@@ -1,14 +1,17 @@
 //! The handle through which an operator's function sees one key's state.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fmt;
-
-use crate::state::BeforeChange;
 
 /// The state of the current record's key: a value of type `S`, or nothing.
 ///
 /// A checkpoint saves the keys that were changed. Reading costs it nothing, so prefer
-/// [`get`](Self::get) where that will do. A `Vec` makes list state, and a `BTreeMap` map state.
+/// [`get`](Self::get) where that will do. A `Vec` makes list state, and a `BTreeMap` map state. Those are
+/// saved whole, and a [`List`](crate::List) or a [`Map`](crate::Map) by element.
+///
+/// A value may be saved and read back between any two records, so it must survive that: a field that
+/// serde skips is lost, and so is a change made through a `Cell` after `get`.
 ///
 /// ```
 /// # use resurge::connectors::{Discard, Generator};
@@ -28,16 +31,13 @@ use crate::state::BeforeChange;
 /// ```
 pub struct State<'a, S> {
     value: &'a mut Option<S>,
-    before_change: BeforeChange<'a, Option<S>>,
+    changed: &'a Cell<bool>,
 }
 
 impl<'a, S> State<'a, S> {
     #[inline]
-    pub(super) fn new<'b: 'a>(
-        value: &'a mut Option<S>,
-        before: BeforeChange<'b, Option<S>>,
-    ) -> Self {
-        Self { value, before_change: before.map(|before| before as _) }
+    pub(super) fn new(value: &'a mut Option<S>, changed: &'a Cell<bool>) -> Self {
+        Self { value, changed }
     }
 
     /// The value, if there is one.
@@ -81,9 +81,7 @@ impl<'a, S> State<'a, S> {
 
     #[inline]
     fn changing(&mut self) -> &mut Option<S> {
-        if let Some(before_change) = self.before_change.take() {
-            before_change(self.value);
-        }
+        self.changed.set(true);
         self.value
     }
 }

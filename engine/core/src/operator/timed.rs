@@ -2,133 +2,110 @@
 
 use std::marker::PhantomData;
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-
-use super::keyed::Logic;
+use super::head::Progress;
+use super::keyed::{Current, Logic};
 use super::out::Out;
 use super::state::State;
-use super::timers::{TimerQueue, Timers};
-use super::times::Times;
+use super::timers::{EventTime, Timers};
 use crate::error::Result;
-use crate::ids::{GroupRange, KeyHash};
+use crate::ids::GroupRange;
+use crate::metrics::Rare;
 use crate::record::{Key, Record};
-use crate::state::{BeforeChange, Table, Value};
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct WithTimers<S> {
-    state: Option<S>,
-    timers: Times,
-}
-
-impl<S> Default for WithTimers<S> {
-    fn default() -> Self {
-        Self { state: None, timers: Times::default() }
-    }
-}
-
-impl<S: Serialize + DeserializeOwned + 'static> Value for WithTimers<S> {
-    #[inline]
-    fn is_empty(&self) -> bool {
-        self.state.is_none() && self.timers.is_empty()
-    }
-}
+use crate::state::{NextTimer, StateStore, StateValue, Table, TimerIndex, Times};
 
 pub(crate) struct Timed<S, F, G> {
-    timer_queue: TimerQueue,
+    time: EventTime,
     on_record: F,
     on_timer: G,
     state: PhantomData<S>,
 }
 
 impl<S, F, G> Timed<S, F, G> {
-    pub(crate) fn new((on_record, on_timer): (F, G), timer_queue: TimerQueue) -> Self {
-        Self { timer_queue, on_record, on_timer, state: PhantomData }
+    pub(crate) fn new((on_record, on_timer): (F, G), time: EventTime) -> Self {
+        Self { time, on_record, on_timer, state: PhantomData }
     }
 }
 
-/// Two handles cannot share the duty to report a change, so any call counts as one.
 #[inline]
-fn handles<'a, S>(
-    value: &'a mut WithTimers<S>,
-    before_change: BeforeChange<'_, WithTimers<S>>,
-    hash: KeyHash,
-    timer_queue: &'a mut TimerQueue,
+fn handles<'a, S: StateValue>(
+    current: Current<'a, S, Times>,
+    time: &'a EventTime,
 ) -> (State<'a, S>, Timers<'a>) {
-    if let Some(before_change) = before_change {
-        before_change(value);
-    }
-    (State::new(&mut value.state, None), timer_queue.timers(hash, &mut value.timers))
+    let Current { hash, value, changed, timers } = current;
+    let timers = Timers::new(hash, &mut value.timers, changed, timers, time);
+    (State::new(&mut value.state, changed), timers)
 }
 
-impl<T: Record, K: Key + ?Sized, U: Record, S, F, G> Logic<T, K, U> for Timed<S, F, G>
+impl<T: Record, K: Key + ?Sized, U: Record, S: StateValue, F, G> Logic<T, K, U> for Timed<S, F, G>
 where
-    S: Serialize + DeserializeOwned + 'static,
     F: FnMut(&mut State<'_, S>, &mut Timers<'_>, T::View<'_>, &mut Out<'_, U>),
     G: FnMut(&K, &mut State<'_, S>, &mut Timers<'_>, i64, &mut Out<'_, U>),
 {
-    type Value = WithTimers<S>;
+    type State = S;
+    type Timers = Times;
 
     #[inline(always)]
     fn on_record(
         &mut self,
-        hash: KeyHash,
         view: T::View<'_>,
-        value: &mut WithTimers<S>,
-        before_change: BeforeChange<'_, WithTimers<S>>,
+        current: Current<'_, S, Times>,
         out: &mut Out<'_, U>,
     ) {
-        let (mut state, mut timers) = handles(value, before_change, hash, &mut self.timer_queue);
+        let (mut state, mut timers) = handles(current, &self.time);
         (self.on_record)(&mut state, &mut timers, view, out);
-    }
-
-    fn restored(&mut self, table: &Table<K, WithTimers<S>>) {
-        for (hash, value) in table.values() {
-            value.timers.iter().for_each(|time| self.timer_queue.add(time, hash));
-        }
     }
 
     fn advance(
         &mut self,
-        table: &mut Table<K, WithTimers<S>>,
+        (store, table): (&mut StateStore, &mut Table<K, S, Times>),
         time: i64,
         limit: usize,
         out: &mut Out<'_, U>,
-    ) -> Result<bool> {
-        self.timer_queue.advance(time);
-        for _ in 0..limit {
+    ) -> Result<Progress> {
+        self.time.advance(time);
+        for done in 0..limit {
             if !out.has_room() {
                 break;
             }
-            let Some((time, hash)) = self.timer_queue.pop_due() else { return Ok(true) };
-            self.timer_queue.upcoming().into_iter().for_each(|hash| _ = table.guess(hash));
-            let is_set = |value: &WithTimers<S>| value.timers.contains(time);
-            let Some(place) = table.find_by_hash(hash, is_set) else { continue };
-            table.update(hash, place, |key, value, before_change| {
-                let (mut state, mut timers) =
-                    handles(value, before_change, hash, &mut self.timer_queue);
-                timers.clear_fired(time);
+            let (time, hash) = match store.next_timer(table, self.time.due_until())? {
+                NextTimer::Due(time, hash) => (time, hash),
+                NextTimer::NoneDue => return Ok(Progress::Done),
+                NextTimer::Reading => continue,
+                NextTimer::Waiting => return Ok(Progress::waiting_after(done)),
+            };
+            if let Some(soon) = store.timers.soon() {
+                table.guess(soon);
+            }
+            // The bucket is resident, so a hint that finds no such timer is out of date.
+            let Some(place) = table.find_by_hash(hash, |value| value.timers.contains(time)) else {
+                continue;
+            };
+            // The end of input is never saved, but how far it has moved time must be.
+            self.time.advance(time);
+            table.update(hash, place, |key, value, changed| {
+                value.timers.remove(time);
+                changed.set(true);
+                let current = Current { hash, value, changed, timers: &mut store.timers };
+                let (mut state, mut timers) = handles(current, &self.time);
                 (self.on_timer)(key, &mut state, &mut timers, time, out);
             })?;
         }
-        Ok(false)
+        Ok(Progress::More)
     }
 
-    fn watermarks(&self) -> Vec<(GroupRange, i64)> {
-        self.timer_queue.watermarks()
-    }
-
-    fn has_timers(&self) -> bool {
-        !self.timer_queue.is_empty()
+    fn watermarks(&self, timers: &TimerIndex) -> Vec<(GroupRange, i64)> {
+        let is_overdue = timers.earliest().is_some_and(|time| time <= self.time.due_until());
+        Rare::CheckpointAmongTimers.reached_if(is_overdue);
+        self.time.watermarks()
     }
 
     fn finish(
         &mut self,
-        table: &mut Table<K, WithTimers<S>>,
+        state: (&mut StateStore, &mut Table<K, S, Times>),
         limit: usize,
         out: &mut Out<'_, U>,
-    ) -> Result<bool> {
-        self.timer_queue.end();
-        Logic::<T, K, U>::advance(self, table, i64::MIN, limit, out)
+    ) -> Result<Progress> {
+        self.time.end();
+        Logic::<T, K, U>::advance(self, state, i64::MIN, limit, out)
     }
 }

@@ -1,25 +1,16 @@
-//! Timers: each key's own, and the queue that orders a task's by time.
+//! Event time in a keyed task, and the handle to one key's timers.
 //!
-//! A key's timers are stored with its state, so they are checkpointed and rescaled with it. The
-//! queue is only an index, and is rebuilt after a restore.
+//! A key's timers are stored with its state, so they are checkpointed, evicted and rescaled with it.
 
-use std::collections::btree_map::{BTreeMap, Entry};
+use std::cell::Cell;
 use std::fmt;
-use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::times::Times;
 use crate::ids::{GroupRange, KeyHash};
-use crate::metrics::{Rare, TaskCounters};
+use crate::metrics::TaskCounters;
+use crate::state::{TimerIndex, Times};
 
-const TIMERS_PREFETCHED: usize = 4;
-/// How many of the latest timers of one time are searched for one that is cancelled.
-const SEARCHED_MAX: usize = 64;
-
-/// Event time in one task.
-pub(crate) struct TimerQueue {
-    /// A cancelled timer that is too far back to look for stays until its time, and is then skipped.
-    due: BTreeMap<i64, Vec<KeyHash>>,
+pub(crate) struct EventTime {
     time: i64,
     first_group: usize,
     /// How far each key group's time had come before the restore.
@@ -28,7 +19,7 @@ pub(crate) struct TimerQueue {
     counters: Arc<TaskCounters>,
 }
 
-impl TimerQueue {
+impl EventTime {
     pub(crate) fn new(
         groups: GroupRange,
         restored: &[(GroupRange, i64)],
@@ -39,20 +30,10 @@ impl TimerQueue {
             floors[range.start - groups.start..range.end - groups.start].fill(*time);
         }
         let time = floors.iter().copied().min().unwrap_or(i64::MIN);
-        Self {
-            due: BTreeMap::new(),
-            time,
-            first_group: groups.start,
-            floors,
-            ended: false,
-            counters,
-        }
+        Self { time, first_group: groups.start, floors, ended: false, counters }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.due.is_empty()
-    }
-
+    #[inline]
     pub(super) fn advance(&mut self, time: i64) {
         self.time = self.time.max(time);
     }
@@ -62,49 +43,12 @@ impl TimerQueue {
         self.ended = true;
     }
 
-    /// The handle to one key's `times`.
     #[inline]
-    pub(super) fn timers<'a>(&'a mut self, hash: KeyHash, times: &'a mut Times) -> Timers<'a> {
-        Timers { times, hash, timer_queue: self, _local: PhantomData }
-    }
-
-    pub(super) fn add(&mut self, time: i64, hash: KeyHash) {
-        self.due.entry(time).or_default().push(hash);
-    }
-
-    /// Drops a cancelled timer now. A job that moves its timeout with every record would otherwise
-    /// keep one entry per record.
-    fn withdraw(&mut self, time: i64, hash: KeyHash) {
-        let Entry::Occupied(mut hashes) = self.due.entry(time) else { return };
-        let mut latest = hashes.get().iter().enumerate().rev().take(SEARCHED_MAX);
-        if let Some((place, _)) = latest.find(|(_, other)| **other == hash) {
-            hashes.get_mut().swap_remove(place);
-        }
-        if hashes.get().is_empty() {
-            hashes.remove();
-        }
-    }
-
-    /// The key of a timer that fires a few places from now.
-    pub(super) fn upcoming(&self) -> Option<KeyHash> {
-        self.due.values().next()?.iter().nth_back(TIMERS_PREFETCHED).copied()
-    }
-
-    pub(super) fn pop_due(&mut self) -> Option<(i64, KeyHash)> {
-        let mut first =
-            self.due.first_entry().filter(|first| self.ended || *first.key() <= self.time)?;
-        let (time, hash) = (*first.key(), first.get_mut().pop()?);
-        if first.get().is_empty() {
-            first.remove();
-        }
-        // The end of input is never saved, but how far it has moved time must be.
-        self.time = self.time.max(time);
-        Some((time, hash))
+    pub(super) fn due_until(&self) -> i64 {
+        if self.ended { i64::MAX } else { self.time }
     }
 
     pub(super) fn watermarks(&self) -> Vec<(GroupRange, i64)> {
-        let overdue = self.due.keys().next().is_some_and(|&time| time <= self.time);
-        Rare::CheckpointAmongTimers.reached_if(overdue);
         let times: Vec<_> = self.floors.iter().map(|floor| self.time.max(*floor)).collect();
         let mut start = self.first_group;
         let range = |same: &[i64]| {
@@ -134,11 +78,11 @@ impl TimerQueue {
 /// # Ok::<(), resurge::Error>(())
 /// ```
 pub struct Timers<'a> {
-    times: &'a mut Times,
     hash: KeyHash,
-    timer_queue: &'a mut TimerQueue,
-    /// Neither `Send` nor `Sync`, so that it may come to hold what belongs to one core.
-    _local: PhantomData<*const ()>,
+    times: &'a mut Times,
+    changed: &'a Cell<bool>,
+    index: &'a mut TimerIndex,
+    time: &'a EventTime,
 }
 
 impl fmt::Debug for Timers<'_> {
@@ -147,11 +91,25 @@ impl fmt::Debug for Timers<'_> {
     }
 }
 
+impl<'a> Timers<'a> {
+    #[inline]
+    pub(super) fn new(
+        hash: KeyHash,
+        times: &'a mut Times,
+        changed: &'a Cell<bool>,
+        index: &'a mut TimerIndex,
+        time: &'a EventTime,
+    ) -> Self {
+        Self { hash, times, changed, index, time }
+    }
+}
+
 impl Timers<'_> {
     /// Sets a timer, which fires once the watermark reaches `time`. A key has one for each time.
     pub fn set(&mut self, time: i64) {
         if self.times.insert(time) {
-            self.timer_queue.add(time, self.hash);
+            self.changed.set(true);
+            self.index.add(time, self.hash);
         }
     }
 
@@ -159,7 +117,8 @@ impl Timers<'_> {
     pub fn cancel(&mut self, time: i64) {
         if self.times.contains(time) {
             self.times.remove(time);
-            self.timer_queue.withdraw(time, self.hash);
+            self.changed.set(true);
+            self.index.withdraw(time, self.hash);
         }
     }
 
@@ -167,18 +126,13 @@ impl Timers<'_> {
     /// input it is `i64::MAX` and every timer fires, so a timer that sets another should look here.
     #[inline]
     pub fn watermark(&self) -> i64 {
-        let TimerQueue { time, first_group, floors, ended, .. } = &*self.timer_queue;
-        if *ended { i64::MAX } else { floors[self.hash.group() - first_group].max(*time) }
-    }
-
-    /// Clears a timer that the queue has just given out.
-    pub(super) fn clear_fired(&mut self, time: i64) {
-        self.times.remove(time);
+        let EventTime { first_group, floors, .. } = self.time;
+        floors[self.hash.group() - first_group].max(self.time.due_until())
     }
 
     /// Counts a record in [`Stats::late_records`](crate::Stats::late_records), as windows do.
     pub fn count_late(&self) {
-        self.timer_queue.counters.late_records.add(1);
+        self.time.counters.late_records.add(1);
     }
 }
 
@@ -188,19 +142,16 @@ mod tests {
 
     #[test]
     fn a_timeout_that_is_put_off_leaves_nothing_behind_and_spares_a_key_of_the_same_hash() {
-        let mut timer_queue = TimerQueue::new(GroupRange::of_task(0, 1), &[], Arc::default());
+        let now = EventTime::new(GroupRange::of_task(0, 1), &[], Arc::default());
         let (hash, mut busy, mut quiet) = (KeyHash(7), Times::default(), Times::default());
-        timer_queue.timers(hash, &mut quiet).set(5);
+        let (mut index, changed) = (TimerIndex::default(), Cell::new(false));
+        Timers::new(hash, &mut quiet, &changed, &mut index, &now).set(5);
         for time in 0..100 {
-            let mut timers = timer_queue.timers(hash, &mut busy);
+            let mut timers = Timers::new(hash, &mut busy, &changed, &mut index, &now);
             timers.cancel(time - 1);
             timers.cancel(time - 1);
             timers.set(time);
         }
-        timer_queue.end();
-        assert_eq!(
-            Vec::from_iter(std::iter::from_fn(|| timer_queue.pop_due())),
-            [(5, hash), (99, hash)]
-        );
+        assert_eq!([4, 5, 98, i64::MAX].map(|until| index.upcoming(until).count()), [0, 1, 1, 2]);
     }
 }

@@ -1,64 +1,70 @@
 //! The logic of a keyed operator without timers.
 
 use std::marker::PhantomData;
+use std::task::Poll;
 
-use super::keyed::Logic;
+use super::head::Progress;
+use super::keyed::{Current, Logic};
 use super::out::Out;
 use super::state::State;
 use crate::error::Result;
-use crate::ids::{BucketIndex, KeyHash};
 use crate::record::{Key, Record};
-use crate::state::{BeforeChange, Table, Value};
+use crate::state::{StateStore, StateValue, Table, Value};
 
 pub(crate) struct Untimed<S, F, E> {
     on_record: F,
     on_end: Option<E>,
-    /// How far the emission at the end of input has come.
-    cursor: BucketIndex,
     state: PhantomData<S>,
 }
 
 impl<S, F, E> Untimed<S, F, E> {
     pub(crate) fn new((on_record, on_end): (F, Option<E>)) -> Self {
-        Self { on_record, on_end, cursor: BucketIndex::default(), state: PhantomData }
+        Self { on_record, on_end, state: PhantomData }
     }
 }
 
-impl<T: Record, K: Key + ?Sized, U: Record, S, F, E> Logic<T, K, U> for Untimed<S, F, E>
+impl<T: Record, K: Key + ?Sized, U: Record, S: StateValue, F, E> Logic<T, K, U> for Untimed<S, F, E>
 where
-    Option<S>: Value,
     F: FnMut(&mut State<'_, S>, T::View<'_>, &mut Out<'_, U>),
     E: FnMut(K::Owned, S, &mut Out<'_, U>),
 {
-    type Value = Option<S>;
+    type State = S;
+    type Timers = ();
 
     #[inline(always)]
-    fn on_record(
-        &mut self,
-        _: KeyHash,
-        view: T::View<'_>,
-        value: &mut Option<S>,
-        before_change: BeforeChange<'_, Option<S>>,
-        out: &mut Out<'_, U>,
-    ) {
-        (self.on_record)(&mut State::new(value, before_change), view, out);
+    fn on_record(&mut self, view: T::View<'_>, current: Current<'_, S, ()>, out: &mut Out<'_, U>) {
+        (self.on_record)(&mut State::new(&mut current.value.state, current.changed), view, out);
     }
 
     /// Each emission clears its key, so a checkpoint in the middle needs nothing more.
     fn finish(
         &mut self,
-        table: &mut Table<K, Option<S>>,
+        (store, table): (&mut StateStore, &mut Table<K, S, ()>),
         limit: usize,
         out: &mut Out<'_, U>,
-    ) -> Result<bool> {
-        let Some(on_end) = &mut self.on_end else { return Ok(true) };
-        for _ in 0..limit {
+    ) -> Result<Progress> {
+        let Some(on_end) = &mut self.on_end else { return Ok(Progress::Done) };
+        let mut emit = |(key, value): (K::Owned, Value<S, ()>), out: &mut Out<'_, U>| {
+            on_end(key, value.state.expect("an empty value is not kept"), out);
+        };
+        for done in 0..limit {
             if !out.has_room() {
                 break;
             }
-            let Some((key, Some(state))) = table.pop(&mut self.cursor)? else { return Ok(true) };
-            on_end(key, state, out);
+            if let Some(entry) = table.pop()? {
+                emit(entry, out);
+                continue;
+            }
+            match store.poll_drain(table)? {
+                Poll::Ready(Some(hash)) => {
+                    while let Some(entry) = table.pop_from(hash)? {
+                        emit(entry, out);
+                    }
+                }
+                Poll::Ready(None) => return Ok(Progress::Done),
+                Poll::Pending => return Ok(Progress::waiting_after(done)),
+            }
         }
-        Ok(false)
+        Ok(Progress::More)
     }
 }

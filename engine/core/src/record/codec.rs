@@ -176,11 +176,13 @@ impl postcard::ser_flavors::Flavor for Appending<'_> {
 #[inline]
 pub fn deserialize<'a, T: Deserialize<'a>>(mut bytes: &'a [u8]) -> Result<T> {
     let value = take(&mut bytes)?;
-    if bytes.is_empty() {
-        Ok(value)
-    } else {
-        Err(codec_error::<T>("decode", "bytes are left over"))
-    }
+    expect_end::<T>(bytes).map(|()| value)
+}
+
+/// Fails if decoding a `T` has left any bytes over.
+#[inline]
+pub(crate) fn expect_end<T>(rest: &[u8]) -> Result<()> {
+    if rest.is_empty() { Ok(()) } else { Err(codec_error::<T>("decode", "bytes are left over")) }
 }
 
 /// Reads one value off the front of `bytes`.

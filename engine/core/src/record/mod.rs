@@ -7,7 +7,7 @@ mod key;
 
 pub use codec::{Encoder, Plain, Record, deserialize};
 pub(crate) use codec::{
-    append, check_round_trip, decode_all, encoded_bytes, measure, take, to_bytes,
+    append, check_round_trip, decode_all, encoded_bytes, expect_end, measure, take, to_bytes,
 };
 pub use either::{Either, OneOf};
 pub use key::{Key, hash_key};

@@ -171,12 +171,9 @@ fn restore_message(
         return Ok(RestoreMessage::Pointer { checkpoint: manifest.id, stage, groups });
     };
     let (share, mut payloads) = (Share::of(&manifest.stages[stage], groups), Vec::new());
-    let inline = share.state.iter().filter(|extent| extent.file.contents == Contents::Inline);
-    let mut blocks: Vec<_> = inline.map(|extent| (extent.file, extent.slots.clone())).collect();
-    blocks.dedup();
-    for (file, slots) in blocks {
-        folder.scan(file, slots, |payload| {
-            payloads.push(payload.to_vec());
+    for layer in share.layers.iter().filter(|layer| layer.file.contents == Contents::Inline) {
+        folder.scan_layer(layer, |pages| {
+            payloads.push(pages.to_vec());
             Ok(())
         })?;
     }

@@ -6,6 +6,9 @@
 //! 3. `share` picks one task's part out of the manifest.
 //! 4. `task` takes that task from its start to live input.
 //! 5. `fetcher` reads its restored records, just ahead of their use.
+//!
+//! Keyed state is not read here. A task only lists its layers, and `state::store::restore` goes on
+//! from there while the task already runs.
 
 mod fetcher;
 mod leader_start;

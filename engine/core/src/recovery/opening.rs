@@ -7,7 +7,7 @@ use crate::checkpoint::CheckpointStore;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::CheckpointId;
 use crate::store::object::is_url;
-use crate::store::{Folder, Manifest, Name, copy_files};
+use crate::store::{Folder, Links, Manifest, Name, copy_files};
 
 /// Where a job is told to start, instead of at its latest checkpoint.
 #[derive(Clone, Debug)]
@@ -145,7 +145,15 @@ impl Opening {
             (manifest.id, manifest.origin) = (latest, Some(origin.label()));
             (manifest.finished, manifest.is_savepoint) = (false, false);
             if let Origin::Savepoint(dir) = origin {
-                copy_files(manifest, &self.folder.sibling(dir), &self.folder, attempt)?;
+                copy_files(
+                    manifest,
+                    &self.folder.sibling(dir),
+                    &self.folder,
+                    attempt,
+                    Links::Allowed,
+                )?;
+                // A linked file has not been read.
+                self.folder.check_ends(manifest)?;
             }
             self.folder.draft(attempt, manifest)?;
             self.folder.publish(attempt, latest)?;

@@ -119,12 +119,15 @@ impl Race {
             let mut manifest = Manifest {
                 id: checkpoint,
                 identity: format!("{}{number}/{id} ", last.identity),
-                stages: vec![StageRecord { state, ..StageRecord::empty("", StageKind::Keyed) }],
+                stages: vec![StageRecord {
+                    in_flight: state,
+                    ..StageRecord::empty("", StageKind::Keyed)
+                }],
                 ..Manifest::default()
             };
             let written = folder.write_blocks(file, |put| put(&[1]));
             if let Ok(draft) =
-                written.and_then(|()| checkpoint_store.draft(&mut manifest, Vec::new()))
+                written.and_then(|()| checkpoint_store.draft(&mut manifest, Default::default()))
             {
                 checkpoint_store.publish(&manifest, draft)?;
                 self.state().published.push(manifest.identity.clone());

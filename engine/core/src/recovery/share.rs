@@ -5,12 +5,13 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{CheckpointId, GroupRange};
 use crate::metrics::Rare;
-use crate::store::{Extent, Manifest, StageKind, StageRecord};
+use crate::store::{Extent, Layer, Manifest, StageKind, StageRecord};
 
 /// What a task with a gate restores.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Share {
-    pub state: Vec<Extent>,
+    pub layers: Vec<Layer>,
+    pub legacy_state: Vec<Extent>,
     pub in_flight: Vec<Extent>,
     pub watermarks: Vec<(GroupRange, i64)>,
 }
@@ -44,7 +45,8 @@ impl Share {
         Rare::RunNarrowedAgain.reached_if(again);
         let watermark = |&(range, time): &(GroupRange, i64)| Some((range.overlap(groups)?, time));
         Self {
-            state: Extent::share(&stage.state, groups),
+            layers: Layer::share(&stage.layers, groups),
+            legacy_state: Extent::share(&stage.legacy_state, groups),
             in_flight: Extent::share(&stage.in_flight, groups),
             watermarks: stage.watermarks.iter().filter_map(watermark).collect(),
         }
@@ -52,7 +54,7 @@ impl Share {
 
     /// Whether the task's gate is born in recovery.
     pub fn needs_recovery(&self) -> bool {
-        !(self.state.is_empty() && self.in_flight.is_empty())
+        !(self.layers.is_empty() && self.legacy_state.is_empty() && self.in_flight.is_empty())
     }
 }
 
@@ -62,7 +64,10 @@ pub(super) fn match_stages(
     job: &[(&str, StageKind)],
 ) -> Result<Vec<Option<usize>>> {
     let holds_something = |stage: &&StageRecord| {
-        !(stage.splits.is_empty() && stage.state.is_empty() && stage.in_flight.is_empty())
+        !(stage.splits.is_empty()
+            && stage.layers.is_empty()
+            && stage.legacy_state.is_empty()
+            && stage.in_flight.is_empty())
     };
     let in_job = |stage: &StageRecord| job.contains(&(&stage.name, stage.kind));
     if let Some(stage) = manifest.stages.iter().filter(holds_something).find(|stage| !in_job(stage))

@@ -4,17 +4,26 @@ use std::sync::Arc;
 
 use super::fetcher::Fetcher;
 use crate::channel::Gate;
-use crate::checkpoint::Milestone;
+
 use crate::error::Result;
 use crate::ids::TaskId;
 use crate::metrics::TaskCounters;
 use crate::operator::GateOperator;
-use crate::state::StateCheckpointer;
+
 use crate::store::Extent;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    /// The store is not yet ready for the first record.
+    AwaitingState,
+    /// The gate shows restored records only.
+    Replaying,
+    Live,
+}
 
 pub(crate) struct TaskRecovery {
     task: TaskId,
-    reached: Milestone,
+    phase: Phase,
     /// Present from the start, if there is anything to restore, until recovery ends.
     fetcher: Option<Fetcher>,
     counters: Arc<TaskCounters>,
@@ -22,15 +31,27 @@ pub(crate) struct TaskRecovery {
 
 impl TaskRecovery {
     pub(crate) fn new(task: TaskId, fetcher: Option<Fetcher>, counters: Arc<TaskCounters>) -> Self {
-        let recovery = Self { task, reached: Milestone::Running, fetcher, counters };
+        let recovery = Self { task, phase: Phase::AwaitingState, fetcher, counters };
         let bytes = recovery.unread().iter().flatten().map(Extent::live_bytes).sum();
         recovery.counters.backlog_bytes.set(bytes);
         tracing::debug!(?task, backlog_bytes = bytes, "recovery begins");
         recovery
     }
 
-    pub(crate) fn reached(&self) -> Milestone {
-        self.reached
+    pub(crate) fn may_process(&self) -> bool {
+        self.phase != Phase::AwaitingState
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.phase == Phase::Live
+    }
+
+    /// About how many restored records are still to come, going by the size of those so far.
+    pub(crate) fn backlog_records(&self) -> u64 {
+        let TaskCounters { backlog_bytes, processed_bytes, processed_records, .. } =
+            &*self.counters;
+        let record_bytes = processed_bytes.get().checked_div(processed_records.get());
+        record_bytes.map_or(0, |bytes| backlog_bytes.get() / bytes.max(1))
     }
 
     /// The restored records that are still in their files, or `None` once recovery is over.
@@ -39,42 +60,36 @@ impl TaskRecovery {
     }
 
     pub(crate) fn count_processed(&self, bytes: usize) {
-        if self.reached < Milestone::Recovered {
+        if !self.has_ended() {
             let backlog = &self.counters.backlog_bytes;
             backlog.set(backlog.get().saturating_sub(bytes as u64));
         }
     }
 
-    /// Loads state and fetches restored records, whether or not the task can process any. Says
-    /// whether anything moved.
+    /// Fetches restored records, whether or not the task can process any. Says whether anything moved.
     pub(crate) fn poll(
         &mut self,
         gate: &mut Gate,
         operator: &mut dyn GateOperator,
-        mut checkpointer: Option<&mut StateCheckpointer>,
     ) -> Result<bool> {
         let mut moved = false;
         if let (Some(fetcher), Some(queue)) = (&mut self.fetcher, gate.recovery_queue()) {
             moved |= fetcher.poll(queue)?;
         }
-        if self.reached == Milestone::Running {
-            if let (Some(checkpointer), Some(table)) = (&mut checkpointer, operator.table()) {
-                moved |= checkpointer.load(table)?;
-            }
-            if checkpointer.is_none_or(|checkpointer| checkpointer.is_loaded()) {
-                operator.restored();
-                tracing::debug!(task = ?self.task, "keyed state is restored");
-                (self.reached, moved) = (Milestone::StateRestored, true);
-            }
+        if self.phase == Phase::AwaitingState
+            && operator.state().is_none_or(|(store, _)| store.is_ready())
+        {
+            tracing::debug!(task = ?self.task, "keyed state is ready for the first record");
+            (self.phase, moved) = (Phase::Replaying, true);
         }
-        if self.reached == Milestone::StateRestored && gate.consume_sentinel()? {
+        if self.phase == Phase::Replaying && gate.consume_sentinel()? {
             debug_assert!(
                 self.unread().is_none_or(|unread| unread.is_empty()),
                 "the gate went live before its backlog was read (I10)"
             );
             self.counters.backlog_bytes.set(0);
             tracing::debug!(task = ?self.task, "the backlog is processed, and the gate is live");
-            (self.reached, self.fetcher, moved) = (Milestone::Recovered, None, true);
+            (self.phase, self.fetcher, moved) = (Phase::Live, None, true);
         }
         Ok(moved)
     }

@@ -7,11 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::messages::JobEvent;
+use super::start::memory_limit::usable_memory;
 use crate::checkpoint::{CheckpointMode, RecoveryCheckpoints};
 use crate::cluster::Cluster;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{CheckpointId, MAX_PARALLELISM};
 use crate::recovery::{Origin, RecoveryMode, RestoreSettings};
+use crate::state::RestoreMode;
 use crate::store::object::is_url;
 
 /// How cores read and write files.
@@ -45,6 +47,8 @@ pub struct Config {
     pub(crate) parallelism: Option<usize>,
     pub(crate) cores: Option<usize>,
     pub(crate) memory_bytes: Option<u64>,
+    pub(crate) state_memory_bytes: Option<u64>,
+    pub(crate) restore_mode: RestoreMode,
     pub(crate) state_dir: Option<PathBuf>,
     pub(crate) spill_dir: Option<PathBuf>,
     pub(crate) pin: bool,
@@ -67,6 +71,8 @@ impl Default for Config {
             parallelism: None,
             cores: None,
             memory_bytes: None,
+            state_memory_bytes: None,
+            restore_mode: RestoreMode::default(),
             state_dir: None,
             spill_dir: None,
             pin: false,
@@ -91,6 +97,7 @@ impl fmt::Debug for Config {
             .field("parallelism", &self.parallelism)
             .field("cores", &self.cores)
             .field("memory_bytes", &self.memory_bytes)
+            .field("state_memory_bytes", &self.state_memory_bytes)
             .field("state_dir", &self.state_dir)
             .field("checkpoint_every", &self.checkpoint_every)
             .field("cluster", &self.cluster)
@@ -111,9 +118,21 @@ impl Config {
     }
 
     /// Bytes for records in flight, all cores together. By default 4 MiB a core, or the job's
-    /// [least](crate::Dataflow::least_memory) if that is more. Keyed state is apart from this.
+    /// [least](crate::Dataflow::least_memory) if that is more. [Keyed state](Self::state_memory) is apart.
     pub fn memory(self, bytes: u64) -> Self {
         Self { memory_bytes: Some(bytes), ..self }
+    }
+
+    /// Bytes for keyed state, all tasks of this process together. The rest stays on disk, and is read
+    /// as it is needed. By default half of the machine's memory, or of the cgroup's limit if that is
+    /// less. What values hold on the heap is estimated.
+    pub fn state_memory(self, bytes: u64) -> Self {
+        Self { state_memory_bytes: Some(bytes), ..self }
+    }
+
+    /// When keyed state is loaded after a start.
+    pub fn restore_mode(self, mode: RestoreMode) -> Self {
+        Self { restore_mode: mode, ..self }
     }
 
     /// Where checkpoints go, and where a restart finds them. Without it there are none, and output
@@ -125,7 +144,8 @@ impl Config {
         Self { state_dir: Some(dir.into()), ..self }
     }
 
-    /// Where records go that outrun the memory. By default the state folder if it is local, or
+    /// Where records go that outrun the memory, and keyed state too if there is no state folder.
+    /// By default the state folder if it is local, or
     /// else the system's folder for temporary files.
     pub fn spill_dir(self, dir: impl Into<PathBuf>) -> Self {
         Self { spill_dir: Some(dir.into()), ..self }
@@ -172,7 +192,7 @@ impl Config {
         Self { retain: checkpoints, ..self }
     }
 
-    /// Starts from a savepoint, by copying it into the state folder. The same setting on a later
+    /// Starts from a savepoint, by linking or copying its files into the state folder. The same setting on a later
     /// start resumes, and does not go back again.
     pub fn from_savepoint(self, dir: impl Into<PathBuf>) -> Self {
         Self { origin: Some(Origin::Savepoint(dir.into())), ..self }
@@ -232,7 +252,8 @@ impl Config {
     /// Fixes the defaults that depend on the machine. A pinned thread would count only its own core.
     pub(crate) fn settled(self) -> Self {
         let cores = self.cores.unwrap_or_else(machine_cores);
-        Self { parallelism: Some(self.tasks()), cores: Some(cores), ..self }
+        let state_memory_bytes = self.state_memory_bytes.or_else(|| Some(usable_memory() / 2));
+        Self { parallelism: Some(self.tasks()), cores: Some(cores), state_memory_bytes, ..self }
     }
 
     pub(crate) fn restore_settings(&self) -> RestoreSettings {

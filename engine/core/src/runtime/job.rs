@@ -56,6 +56,10 @@ pub struct Stats {
     pub source_segments_peak: u64,
     /// An estimate of the restored bytes still to be processed.
     pub backlog_bytes: u64,
+    /// An estimate of the memory that keyed state takes now.
+    pub state_resident_bytes: u64,
+    /// How often a key was not in memory, and was looked up in the stored state.
+    pub state_misses: u64,
     /// Checkpoints completed.
     pub checkpoints: u64,
     /// The encoded size of all acknowledgements.
@@ -230,6 +234,8 @@ impl JobLinks {
             spilled_bytes: each(|task| &task.spilled_bytes).sum(),
             source_segments_peak: each(|task| &task.source_segments_peak).max().unwrap_or(0),
             backlog_bytes: each(|task| &task.backlog_bytes).sum(),
+            state_resident_bytes: each(|task| &task.state_resident_bytes).sum(),
+            state_misses: each(|task| &task.state_misses).sum(),
             checkpoints: job_counters.checkpoints.get(),
             ack_bytes: job_counters.ack_bytes.get(),
             restore_message_bytes: job_counters.restore_message_bytes.get(),

@@ -19,7 +19,8 @@ use crate::store::CheckpointInfo;
 pub enum JobEvent {
     /// All tasks run, and a checkpoint can complete.
     Running,
-    /// All keyed state is in memory.
+    /// All keyed state is in memory. Records are processed before that, so it may come after
+    /// [`Recovered`](Self::Recovered). It does not come if the state is too large for the memory.
     StateRestored,
     /// All restored records have been processed.
     Recovered,

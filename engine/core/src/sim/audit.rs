@@ -64,6 +64,11 @@ fn expected(script: &Script) -> BTreeSet<Fact> {
                 let counts = count(script.items().map(|item| item.other_key()));
                 facts.extend(counts.map(|(key, count)| Fact::Tally { step, key, count }));
             }
+            Step::Queue | Step::Expiry => facts.extend(script.items().map(|item| Fact::Released {
+                step,
+                split: item.split,
+                position: item.position,
+            })),
             Step::Rebalance => {}
         }
     }

@@ -113,10 +113,10 @@ impl SimDisk {
 
 impl Disk for SimDisk {
     fn open(&self, path: &Path, mode: Mode) -> io::Result<Arc<dyn File>> {
-        self.world.operate(("open", path), mode != Mode::Read)?;
+        let reads = matches!(mode, Mode::Read | Mode::ReadRandom);
+        self.world.operate(("open", path), !reads)?;
         let mut tree = self.tree.get();
-        let inode =
-            if mode == Mode::Read { tree.find(path)? } else { Shared::new(Inode::default()) };
+        let inode = if reads { tree.find(path)? } else { Shared::new(Inode::default()) };
         if mode == Mode::Create {
             assert!(!tree.visible.contains_key(path), "the name {} was used twice", path.display());
             tree.change(Change { removed: None, added: Some((path.to_owned(), inode.clone())) });
@@ -147,6 +147,18 @@ impl Disk for SimDisk {
         assert!(early.is_none(), "a manifest was named before the folder held {early:?} durably");
         let added = Some((to.to_owned(), tree.find(from)?));
         tree.change(Change { removed: Some(from.to_owned()), added });
+        Ok(())
+    }
+
+    fn link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        self.world.operate(("link", to), false)?;
+        if self.world.one_in(4) {
+            return Err(io::ErrorKind::CrossesDevices.into());
+        }
+        let mut tree = self.tree.get();
+        assert!(!tree.visible.contains_key(to), "the name {} was used twice", to.display());
+        let added = Some((to.to_owned(), tree.find(from)?));
+        tree.change(Change { removed: None, added });
         Ok(())
     }
 
@@ -194,6 +206,10 @@ impl File for SimFile {
         let length = self.world.shorten(rest.len().min(into.len()))?;
         into[..length].copy_from_slice(&rest[..length]);
         Ok(length)
+    }
+
+    fn read_cached(&self, into: &mut [u8], offset: u64) -> Option<usize> {
+        if self.world.one_in(3) { None } else { self.read_at(into, offset).ok() }
     }
 
     fn write_at(&self, pieces: &[IoSlice<'_>], offset: u64) -> io::Result<usize> {

@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::script::{DISORDER, Item, Script, Shape, Step, TOTAL_MILLISECONDS};
 use super::sink::{Fact, PublishedLog, violation};
 use crate::{
-    Context, Dataflow, Out, Result, Source, SourceReader, SourceStatus, Stream, TaskInfo, Throttle,
-    Watermark, Window, Windows,
+    Context, Dataflow, List, Map, Out, Result, Source, SourceReader, SourceStatus, Stream,
+    TaskInfo, Throttle, Watermark, Window, Windows,
 };
 
 type Padded = (Item, Vec<u8>);
@@ -46,6 +46,8 @@ pub(super) fn describe(
             }
             Step::Ordered => ordered(stream, number, throttle),
             Step::Tally => tally(stream, number, throttle),
+            Step::Queue => queue(stream, number, throttle),
+            Step::Expiry => expiry(stream, number, throttle),
         };
         let (rest, facts) = both.fork::<Padded, Fact>(|either, rest, facts| match either {
             Ok(padded) => rest.emit(padded),
@@ -100,6 +102,63 @@ fn tally(stream: Stream<Padded>, step: usize, throttle: &Throttle) -> Stream<Res
             out.emit(Ok(padded));
         },
         move |key, count, out| out.emit(Err(Fact::Tally { step, key, count })),
+    )
+}
+
+/// An element that is lost or repeated, in a patch or anywhere else, is so in the facts too.
+fn queue(stream: Stream<Padded>, step: usize, throttle: &Throttle) -> Stream<Result<Padded, Fact>> {
+    let released = move |(split, position)| Err(Fact::Released { step, split, position });
+    let keyed = stream.key_by_value(|(item, _)| item.colliding_key()).throttle(throttle.clone());
+    keyed.process_to_end::<List<Cursor>, Result<Padded, Fact>>(
+        &format!("step {step}"),
+        move |state, padded, out| {
+            let held = state.or_default();
+            held.push((padded.0.split, padded.0.position));
+            if held.len() > 12 {
+                out.emit(released(held.pop_front().expect("it is not empty")));
+            }
+            out.emit(Ok(padded));
+        },
+        move |_, held, out| held.iter().for_each(|&cursor| out.emit(released(cursor))),
+    )
+}
+
+/// Items are released at even times. Each has an odd timer too, which its release cancels.
+fn expiry(
+    stream: Stream<Padded>,
+    step: usize,
+    throttle: &Throttle,
+) -> Stream<Result<Padded, Fact>> {
+    let keyed = stream.key_by_value(|(item, _)| item.colliding_key()).throttle(throttle.clone());
+    keyed.process_with_timers::<Map<(i64, Cursor), ()>, Result<Padded, Fact>>(
+        &format!("step {step}"),
+        |state, timers, padded, out| {
+            let Item { time, split, position, .. } = padded.0;
+            let due = (time + 60) & !1;
+            state.or_default().insert((due, (split, position)), ());
+            timers.set(due);
+            timers.set(due + 31);
+            out.emit(Ok(padded));
+        },
+        move |key, state, timers, time, out| {
+            timers.cancel(time + 31);
+            let held = state.or_default();
+            let due = Vec::from_iter(
+                held.range((time, (0, 0))..(time + 1, (0, 0))).map(|(name, ())| *name),
+            );
+            if due.is_empty() {
+                out.fail(violation(format!(
+                    "{key:?} had no timer at {time}, where nothing is due"
+                )));
+            }
+            for name @ (_, (split, position)) in due {
+                held.remove(&name);
+                out.emit(Err(Fact::Released { step, split, position }));
+            }
+            if held.is_empty() {
+                state.take();
+            }
+        },
     )
 }
 

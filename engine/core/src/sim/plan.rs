@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::world::{Faults, World};
-use crate::{CheckpointMode, Config, RecoveryCheckpoints, RecoveryMode};
+use crate::{CheckpointMode, Config, RecoveryCheckpoints, RecoveryMode, RestoreMode};
 
 #[derive(Clone)]
 pub(super) struct AttemptPlan {
@@ -61,6 +61,8 @@ impl AttemptPlan {
                 RecoveryCheckpoints::Wait,
             ]))
             .retain(world.index(3) + 1)
+            .state_memory(world.choose(&[u64::MAX, u64::MAX, 30_000, 8_000, 0]))
+            .restore_mode(if world.one_in(6) { RestoreMode::Eager } else { RestoreMode::Lazy })
             .send_handles(world.one_in(8));
         Self {
             config,

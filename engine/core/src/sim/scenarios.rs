@@ -303,7 +303,10 @@ fn repeated_crashes_before_any_checkpoint_leave_the_store_flat() {
 #[test]
 fn a_stop_at_each_turn_around_the_last_record_gives_one_complete_result() {
     let mut reached = BTreeSet::new();
-    for turn in 0..120 {
+    for turn in 0..1000 {
+        if reached.contains(&(true, true)) {
+            break;
+        }
         let mut simulation = keyed(2, |script, _| {
             script.splits.iter_mut().for_each(|split| split.truncate(6));
             script.windows = Some((0, Shape::Sliding { size: 40, slide: 40 }));

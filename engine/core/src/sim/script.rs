@@ -26,6 +26,10 @@ pub(super) enum Step {
     Rebalance,
     /// Counts by another key, and emits the counts at the end.
     Tally,
+    /// Holds each item in a `List` until later ones push it out, or the input ends.
+    Queue,
+    /// Holds each item in a `Map` until a timer lets it go.
+    Expiry,
 }
 
 #[derive(Clone, Copy)]
@@ -59,6 +63,13 @@ impl Item {
         (self.position..).take(self.padding_bytes).map(|byte| byte as u8).collect()
     }
 
+    /// Where a sequence ends adds nothing to a hash, so the lowest keys share theirs in pairs.
+    pub(super) fn colliding_key(&self) -> (Vec<u8>, Vec<u8>) {
+        let (shared, cut) = if self.key < 4 { (self.key / 2, self.key % 2) } else { (self.key, 0) };
+        let bytes = (shared as u16).to_le_bytes();
+        (bytes[..cut as usize].to_vec(), bytes[cut as usize..].to_vec())
+    }
+
     pub(super) fn other_key(&self) -> u64 {
         self.position as u64 % 37
     }
@@ -69,7 +80,15 @@ impl Script {
         let segment_bytes = world.choose(&[128, 256, 256, 1024]);
         let mut steps = vec![Step::Ordered; world.choose(&[0, 1, 1, 1, 2])];
         let extra = world.index(3).max(usize::from(steps.is_empty()));
-        steps.extend((0..extra).map(|_| world.choose(&[Step::Rebalance, Step::Tally])));
+        steps.extend((0..extra).map(|_| {
+            world.choose(&[
+                Step::Rebalance,
+                Step::Rebalance,
+                Step::Tally,
+                Step::Queue,
+                Step::Expiry,
+            ])
+        }));
         let shape = match world.pick(0..3) {
             0 => Shape::Session { gap: world.pick(1..30) },
             overlap => Shape::Sliding { size: overlap * 40, slide: 40 },

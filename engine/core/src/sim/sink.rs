@@ -23,6 +23,12 @@ pub(super) enum Fact {
         split: usize,
         length: u32,
     },
+    /// An item that a step had held in its state.
+    Released {
+        step: usize,
+        split: usize,
+        position: usize,
+    },
     Tally {
         step: usize,
         key: u64,

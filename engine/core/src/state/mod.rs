@@ -1,15 +1,51 @@
-//! Keyed state: hash tables in memory, saved by key group as chains of deltas.
+//! Keyed state: a log-structured store in the checkpoint's own files, with a table as its cache.
+//!
+//! ```text
+//!            operator
+//!               |
+//!             Table  <------ lookups, warming ------+
+//!               |                                   |
+//!             flush ----> Layers (newest ... oldest) ----> compaction
+//! ```
+//!
+//! The unit of everything is a *bucket*: all the keys that share a 32-bit hash, which is nearly always
+//! one. A bucket is stored, loaded, changed and evicted whole. So only the `Table` knows the job's
+//! types, and a record's frame is enough to fetch its state before any user code runs.
 
-mod chain;
-mod checkpointer;
+mod budget;
+mod collections;
+mod compaction;
+mod flush;
+mod footprint;
+mod item;
 mod journal;
-mod loader;
-mod saver;
+mod layer;
+mod legacy;
+mod lookups;
+mod markers;
+mod memory;
+mod policy;
+mod scrub;
 mod shards;
+mod store;
 mod table;
 #[cfg(test)]
 mod tests;
+mod timer_index;
+mod times;
+mod value;
+mod warm;
 
-pub(crate) use checkpointer::{Saved, StateCheckpointer};
-pub(crate) use table::{BeforeChange, Value};
-pub use table::{Stored, Table};
+pub(crate) use budget::StateBudget;
+pub use collections::{List, Map};
+#[cfg(feature = "internals")]
+pub use journal::Encoded;
+pub(crate) use layer::LayerFiles;
+pub(crate) use legacy::LegacyLoader;
+pub use store::RestoreMode;
+pub(crate) use store::{Restored, StateSpec, StateStore, Workload};
+pub use table::{ErasedTable, Table};
+pub(crate) use timer_index::{NextTimer, TimerIndex};
+pub(crate) use times::{KeyTimers, Times};
+pub use value::StateValue;
+pub(crate) use value::Value;

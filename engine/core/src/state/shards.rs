@@ -36,7 +36,7 @@ pub(super) struct Shards<K, V> {
 
 /// A shard's keys agree in the top and the bottom bits of their hashes, and the table uses both.
 #[inline(always)]
-fn spread(hash: KeyHash) -> u64 {
+pub(super) fn spread(hash: KeyHash) -> u64 {
     u64::from(hash.0).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32)
 }
 
@@ -53,6 +53,19 @@ impl<K, V> Shards<K, V> {
 
     pub(super) fn len(&self) -> usize {
         self.entries
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.shards.len()
+    }
+
+    #[inline]
+    pub(super) fn is_unallocated(&self, index: usize) -> bool {
+        self.shards[index].allocation_size() == 0
+    }
+
+    pub(super) fn allocated_bytes(&self) -> usize {
+        self.shards[0].allocator().allocated_bytes()
     }
 
     /// Starts to load the entry that a key of this hash most likely has, and says where it is.
@@ -83,11 +96,16 @@ impl<K, V> Shards<K, V> {
         self.shards.get_mut(at.shard as usize)?.get_bucket_mut(at.bucket as usize)
     }
 
-    /// The first spot from `from` on that holds an entry.
+    /// The first bucket from `from` on that holds an entry. After the last it starts again.
     pub(super) fn next_held(&self, from: BucketIndex) -> Option<BucketIndex> {
+        if self.entries == 0 {
+            return None;
+        }
         let mut first_bucket = from.bucket as usize;
-        self.shards.iter().enumerate().skip(from.shard as usize).find_map(|(index, shard)| {
-            let mut buckets = std::mem::take(&mut first_bucket)..shard.num_buckets();
+        (from.shard as usize..self.shards.len()).chain(0..self.shards.len()).find_map(|index| {
+            let shard = &self.shards[index];
+            let end = if shard.is_empty() { 0 } else { shard.num_buckets() };
+            let mut buckets = std::mem::take(&mut first_bucket)..end;
             let bucket = buckets.find(|&bucket| shard.get_bucket(bucket).is_some())?;
             Some(BucketIndex { shard: index as u32, bucket: bucket as u32 })
         })
@@ -102,8 +120,44 @@ impl<K, V> Shards<K, V> {
         shard.iter_hash(spread(hash)).filter(move |entry| entry.hash == hash)
     }
 
-    pub(super) fn of_group(&self, group: usize) -> impl Iterator<Item = &Shard<K, V>> {
-        self.shards[group - self.first_group..].iter().step_by(self.groups)
+    #[inline]
+    pub(super) fn with_hash_mut(
+        &mut self,
+        hash: KeyHash,
+    ) -> impl Iterator<Item = &mut Entry<K, V>> {
+        let index = self.index(hash);
+        self.shards[index].iter_hash_mut(spread(hash)).filter(move |entry| entry.hash == hash)
+    }
+
+    pub(super) fn of_group_mut(&mut self, group: usize) -> impl Iterator<Item = &mut Entry<K, V>> {
+        self.shards[group - self.first_group..].iter_mut().step_by(self.groups).flatten()
+    }
+
+    /// Removes each of a shard's entries that `may_go`, with all others of its hash. Gives the
+    /// number of entries that the shard had.
+    pub(super) fn evict(
+        &mut self,
+        index: usize,
+        mut may_go: impl FnMut(KeyHash, &mut Stamp) -> bool,
+    ) -> usize {
+        let shard = &mut self.shards[index];
+        let before = shard.len();
+        let gone = shard.extract_if(|entry| may_go(entry.hash, &mut entry.stamp));
+        for hash in Vec::from_iter(gone.map(|entry| entry.hash)) {
+            while let Ok(sibling) = shard.find_entry(spread(hash), |entry| entry.hash == hash) {
+                sibling.remove();
+            }
+        }
+        shard.shrink_to_fit(rehash);
+        self.entries -= before - shard.len();
+        before
+    }
+
+    /// Gives back a shard's room beyond twice its entries, and gives their number.
+    pub(super) fn shrink(&mut self, index: usize) -> usize {
+        let shard = &mut self.shards[index];
+        shard.shrink_to(2 * shard.len(), rehash);
+        shard.len()
     }
 
     /// The key must not be there yet.
@@ -125,18 +179,20 @@ impl<K, V> Shards<K, V> {
         held.ok().expect("it was found").remove().0
     }
 
-    /// Makes room for a group that is about to be loaded. The first is taken to be like the rest.
+    /// Splits the shards now, while that is cheap, for groups that will be of this size.
+    pub(super) fn split_for_groups_of(&mut self, entries: usize) {
+        self.split_for(entries * self.groups);
+    }
+
+    /// Makes room for a group that is about to be loaded.
     pub(super) fn reserve(&mut self, group: usize, entries: usize) {
-        if self.entries == 0 {
-            self.split_for(entries * self.groups);
-        }
         let shards = self.shards[group - self.first_group..].iter_mut().step_by(self.groups);
         let each = match shards.len() {
             1 => entries,
             // One that has not been split holds twice as many as one that has.
             count => SPLIT_ENTRIES.end.min(2 * entries / count),
         };
-        shards.filter(|shard| shard.is_empty()).for_each(|shard| shard.reserve(each, rehash));
+        shards.for_each(|shard| shard.reserve(each.saturating_sub(shard.len()), rehash));
     }
 
     #[inline(always)]
@@ -206,7 +262,7 @@ mod tests {
         }
         assert!(shards.mask > 100 && shards.shards.len() > shards.round);
         for group in groups.start..groups.end {
-            let mut keys: Vec<_> = shards.of_group(group).flatten().map(|it| it.key).collect();
+            let mut keys: Vec<_> = shards.of_group_mut(group).map(|it| it.key).collect();
             keys.sort_unstable();
             assert!(keys.into_iter().eq((0..500).filter(|&key| hashes[key].group() == group)));
         }

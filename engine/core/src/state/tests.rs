@@ -1,27 +1,73 @@
-//! Tables, keepers and their chains against a `BTreeMap`, through seeded histories.
+//! Stores with little memory against a `BTreeMap`, through seeded histories.
 
-use std::collections::BTreeMap;
-use std::fs;
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+use std::{fs, io};
 
-use super::{Saved, StateCheckpointer, Stored, Table};
-use crate::ids::{BucketIndex, CheckpointId, GroupRange, TaskId};
-use crate::io::{Backend, Io, LocalDisk, Op, Outcome, Request, block};
+use super::store::Saved;
+use super::{
+    KeyTimers, LayerFiles, List, NextTimer, RestoreMode, Restored, StateBudget, StateSpec,
+    StateStore, StateValue, Table, Times, Workload,
+};
+use crate::channel::Fetch;
+use crate::ids::{CheckpointId, GroupRange, KeyHash, TaskId};
+use crate::io::{Backend, Io, LocalDisk, Op, Outcome, Request};
 use crate::metrics::Rare;
 use crate::record::hash_key;
-use crate::store::{Contents, Extent, FileId, Name, StoreHandle};
+use crate::store::{Layer, Name};
 use crate::testing::{SEGMENT_BYTES, pool};
 
-const KEYS: u64 = 3000;
+const KEYS: u16 = 1500;
 
-/// A value repeats its key, since a table lists only values.
-type Value = (u64, Vec<u8>);
-type Model = BTreeMap<u64, Vec<u8>>;
+/// Where a sequence ends adds nothing to a hash, so every two keys share one.
+type Key = (Vec<u8>, Vec<u8>);
+
+fn key_of(number: u16) -> (Key, KeyHash) {
+    // The higher numbers have a hash to themselves, as a patch needs.
+    let (shared, cut) =
+        if number < 200 { (number / 2, usize::from(number % 2)) } else { (number, 0) };
+    let bytes = shared.to_le_bytes();
+    let key = (bytes[..cut].to_vec(), bytes[cut..].to_vec());
+    let hash = hash_key(&key).unwrap();
+    (key, hash)
+}
+
+/// Each key's elements and timers.
+type Model = BTreeMap<Key, (Vec<u64>, BTreeSet<i64>)>;
+
+/// The two ways to store a list: whole, or by patches.
+trait Elements: StateValue + Default + Extend<u64> {
+    fn drop_first(&mut self);
+    fn to_vec(&self) -> Vec<u64>;
+}
+
+impl Elements for Vec<u64> {
+    fn drop_first(&mut self) {
+        self.remove(0);
+    }
+
+    fn to_vec(&self) -> Vec<u64> {
+        self.clone()
+    }
+}
+
+impl Elements for List<u64> {
+    fn drop_first(&mut self) {
+        self.pop_front();
+    }
+
+    fn to_vec(&self) -> Vec<u64> {
+        self.iter().copied().collect()
+    }
+}
 
 /// Finishes requests only when polled, so that a seed gives the same history twice. Nothing here
-/// loses power, so it skips the syncs.
-#[derive(Default)]
-struct InStep(Vec<(usize, Request)>);
+/// loses power, so a sync does nothing, or fails when it is told to.
+struct InStep(Vec<(usize, Request)>, Rc<Cell<bool>>);
 
 impl Backend for InStep {
     fn submit(&mut self, id: usize, request: Request) {
@@ -29,236 +75,337 @@ impl Backend for InStep {
     }
 
     fn reap(&mut self, _wait: bool, finished: &mut Vec<(usize, Outcome)>) {
+        let sync = || if self.1.take() { Err(io::ErrorKind::StorageFull.into()) } else { Ok(0) };
         finished.extend(self.0.drain(..).map(|(id, request)| match request {
-            Request::Do(_, Op::Sync) => (id, Outcome::Done(Op::Sync, Ok(0))),
+            Request::Do(_, Op::Sync) => (id, Outcome::Done(Op::Sync, sync())),
             request => (id, request.perform(&LocalDisk)),
         }));
     }
 }
 
-struct Task {
-    table: Table<u64, Option<Value>>,
-    checkpointer: StateCheckpointer,
+struct Task<S: Elements> {
+    table: Table<Key, S, Times>,
+    store: StateStore,
+    io: Io,
+    now: Duration,
 }
 
-impl Task {
-    fn new(store: &StoreHandle, stored: &[Extent], groups: GroupRange) -> Self {
-        let (staging, share) = (pool(8).account(8), Extent::share(stored, groups));
-        let checkpointer =
-            StateCheckpointer::new(store.clone(), staging, groups, share, Arc::default());
-        Self { table: Table::new(groups), checkpointer }
+impl<S: Elements> Task<S> {
+    fn upkeep(&mut self) {
+        self.now += Duration::from_micros(200);
+        let workload = Workload { is_busy: true, ..Workload::default() };
+        self.store.upkeep(&mut self.table, workload, self.now).unwrap();
+        self.io.poll();
     }
 
-    fn load(&mut self, io: &Io) {
-        while !self.checkpointer.is_loaded() {
-            self.checkpointer.load(&mut self.table).unwrap();
-            io.poll();
+    fn until<T>(&mut self, mut poll: impl FnMut(&mut Self) -> Option<T>) -> T {
+        for _ in 0..100_000 {
+            if self.store.is_ready()
+                && self.store.admits_input()
+                && let Some(done) = poll(self)
+            {
+                return done;
+            }
+            self.upkeep();
         }
+        panic!("the store is stuck");
+    }
+
+    /// Takes the next timer that is due, and gives its key.
+    fn fire(&mut self, until: i64) -> Option<(Key, i64)> {
+        self.until(|Self { table, store, .. }| {
+            let (time, hash) = match store.next_timer(table, until).unwrap() {
+                NextTimer::Due(time, hash) => (time, hash),
+                NextTimer::NoneDue => return Some(None),
+                NextTimer::Reading | NextTimer::Waiting => return None,
+            };
+            let (place, mut fired) =
+                (table.find_by_hash(hash, |value| value.timers.contains(time))?, None);
+            let fire = |key: &Key, value: &mut super::Value<S, Times>, changed: &Cell<bool>| {
+                value.timers.remove(time);
+                changed.set(true);
+                fired = Some((key.clone(), time));
+            };
+            table.update(hash, place, fire).unwrap();
+            Some(fired)
+        })
+    }
+
+    /// Fires every timer and then takes every key, as the end of input does.
+    fn drain(&mut self, found: &mut Model) {
+        let mut latest = i64::MIN;
+        while let Some((key, time)) = self.fire(i64::MAX) {
+            assert!(time >= std::mem::replace(&mut latest, time), "timers fire in order");
+            assert!(found.entry(key).or_default().1.insert(time), "a timer has fired twice");
+        }
+        let mut take = |(key, value): (Key, super::Value<S, Times>)| {
+            assert!(value.timers.is_empty(), "a timer was lost");
+            let elements = &mut found.entry(key.clone()).or_default().0;
+            assert!(
+                std::mem::replace(elements, value.state.unwrap().to_vec()).is_empty(),
+                "{key:?} is twice"
+            );
+        };
+        self.until(|Self { table, store, .. }| {
+            for _ in 0..if store.is_warming() { 0 } else { 20 } {
+                if let Some(entry) = table.pop().unwrap() {
+                    take(entry);
+                    continue;
+                }
+                let Poll::Ready(next) = store.poll_drain(table).unwrap() else { break };
+                let Some(hash) = next else { return Some(()) };
+                std::iter::from_fn(|| table.pop_from(hash).unwrap()).for_each(&mut take);
+            }
+            None
+        });
     }
 }
 
-fn contents(tasks: &[Task]) -> Model {
-    let values = tasks.iter().flat_map(|task| task.table.values());
-    let found: Model = values.map(|(_, value)| value.clone().unwrap()).collect();
-    assert_eq!(
-        found.len(),
-        tasks.iter().map(|task| task.table.entries()).sum::<usize>(),
-        "a key is twice"
-    );
-    found
-}
-
-struct Job {
+struct Job<S: Elements> {
     seed: u64,
     rng: fastrand::Rng,
-    store: StoreHandle,
-    tasks: Vec<Task>,
+    io: Io,
+    fails_next_sync: Rc<Cell<bool>>,
+    tasks: Vec<Task<S>>,
+    /// Dropped after the tasks, which delete files in it.
+    dir: tempfile::TempDir,
+    attempts: u64,
     model: Model,
+    time: i64,
     latest: CheckpointId,
-    /// The last completed checkpoint, its chain, and the model at its barrier.
-    completed: (CheckpointId, Vec<Extent>, Model),
-    inline_payloads: usize,
-    given_up_while_saving: usize,
+    /// The last completed checkpoint, its layers, and the model at its barrier.
+    completed: (CheckpointId, Vec<Layer>, Model),
+    inline_layers: usize,
 }
 
-impl Job {
+impl<S: Elements> Job<S> {
     fn below(&mut self, limit: u64) -> u64 {
         self.rng.u64(..limit)
     }
 
-    fn restore(&mut self) {
-        let parallelism = 1 + self.below(4) as usize;
-        let task = |index| GroupRange::of_task(index, parallelism);
-        let tasks = (0..parallelism).map(|i| Task::new(&self.store, &self.completed.1, task(i)));
-        self.tasks = tasks.collect();
-        self.model = self.completed.2.clone();
-        if self.below(2) == 0 {
-            self.checkpoint(0);
-        }
-        self.tasks.iter_mut().for_each(|task| task.load(&self.store.io));
-        assert!(contents(&self.tasks) == self.model, "seed {}: restored wrongly", self.seed);
+    fn start(&mut self, parallelism: usize) -> Vec<Task<S>> {
+        self.attempts += 1;
+        let bytes = [u64::MAX, u64::MAX, 100_000, 20_000, 0][self.below(5) as usize];
+        let budget = StateBudget::new(bytes, parallelism);
+        let mode = if self.below(4) == 0 { RestoreMode::Eager } else { RestoreMode::Lazy };
+        let task = |index| {
+            let (groups, id) =
+                (GroupRange::of_task(index, parallelism), TaskId { stage: 0, index });
+            let (dir, segments) = (Some(self.dir.path().into()), pool(4).account(4));
+            let layers = Layer::share(&self.completed.1, groups);
+            let spec = StateSpec {
+                groups,
+                files: LayerFiles::new(self.io.clone(), dir, (self.attempts, id), segments, 8),
+                budget: budget.for_another_task(),
+                restored: Restored { checkpoint: self.completed.0, layers, legacy: None, mode },
+                counters: Arc::default(),
+            };
+            let mut table = Table::new(groups);
+            let store = StateStore::new(spec, &mut table);
+            Task { table, store, io: self.io.clone(), now: Duration::ZERO }
+        };
+        (0..parallelism).map(task).collect()
     }
 
-    /// Reads, writes or deletes one key.
+    fn restore(&mut self) {
+        let parallelism = 1 + self.below(3) as usize;
+        self.tasks = self.start(parallelism);
+        self.model = self.completed.2.clone();
+    }
+
+    /// Reads, changes or deletes one key.
     fn touch(&mut self) {
         // A few hot keys are created, deleted and created again within one epoch.
-        let keys = if self.below(4) == 0 { 8 } else { KEYS };
-        let (key, tag) = (self.below(keys), self.rng.u64(..).to_le_bytes());
-        let old = self.model.get(&key).cloned();
-        let new = match self.below(200) {
-            0..20 => old.clone(),
-            20..70 => None,
-            70 => Some(tag.repeat(SEGMENT_BYTES / 4)),
-            _ => Some(tag[..3].to_vec()),
-        };
-        let hash = hash_key(&key).unwrap();
+        let keys = if self.below(3) == 0 { 196..204 } else { 0..KEYS };
+        let (key, hash) = key_of(self.rng.u16(keys));
+        let (seed, action, element) = (self.seed, self.below(100), self.rng.u64(..));
+        let time = self.time + self.below(400) as i64;
+        let (elements, times) = self.model.entry(key.clone()).or_default();
         let owner = hash.task(self.tasks.len());
-        let table = &mut self.tasks[owner].table;
-        let changed = table.update(hash, table.find(hash, &key), |_, value, before_change| {
-            assert_eq!(value.as_ref().map(|value| &value.1), old.as_ref(), "seed {}", self.seed);
-            if new != old {
-                before_change.into_iter().for_each(|show| show(value));
-                *value = new.clone().map(|bytes| (key, bytes));
+        let task = &mut self.tasks[owner];
+        task.until(|task| {
+            (task.store.fetch(&mut task.table, hash, true).unwrap() == Fetch::Ready).then_some(())
+        });
+        let (place, index) = (task.table.find(hash, &key), &mut task.store.timers);
+        let updated = task.table.update(hash, place, |_, value, changed| {
+            let found = value.state.as_ref().map(S::to_vec).unwrap_or_default();
+            assert!(
+                found == *elements && value.timers.iter().eq(times.iter().copied()),
+                "seed {seed}: {key:?} is wrong"
+            );
+            changed.set(action >= 10);
+            match action {
+                0..10 => {}
+                10..22 => (value.state, *elements) = Default::default(),
+                22..30 if elements.len() > 1 => {
+                    value.state.as_mut().unwrap().drop_first();
+                    elements.remove(0);
+                }
+                30..45 if times.insert(time) => {
+                    value.timers.insert(time);
+                    index.add(time, hash);
+                }
+                45..50 if !times.is_empty() => {
+                    let time = times.pop_last().unwrap();
+                    value.timers.remove(time);
+                    index.withdraw(time, hash);
+                }
+                _ => {
+                    let added = vec![element; if action == 99 { SEGMENT_BYTES / 4 } else { 1 }];
+                    value.state.get_or_insert_default().extend(added.clone());
+                    elements.extend(added);
+                }
             }
         });
-        changed.unwrap();
-        match new {
-            Some(bytes) => self.model.insert(key, bytes),
-            None => self.model.remove(&key),
-        };
+        updated.unwrap();
     }
 
-    /// Removes an entry as the emission at the end of input does.
-    fn pop(&mut self) {
-        let mut cursor = BucketIndex { shard: self.below(256) as u32, bucket: 0 };
-        if let Some((key, value)) = self.tasks[0].table.pop(&mut cursor).unwrap() {
-            assert_eq!(self.model.remove(&key), value.map(|value| value.1));
+    fn advance_time(&mut self) {
+        self.time += self.below(30) as i64;
+        for task in &mut self.tasks {
+            while let Some((key, time)) = task.fire(self.time) {
+                let was_set = self.model.entry(key).or_default().1.remove(&time);
+                assert!(was_set, "seed {}: a timer is wrong", self.seed);
+            }
         }
+        let earliest = self.model.values().filter_map(|(_, times)| times.first()).min();
+        assert!(
+            earliest.is_none_or(|&time| time > self.time),
+            "seed {}: a timer was lost",
+            self.seed
+        );
     }
 
     fn work(&mut self, records: u64) {
         for _ in 0..records {
-            if self.below(50) == 0 { self.pop() } else { self.touch() }
-        }
-    }
-
-    /// Each task may miss the notice, and may hear it again at any later time.
-    fn notify(&mut self) {
-        for index in 0..self.tasks.len() {
-            if self.below(3) > 0 {
-                let Task { table, checkpointer } = &mut self.tasks[index];
-                checkpointer.complete(self.completed.0, table);
+            match self.below(200) {
+                0 => self.advance_time(),
+                1..20 => self.tasks.iter_mut().for_each(Task::upkeep),
+                _ => self.touch(),
             }
         }
-    }
-
-    fn file(&self, index: usize) -> FileId {
-        let task = TaskId { stage: 0, index };
-        FileId { attempt: 1, checkpoint: self.latest, task, contents: Contents::State }
     }
 
     /// Takes a checkpoint, with so many records between the steps of saving it.
     fn checkpoint(&mut self, records_per_step: u64) {
-        self.notify();
         self.latest.0 += 1;
         let at_barrier = self.model.clone();
-        let files: Vec<_> = (0..self.tasks.len()).map(|index| self.file(index)).collect();
-        let snapshot =
-            |(task, &file): (&mut Task, _)| task.checkpointer.snapshot(file, &mut task.table);
-        let mut saved: Vec<_> =
-            self.tasks.iter_mut().zip(&files).map(snapshot).map(Result::unwrap).collect();
-        let steps = if self.below(5) == 0 { self.below(4) } else { u64::MAX };
-        for _ in 0..steps {
-            self.work(records_per_step);
-            self.notify();
-            for (Task { table, checkpointer }, saved) in self.tasks.iter_mut().zip(&mut saved) {
-                *saved = saved
-                    .take()
-                    .or_else(|| checkpointer.save(table, Default::default(), &mut false).unwrap());
+        for Task { table, store, .. } in &mut self.tasks {
+            // A barrier carries the latest completed checkpoint.
+            store.complete(self.completed.0);
+            store.snapshot(self.latest, false, table).unwrap();
+        }
+        let fails = self.below(8) == 0;
+        self.fails_next_sync.set(fails);
+        let mut saved: Vec<_> = self.tasks.iter().map(|_| None).collect();
+        let steps = if self.below(6) == 0 { self.below(4) } else { u64::MAX };
+        for step in 0..steps {
+            self.work(if step < 20 { records_per_step } else { 0 });
+            for (task, saved) in self.tasks.iter_mut().zip(&mut saved) {
+                task.upkeep();
+                *saved = saved.take().or_else(|| task.store.take_saved().transpose());
             }
-            self.store.io.poll();
             if saved.iter().all(Option::is_some) {
                 break;
             }
         }
-        match saved.into_iter().collect::<Option<Vec<_>>>() {
-            Some(saved) if self.below(5) > 0 => self.complete(saved, at_barrier),
-            Some(_) => self.abort(&files),
-            None => {
-                self.given_up_while_saving += 1;
-                self.abort(&files);
-            }
+        self.tasks.iter_mut().for_each(|task| task.store.abandon_snapshot());
+        self.fails_next_sync.set(false);
+        let saved: Option<Vec<_>> = saved.into_iter().map(|saved| saved?.ok()).collect();
+        if let (Some(saved), true) = (saved, self.below(6) > 0) {
+            self.complete(saved, at_barrier);
         }
     }
 
-    /// Deletes the files, so that a later delta which builds on them cannot be restored.
-    fn abort(&mut self, files: &[FileId]) {
-        self.tasks.iter_mut().for_each(|Task { table, checkpointer }| checkpointer.abandon(table));
-        self.store.io.poll();
-        let paths = files.iter().map(|&file| self.store.dir.join(Name::Data(file).to_string()));
-        paths.filter(|path| path.exists()).for_each(|path| fs::remove_file(path).unwrap());
-    }
-
-    fn complete(&mut self, saved: Vec<Saved>, at_barrier: Model) {
-        let mut chain = Vec::new();
-        for Saved { extents, inline, .. } in saved {
-            chain.extend(extents);
-            if let Some((file, payload)) = inline {
-                let name = Name::Data(file).to_string();
-                let header = block::header(block::address(&name, 0), &payload);
-                fs::write(self.store.dir.join(name), [&header[..], &payload].concat()).unwrap();
-                self.inline_payloads += 1;
+    /// Stores what came inline, deletes what a sweep may, and reads the checkpoint back.
+    fn complete(&mut self, saved: Vec<Saved>, mut at_barrier: Model) {
+        let (mut layers, mut needed) = (Vec::new(), BTreeSet::new());
+        for saved in saved {
+            needed.extend(saved.layers.iter().map(|layer| layer.file).chain(saved.leased));
+            layers.extend(saved.layers);
+            for (file, payload) in saved.inline {
+                fs::write(self.dir.path().join(Name::Data(file).to_string()), payload).unwrap();
+                self.inline_layers += 1;
             }
         }
-        let mut reader = Task::new(&self.store, &chain, GroupRange::of_task(0, 1));
-        reader.load(&self.store.io);
-        let (seed, id) = (self.seed, self.latest);
-        assert!(
-            contents(&[reader]) == at_barrier,
-            "seed {seed}: {id:?} is not its barrier's state"
-        );
-        self.completed = (id, chain, at_barrier);
+        for entry in fs::read_dir(self.dir.path()).unwrap().map(Result::unwrap) {
+            if let Some(Name::Data(file)) = Name::parse(entry.file_name().to_str().unwrap())
+                && file.checkpoint <= self.latest
+                && !needed.contains(&file)
+            {
+                fs::remove_file(entry.path()).unwrap();
+            }
+        }
+        at_barrier.retain(|_, (elements, times)| !(elements.is_empty() && times.is_empty()));
+        self.completed = (self.latest, layers, at_barrier);
+        if self.below(3) == 0 {
+            let mut found = Model::new();
+            self.start(1)[0].drain(&mut found);
+            let (seed, id) = (self.seed, self.latest);
+            assert!(found == self.completed.2, "seed {seed}: {id:?} is not its barrier's state");
+        }
     }
 }
 
-#[test]
-fn every_completed_checkpoint_restores_the_state_at_its_barrier() {
-    let (mut inline_payloads, mut given_up_while_saving) = (0, 0);
-    for seed in 0..8 {
-        let dir = tempfile::tempdir().unwrap();
-        let backend = Box::new(InStep::default());
-        let io = Io::new(backend, Arc::new(LocalDisk), dir.path().into(), SEGMENT_BYTES);
-        let mut job = Job {
+fn histories<S: Elements>(seeds: std::ops::Range<u64>, rare: &[Rare]) {
+    let mut inline_layers = 0;
+    for seed in seeds {
+        let (dir, fails_next_sync) = (tempfile::tempdir().unwrap(), Rc::<Cell<bool>>::default());
+        let backend = Box::new(InStep(Vec::new(), fails_next_sync.clone()));
+        let mut job = Job::<S> {
             seed,
             rng: fastrand::Rng::with_seed(seed),
-            store: StoreHandle { io, dir: dir.path().into() },
+            io: Io::new(backend, Arc::new(LocalDisk), dir.path().into(), SEGMENT_BYTES),
+            fails_next_sync,
             tasks: Vec::new(),
+            dir,
+            attempts: 0,
             model: Model::new(),
+            time: 0,
             latest: CheckpointId(0),
             completed: Default::default(),
-            inline_payloads: 0,
-            given_up_while_saving: 0,
+            inline_layers: 0,
         };
         job.restore();
-        for _ in 0..50 {
-            let records = [0, 2, 2, 30, 30, 200, 200, 3000][job.below(8) as usize];
+        for _ in 0..30 {
+            let records = [0, 2, 2, 30, 30, 200, 200, 1500][job.below(8) as usize];
             job.work(records);
-            job.checkpoint(records.min(60) / 3);
-            if job.below(8) == 0 {
+            job.checkpoint(records.min(30) / 3);
+            if job.below(6) == 0 {
                 job.restore();
             }
         }
-        inline_payloads += job.inline_payloads;
-        given_up_while_saving += job.given_up_while_saving;
+        let mut found = Model::new();
+        job.tasks.iter_mut().for_each(|task| task.drain(&mut found));
+        job.model.retain(|_, (elements, times)| !(elements.is_empty() && times.is_empty()));
+        assert!(found == job.model, "seed {seed}: the last keys are wrong");
+        inline_layers += job.inline_layers;
     }
-    assert!(inline_payloads > 0 && given_up_while_saving > 0);
-    for rare in [
+    assert!(inline_layers > 0);
+    let always = [
         Rare::ValuePreserved,
         Rare::DeletionSaved,
         Rare::UnconfirmedSnapshotUndone,
         Rare::StateCompacted,
         Rare::CheckpointWhileLoadingState,
-    ] {
+        Rare::Evicted,
+        Rare::FlushQueued,
+        Rare::HashShared,
+        Rare::TimersShed,
+        Rare::TimerOfStoredKey,
+        Rare::StoredKeyDrained,
+    ];
+    for rare in always.iter().chain(rare) {
         assert!(rare.visits() > 0, "{rare:?} was never reached");
     }
+}
+
+#[test]
+fn every_completed_checkpoint_restores_the_state_at_its_barrier() {
+    histories::<Vec<u64>>(0..6, &[]);
+}
+
+#[test]
+fn so_does_one_whose_lists_are_stored_by_patches() {
+    histories::<List<u64>>(6..12, &[Rare::PatchRead]);
 }

@@ -4,18 +4,69 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::folder::Folder;
+use super::layer::Layer;
 use super::manifest::Manifest;
-use super::names::FileId;
+use super::names::{Contents, FileId};
 use crate::error::Result;
+use crate::metrics::Rare;
 
-/// Copies just the blocks that `manifest` refers to, verifying each, into files named for
-/// `attempt`. Afterwards the manifest refers to the copies.
+/// Whether layers may be hard-linked, which neither reads nor writes them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Links {
+    Allowed,
+    /// The copy is to outlast damage to the original.
+    Refused,
+}
+
+/// Copies just what `manifest` refers to, verifying it, into files named for `attempt`. Afterwards
+/// the manifest refers to the copies.
 pub(crate) fn copy_files(
     manifest: &mut Manifest,
     from: &Folder,
     to: &Folder,
     attempt: u64,
+    links: Links,
 ) -> Result<()> {
+    copy_extents(manifest, from, to, attempt)?;
+    copy_layers(manifest, from, to, attempt, links)
+}
+
+fn copy_layers(
+    manifest: &mut Manifest,
+    from: &Folder,
+    to: &Folder,
+    attempt: u64,
+    links: Links,
+) -> Result<()> {
+    let mut files = BTreeMap::<FileId, BTreeMap<u64, Layer>>::new();
+    for layer in manifest.layers() {
+        files.entry(layer.file).or_default().insert(layer.offset, layer.clone());
+    }
+    let mut copies = BTreeMap::new();
+    for (number, (file, layers)) in (0..).zip(files) {
+        // A job that starts from the manifest names its own files for later checkpoints.
+        let checkpoint = file.checkpoint.min(manifest.id);
+        let copy = FileId { attempt, checkpoint, contents: Contents::Layer(number), ..file };
+        copies.insert(file, copy);
+        if links == Links::Allowed && to.link(copy, from, file) {
+            Rare::SavepointLinked.reached();
+            continue;
+        }
+        to.write_pieces(copy, |put| {
+            layers.values().try_for_each(|layer| {
+                let mut offset = layer.offset;
+                from.scan_layer(layer, |pages| {
+                    offset += pages.len() as u64;
+                    put(offset - pages.len() as u64, pages)
+                })
+            })
+        })?;
+    }
+    manifest.layers_mut().for_each(|layer| layer.file = copies[&layer.file]);
+    Ok(())
+}
+
+fn copy_extents(manifest: &mut Manifest, from: &Folder, to: &Folder, attempt: u64) -> Result<()> {
     let mut ranges = BTreeMap::<FileId, Vec<Range<u64>>>::new();
     for used in manifest.extents() {
         ranges.entry(used.file).or_default().push(used.slots.clone());

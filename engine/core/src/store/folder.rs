@@ -1,7 +1,7 @@
 //! Blocking operations on a state folder, for the control thread and for tools.
 
 use std::any::Any;
-use std::collections::BTreeMap;
+
 use std::io::{self, IoSlice};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,9 +14,6 @@ use crate::io::{Disk, File, Mode, block};
 
 /// A manifest lists positions and file ranges, never bulk data, so a larger file is not a manifest.
 const MANIFEST_BYTES_MAX: u64 = 1 << 30;
-/// Files' last blocks are requested this many at a time, since each takes a round trip on an object
-/// store.
-const ENDS_CHECKED_AT_ONCE: usize = 32;
 
 #[derive(Clone)]
 pub(crate) struct Folder {
@@ -32,6 +29,10 @@ impl Folder {
 
     pub(crate) fn dir(&self) -> &Arc<Path> {
         &self.dir
+    }
+
+    pub(crate) fn block_bytes(&self) -> usize {
+        self.block_bytes
     }
 
     pub(crate) fn path(&self, name: Name) -> PathBuf {
@@ -158,50 +159,37 @@ impl Folder {
         }
     }
 
-    /// Finds missing and truncated files, at a cost that does not depend on their size.
-    pub(crate) fn check_ends(&self, manifest: &Manifest) -> Result<()> {
-        let mut ends = BTreeMap::<FileId, u64>::new();
-        for extent in manifest.extents() {
-            let end = ends.entry(extent.file).or_default();
-            *end = extent.slots.end.max(*end);
-        }
-        for batch in Vec::from_iter(ends).chunks(ENDS_CHECKED_AT_ONCE) {
-            let mut files = Vec::new();
-            for &(id, end) in batch {
-                let file = self.open(Name::Data(id))?;
-                file.prefetch((end - 1) * self.block_bytes as u64);
-                files.push(file);
-            }
-            for (&(id, end), file) in batch.iter().zip(files) {
-                self.scan_open(id, &*file, end - 1..end, |_| Ok(()))?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Reads every checksum that a restore could need.
-    pub(crate) fn check_all(&self, manifest: &Manifest) -> Result<()> {
-        manifest
-            .extents()
-            .try_for_each(|extent| self.scan(extent.file, extent.slots.clone(), |_| Ok(())))
-    }
-
     /// Writes and syncs a data file of the blocks that `fill` passes to its argument.
     pub(crate) fn write_blocks(
         &self,
         id: FileId,
         fill: impl FnOnce(&mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>,
     ) -> Result<()> {
-        let (path, name) = (self.path(Name::Data(id)), Name::Data(id).to_string());
+        let (name, mut slot) = (Name::Data(id).to_string(), 0);
+        self.write_pieces(id, |put| {
+            fill(&mut |payload| {
+                slot += 1;
+                put((slot - 1) * self.block_bytes as u64, &block::whole(&name, slot - 1, payload))
+            })
+        })
+    }
+
+    /// The same for pieces of any kind, each with its offset.
+    pub(super) fn write_pieces(
+        &self,
+        id: FileId,
+        fill: impl FnOnce(&mut dyn FnMut(u64, &[u8]) -> Result<()>) -> Result<()>,
+    ) -> Result<()> {
+        let path = self.path(Name::Data(id));
         let failed = |cause| Error::io("write", &path, cause);
         let file = self.disk.open(&path, Mode::Create).map_err(failed)?;
-        let mut slot = 0;
-        fill(&mut |payload| {
-            let bytes = block::whole(&name, slot, payload);
-            slot += 1;
-            write_all(&*file, &bytes, (slot - 1) * self.block_bytes as u64).map_err(failed)
-        })?;
+        fill(&mut |offset, bytes| write_all(&*file, bytes, offset).map_err(failed))?;
         file.sync().map_err(failed)
+    }
+
+    /// Makes `id` a second name for a file of another folder, and says whether the system allowed it.
+    pub(super) fn link(&self, id: FileId, from: &Self, original: FileId) -> bool {
+        self.disk.link(&from.path(Name::Data(original)), &self.path(Name::Data(id))).is_ok()
     }
 
     /// Verifies each block, and passes its payload on.
@@ -214,7 +202,7 @@ impl Folder {
         self.scan_open(id, &*self.open(Name::Data(id))?, slots, each)
     }
 
-    fn scan_open(
+    pub(super) fn scan_open(
         &self,
         id: FileId,
         file: &dyn File,
@@ -236,7 +224,7 @@ impl Folder {
         Ok(())
     }
 
-    fn open(&self, name: Name) -> Result<Arc<dyn File>> {
+    pub(super) fn open(&self, name: Name) -> Result<Arc<dyn File>> {
         self.disk
             .open(&self.path(name), Mode::Read)
             .map_err(|cause| self.read_error("open", name, cause))
@@ -251,7 +239,13 @@ impl Folder {
     }
 
     /// Fills `into`, or as much of it as the file has.
-    fn read(&self, name: Name, file: &dyn File, into: &mut [u8], offset: u64) -> Result<usize> {
+    pub(super) fn read(
+        &self,
+        name: Name,
+        file: &dyn File,
+        into: &mut [u8],
+        offset: u64,
+    ) -> Result<usize> {
         let mut filled = 0;
         while filled < into.len() {
             match file.read_at(&mut into[filled..], offset + filled as u64) {

@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::extent::Extent;
+use super::layer::Layer;
 use super::names::FileId;
 use crate::ids::{CheckpointId, GroupRange};
 use crate::record;
 
-/// Stored as one block of any length, whose payload is this in postcard. So the order of fields
-/// here and in the types below is part of the format.
+/// Stored as one block of any length, whose payload is this in postcard, and then each stage's
+/// layers. So the order of fields here and in the types below is part of the format.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Manifest {
     pub id: CheckpointId,
@@ -33,8 +34,11 @@ pub struct StageRecord {
     pub name: String,
     pub kind: StageKind,
     pub splits: Vec<Vec<u8>>,
-    /// Oldest first. Each task's extents follow one another, and no two tasks share a live group.
-    pub state: Vec<Extent>,
+    /// Oldest first. Each task's layers follow one another, and no two tasks share a live group.
+    #[serde(skip)]
+    pub layers: Vec<Layer>,
+    /// The keyed state of format 1, in the same order. A stage has this or layers, and never both.
+    pub legacy_state: Vec<Extent>,
     /// What was on its way into this stage, in the order in which it is due.
     pub in_flight: Vec<Extent>,
     /// How far event time had come for these key groups, so that no fired window reopens.
@@ -43,8 +47,8 @@ pub struct StageRecord {
 
 impl StageRecord {
     pub fn empty(name: &str, kind: StageKind) -> Self {
-        let (splits, state, in_flight, watermarks) = Default::default();
-        Self { name: name.to_owned(), kind, splits, state, in_flight, watermarks }
+        let (splits, layers, legacy_state, in_flight, watermarks) = Default::default();
+        Self { name: name.to_owned(), kind, splits, layers, legacy_state, in_flight, watermarks }
     }
 }
 
@@ -73,7 +77,7 @@ pub struct CheckpointInfo {
     /// The records that were between tasks, with their 6-byte headers. For a backlog that has
     /// been split by a rescale, this is an estimate that assumes evenly spread keys.
     pub in_flight_bytes: u64,
-    /// The keyed state that a restore would load, changes not yet compacted included.
+    /// The stored keyed state, with its index and the old values that are not yet compacted away.
     pub state_bytes: u64,
     /// The data that this checkpoint wrote. It shares the rest with earlier ones.
     pub written_bytes: u64,
@@ -85,15 +89,28 @@ pub struct CheckpointInfo {
 
 impl Manifest {
     pub fn extents(&self) -> impl Iterator<Item = &Extent> {
-        self.stages.iter().flat_map(|stage| stage.state.iter().chain(&stage.in_flight))
+        self.stages.iter().flat_map(|stage| stage.legacy_state.iter().chain(&stage.in_flight))
     }
 
     pub fn extents_mut(&mut self) -> impl Iterator<Item = &mut Extent> {
-        self.stages.iter_mut().flat_map(|stage| stage.state.iter_mut().chain(&mut stage.in_flight))
+        self.stages
+            .iter_mut()
+            .flat_map(|stage| stage.legacy_state.iter_mut().chain(&mut stage.in_flight))
+    }
+
+    pub fn layers(&self) -> impl Iterator<Item = &Layer> {
+        self.stages.iter().flat_map(|stage| &stage.layers)
+    }
+
+    pub fn layers_mut(&mut self) -> impl Iterator<Item = &mut Layer> {
+        self.stages.iter_mut().flat_map(|stage| &mut stage.layers)
     }
 
     pub fn files(&self) -> BTreeSet<FileId> {
-        self.extents().map(|extent| extent.file).collect()
+        self.extents()
+            .map(|extent| extent.file)
+            .chain(self.layers().map(|layer| layer.file))
+            .collect()
     }
 
     pub fn info(&self) -> CheckpointInfo {
@@ -108,7 +125,10 @@ impl Manifest {
             id: self.id.0,
             parallelism: self.parallelism,
             in_flight_bytes: total(|stage| &stage.in_flight),
-            state_bytes: total(|stage| &stage.state),
+            state_bytes: self
+                .layers()
+                .map(Layer::live_bytes)
+                .fold(total(|stage| &stage.legacy_state), u64::saturating_add),
             written_bytes: self.written_bytes,
             during_recovery: self.during_recovery,
             finished: self.finished,
@@ -117,18 +137,36 @@ impl Manifest {
 
     pub(super) fn encode(&self) -> Vec<u8> {
         let mut payload = Vec::new();
-        record::append(self, &mut payload).expect("a manifest is plain data");
+        let layers: Vec<_> = self.stages.iter().map(|stage| &stage.layers).collect();
+        record::append(&(self, layers), &mut payload).expect("a manifest is plain data");
         payload
     }
 
-    pub fn decode(id: CheckpointId, payload: &[u8]) -> Option<Self> {
-        let sound = |manifest: &Self| manifest.id == id && manifest.is_well_formed();
-        record::deserialize(payload).ok().filter(sound)
+    pub fn decode(id: CheckpointId, mut payload: &[u8]) -> Option<Self> {
+        let mut manifest: Self = record::take(&mut payload).ok()?;
+        // A manifest of format 1 ends here.
+        if !payload.is_empty() {
+            let layers: Vec<Vec<Layer>> = record::deserialize(payload).ok()?;
+            if layers.len() != manifest.stages.len() {
+                return None;
+            }
+            manifest
+                .stages
+                .iter_mut()
+                .zip(layers)
+                .for_each(|(stage, layers)| stage.layers = layers);
+        }
+        (manifest.id == id && manifest.is_well_formed()).then_some(manifest)
     }
 
     fn is_well_formed(&self) -> bool {
         let mut watermarks = self.stages.iter().flat_map(|stage| &stage.watermarks);
         self.extents().all(Extent::is_well_formed)
+            && self.layers().all(Layer::is_well_formed)
+            && self
+                .stages
+                .iter()
+                .all(|stage| stage.layers.is_empty() || stage.legacy_state.is_empty())
             && watermarks.all(|(groups, _)| groups.start < groups.end)
     }
 }

@@ -18,21 +18,12 @@ pub struct FileId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Contents {
     InFlight,
+    /// Keyed state of format 1.
     State,
     /// The small payloads that came inline in one checkpoint's acknowledgements, a block each.
     Inline,
-}
-
-impl Contents {
-    const ALL: [Self; 3] = [Self::InFlight, Self::State, Self::Inline];
-
-    fn extension(self) -> &'static str {
-        match self {
-            Self::InFlight => "flight",
-            Self::State => "state",
-            Self::Inline => "inline",
-        }
-    }
+    /// A layer of keyed state. A task may write many for one checkpoint, so they are numbered.
+    Layer(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,8 +49,13 @@ impl fmt::Display for Name {
             Self::Claim(attempt) => write!(f, "run-{attempt}"),
             Self::Invitation(attempt) => write!(f, "invitation-{attempt}"),
             Self::Data(FileId { attempt, checkpoint, task, contents }) => {
-                let extension = contents.extension();
-                write!(f, "{attempt}-{}-{}-{}.{extension}", checkpoint.0, task.stage, task.index)
+                write!(f, "{attempt}-{}-{}-{}", checkpoint.0, task.stage, task.index)?;
+                match contents {
+                    Contents::InFlight => f.write_str(".flight"),
+                    Contents::State => f.write_str(".state"),
+                    Contents::Inline => f.write_str(".inline"),
+                    Contents::Layer(number) => write!(f, "-{number}.layer"),
+                }
             }
         }
     }
@@ -94,11 +90,15 @@ impl Name {
                 Self::Invitation(number),
             ],
             [attempt, id] => vec![Self::Draft { attempt, id: CheckpointId(id) }],
-            [attempt, id, stage, index] => {
+            [attempt, id, stage, index, ref number @ ..] => {
                 let task = TaskId { stage: stage as usize, index: index as usize };
                 let file =
                     |contents| FileId { attempt, checkpoint: CheckpointId(id), task, contents };
-                Contents::ALL.map(file).map(Self::Data).to_vec()
+                let layer = number.first().copied().map(Contents::Layer);
+                let kinds = [Contents::InFlight, Contents::State, Contents::Inline]
+                    .into_iter()
+                    .chain(layer);
+                kinds.map(file).map(Self::Data).collect()
             }
             _ => return None,
         };
@@ -112,10 +112,25 @@ mod tests {
 
     #[test]
     fn only_the_engines_own_names_are_recognised() {
-        for own in ["checkpoint-12", "run-3", "3-12.draft", "3-12-1-0.state", "3-12-1-0.flight"] {
+        for own in [
+            "checkpoint-12",
+            "run-3",
+            "3-12.draft",
+            "3-12-1-0.state",
+            "3-12-1-0.flight",
+            "3-12-1-0-7.layer",
+        ] {
             assert_eq!(Name::parse(own).unwrap().to_string(), own);
         }
-        for other in ["lock", "checkpoint-012", "checkpoint-1.bak", "run-", "3-12-1.state", "7"] {
+        for other in [
+            "lock",
+            "checkpoint-012",
+            "checkpoint-1.bak",
+            "run-",
+            "3-12-1.state",
+            "7",
+            "3-12-1-0-7.state",
+        ] {
             assert_eq!(Name::parse(other), None);
         }
     }

@@ -106,17 +106,6 @@ impl ExtentWriter {
         length
     }
 
-    /// Takes the staged bytes, if they are the file's only contents and too few to be worth a file.
-    /// They still count as one block in the next cut.
-    pub(crate) fn take_inline(&mut self, bytes_max: usize) -> Option<Vec<u8>> {
-        if self.file.is_some() {
-            return None;
-        }
-        let payload = self.open.take_if(|open| (1..=bytes_max).contains(&open.len()))?.seal();
-        self.count_block(&payload);
-        Some(payload.bytes().to_vec())
-    }
-
     /// Ends the current extent, all of whose frames are of `groups`.
     pub(crate) fn cut(&mut self, groups: GroupRange) -> Option<Extent> {
         self.flush();

@@ -131,7 +131,10 @@ impl Controller {
         let outcome = self.outcome.take().unwrap_or_else(|| Err(Error::cancelled()));
         // After an I/O error too, so that the files of a failed checkpoint do not keep a disk full.
         let tidies = outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Io);
-        while tidies && self.checkpoint_store.as_mut().is_some_and(CheckpointStore::delete_next) {}
+        if let (true, Some(store)) = (tidies, &mut self.checkpoint_store) {
+            store.sweep_after_tasks();
+            while store.delete_next() {}
+        }
         while let (Ok(()), Some(request)) = (&outcome, self.requests.pop_front()) {
             // A launcher passes a signal to every process, so each may ask for the same stop.
             let covers =
@@ -164,9 +167,11 @@ impl Controller {
             match milestone {
                 Milestone::Running => self.publish_event(JobEvent::Running),
                 Milestone::StateRestored => self.publish_event(JobEvent::StateRestored),
-                Milestone::Recovered => {
-                    self.checkpoint_store.iter_mut().for_each(CheckpointStore::recovered);
-                    self.publish_event(JobEvent::Recovered);
+                Milestone::Recovered => self.publish_event(JobEvent::Recovered),
+                Milestone::Verified => {
+                    if let Some(store) = &mut self.checkpoint_store {
+                        store.release_fallback();
+                    }
                 }
                 Milestone::Drained => {}
             }
@@ -176,9 +181,9 @@ impl Controller {
     /// In the order of I8. An error from here ends the job.
     fn complete(&mut self, mut round: Round, now: Duration) -> Result<()> {
         let mut manifest = self.blank_manifest(&round);
-        let inline = assemble(&mut manifest, std::mem::take(&mut round.acks));
+        let files = assemble(&mut manifest, std::mem::take(&mut round.acks));
         if let Some(checkpoint_store) = &mut self.checkpoint_store {
-            match checkpoint_store.draft(&mut manifest, inline) {
+            match checkpoint_store.draft(&mut manifest, files) {
                 Ok(draft) => checkpoint_store.publish(&manifest, draft)?,
                 Err(error) => {
                     self.fail(&round, error);

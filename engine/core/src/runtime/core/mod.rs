@@ -101,6 +101,9 @@ impl Core {
                 *batch = next_batch(*batch, cx.now - started, task.has_more());
                 any = true;
             }
+            if Error::catch(name, || task.upkeep(&mut cx))? {
+                (cx.now, any) = (now(), true);
+            }
         }
         self.wake_at = cx.wake_at;
         for connection in &mut self.connections {

@@ -12,10 +12,10 @@ use crate::channel::{
 use crate::checkpoint::{InFlightStaging, RecoveryCheckpoints};
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::{Graph, HeadPlan, Wiring};
-use crate::ids::{GroupRange, TaskId};
+use crate::ids::{CheckpointId, GroupRange, TaskId};
 use crate::io::{Io, Socket, Spawner};
 use crate::mailbox::Mailbox;
-use crate::memory::Pool;
+use crate::memory::{Account, Pool};
 use crate::metrics::{CoreCounters, MetricGroup, TaskCounters};
 use crate::operator::{BatchInterrupt, Pacer, TaskInfo};
 use crate::recovery::{Fetcher, Share, TaskRecovery};
@@ -29,9 +29,13 @@ use crate::runtime::task::Task;
 use crate::runtime::task::input::{GateInput, TaskInput};
 use crate::runtime::task::snapshot::Snapshots;
 use crate::spill::SpillQueue;
-use crate::state::StateCheckpointer;
-use crate::store::{StageKind, StoreHandle};
+use crate::state::{LayerFiles, LegacyLoader, Restored, StateBudget, StateSpec};
+use crate::store::StoreHandle;
 use crate::sync::Doorbell;
+
+/// A process keeps this many files open for lookups: half of the usual limit on open files.
+const LOOKUP_FILES_MAX: usize = 512;
+const TASK_LOOKUP_FILES_MIN: usize = 8;
 
 /// What all of a job's cores share.
 pub(crate) struct Plan {
@@ -91,7 +95,11 @@ pub(crate) struct TaskSpec {
     pub inputs: Vec<Receiver>,
     pub splits: Vec<Vec<u8>>,
     pub share: Share,
+    /// The checkpoint that the job starts from.
+    pub restored: CheckpointId,
     pub pacer: Option<Pacer>,
+    /// For a keyed stage.
+    pub state_budget: Option<StateBudget>,
 }
 
 impl ConnectionSpec {
@@ -131,6 +139,20 @@ impl CoreSpec {
         })
     }
 
+    fn restored(
+        &self,
+        share: &mut Share,
+        checkpoint: CheckpointId,
+        store: Option<&StoreHandle>,
+        segments: &Account,
+    ) -> Restored {
+        let (layers, legacy) =
+            (std::mem::take(&mut share.layers), std::mem::take(&mut share.legacy_state));
+        let store = store.filter(|_| !legacy.is_empty());
+        let legacy = store.map(|store| LegacyLoader::new(store.clone(), legacy, segments.clone()));
+        Restored { checkpoint, layers, legacy, mode: self.plan.config.restore_mode }
+    }
+
     fn task(&self, spec: TaskSpec, pool: &Pool, io: &Io) -> Result<Task> {
         let Plan { graph, config, attempt, state_dir, spawner, reporter, .. } = &*self.plan;
         let TaskSpec {
@@ -142,8 +164,10 @@ impl CoreSpec {
             outputs,
             inputs,
             splits,
-            share,
+            mut share,
             pacer,
+            restored,
+            state_budget,
         } = spec;
         let (parallelism, stage) = (config.tasks(), &graph.stages[id.stage]);
         let groups = GroupRange::of_task(id.index, parallelism);
@@ -154,6 +178,14 @@ impl CoreSpec {
             |(edge, links): (_, Vec<_>)| (edge, Exchange::new(links.into_iter().map(output)));
         let interrupt = Rc::<BatchInterrupt>::default();
         let needs_recovery = share.needs_recovery();
+        let state = state_budget.map(|budget| {
+            let segments = pool.account(STATE_SEGMENTS);
+            let restored = self.restored(&mut share, restored, store.as_ref(), &segments);
+            let open_max = (LOOKUP_FILES_MAX / budget.tasks()).max(TASK_LOOKUP_FILES_MIN);
+            let files =
+                LayerFiles::new(io.clone(), state_dir.clone(), (*attempt, id), segments, open_max);
+            StateSpec { groups, files, budget, restored, counters: counters.clone() }
+        });
         let mut wiring = Wiring {
             task: TaskInfo {
                 index: id.index,
@@ -167,20 +199,12 @@ impl CoreSpec {
             counters: counters.clone(),
             splits,
             watermarks: share.watermarks,
+            state,
             exchanges: outputs.into_iter().map(exchange).collect(),
         };
         let input = match &stage.head {
             HeadPlan::Source { build, .. } => TaskInput::Source(build(&mut wiring)?, counters),
             HeadPlan::Gate { build, .. } => {
-                let checkpointer = |store| {
-                    StateCheckpointer::new(
-                        store,
-                        pool.account(STATE_SEGMENTS),
-                        groups,
-                        share.state,
-                        counters.clone(),
-                    )
-                };
                 let fetcher = |store| {
                     let source = self.map(1)?.account(1);
                     Ok(Fetcher::new(
@@ -199,10 +223,6 @@ impl CoreSpec {
                         io,
                     ),
                     operator: build(&mut wiring)?,
-                    checkpointer: store
-                        .clone()
-                        .filter(|_| stage.kind == StageKind::Keyed)
-                        .map(checkpointer),
                     recovery: TaskRecovery::new(
                         id,
                         store.clone().filter(|_| needs_recovery).map(fetcher).transpose()?,
@@ -224,7 +244,7 @@ impl CoreSpec {
                 write: pool.account(CHECKPOINT_WRITE_SEGMENTS),
             },
             copy_backlog: config.recovery_checkpoints == RecoveryCheckpoints::Copy,
-            resent: config.send_handles.then(BTreeMap::new),
+            send_handles: config.send_handles,
             running: None,
         };
         Ok(Task::new(mailbox, reporter.clone(), input, snapshots, interrupt))

@@ -13,7 +13,7 @@ pub(crate) const CHANNEL_SEGMENTS: usize = 2;
 pub(crate) const REMOTE_CHANNEL_SEGMENTS: usize = 4;
 /// One for the filter to fill, one being consumed, and two read ahead.
 pub(crate) const RECOVERY_QUEUE_SEGMENTS: usize = 4;
-/// For loading keyed state, and later for saving it.
+/// Cut into the buffers of lookups.
 pub(crate) const STATE_SEGMENTS: usize = 4;
 /// A checkpoint reads spilled or unread blocks into one, and copies gathered or filtered bytes into another.
 pub(crate) const CHECKPOINT_READ_SEGMENTS: usize = 1;

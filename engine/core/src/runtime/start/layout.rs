@@ -17,6 +17,7 @@ use crate::record;
 use crate::recovery::TaskAssignment;
 use crate::runtime::control::links::{JobLinks, TaskLink};
 use crate::runtime::core::spec::{ConnectionSpec, CoreSpec, Plan, TaskSpec};
+use crate::state::StateBudget;
 use crate::store::{Manifest, StageKind};
 use crate::sync::Doorbell;
 
@@ -65,6 +66,9 @@ pub(crate) fn lay_out(
     let mut cores: Vec<_> = slabs.into_iter().enumerate().map(core).collect();
 
     let (mut specs, mut links, mut tasks) = (BTreeMap::new(), Vec::new(), tasks.into_iter());
+    let keyed_stages = graph.stages.iter().filter(|stage| stage.kind == StageKind::Keyed).count();
+    let state_bytes = config.state_memory_bytes.unwrap_or(u64::MAX);
+    let state_budget = StateBudget::new(state_bytes, keyed_stages * config.own_tasks());
     for stage in &graph.stages {
         let stage_group = metrics.add_stage(&stage.name);
         let pacer = match &stage.head {
@@ -106,7 +110,10 @@ pub(crate) fn lay_out(
                     inputs,
                     splits,
                     share,
+                    restored: restored.map(|manifest| manifest.id).unwrap_or_default(),
                     pacer,
+                    state_budget: (stage.kind == StageKind::Keyed)
+                        .then(|| state_budget.for_another_task()),
                 },
             );
         }

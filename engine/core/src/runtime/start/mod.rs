@@ -2,6 +2,7 @@
 
 pub(super) mod budget;
 pub(super) mod layout;
+pub(super) mod memory_limit;
 pub(super) mod platform;
 
 use std::collections::BTreeMap;

@@ -3,6 +3,7 @@
 use bytesize::ByteSize;
 
 use super::budget::Budget;
+use super::memory_limit::machine_memory;
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::Graph;
 use crate::io::{Disk, Uring};
@@ -21,6 +22,8 @@ pub struct Platform {
     pub parallelism: usize,
     /// All slabs together.
     pub memory_bytes: u64,
+    /// The most that keyed state may hold in memory.
+    pub state_memory_bytes: u64,
     /// Whether the slabs are locked in memory.
     pub memory_locked: bool,
     /// Whether the slabs are registered with io_uring.
@@ -35,9 +38,7 @@ pub struct Platform {
 pub(crate) fn survey(graph: &Graph, config: &Config, disk: &dyn Disk) -> Result<Platform> {
     let slabs = Budget::new(graph, config, SEGMENT_BYTES).slabs(config.memory_bytes)?;
     let memory_bytes = slabs.iter().map(|&segments| (segments * SEGMENT_BYTES) as u64).sum();
-    let system = rustix::system::sysinfo();
-    let machine_bytes = u128::from(system.totalram) * u128::from(system.mem_unit);
-    if u128::from(memory_bytes) > machine_bytes {
+    if memory_bytes > machine_memory() {
         let message = format!(
             "the job would take {} of memory, more than this machine has",
             ByteSize(memory_bytes)
@@ -71,6 +72,7 @@ pub(crate) fn survey(graph: &Graph, config: &Config, disk: &dyn Disk) -> Result<
         cores: config.threads(),
         parallelism: config.tasks(),
         memory_bytes,
+        state_memory_bytes: config.state_memory_bytes.unwrap_or(u64::MAX),
         memory_locked: true,
         buffers_registered: io == IoMode::Uring,
         pinned: config.pin,

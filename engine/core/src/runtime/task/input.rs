@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use crate::channel::Gate;
-use crate::checkpoint::Milestone;
+
 use crate::error::Result;
 use crate::ids::Watermark;
 use crate::metrics::TaskCounters;
-use crate::operator::{Context, GateOperator, Pacer, SourceOperator, SourceStatus, Visit};
+use crate::operator::{
+    Context, GateOperator, Pacer, Progress, SourceOperator, SourceStatus, Visit,
+};
 use crate::recovery::TaskRecovery;
-use crate::state::StateCheckpointer;
+use crate::state::{ErasedTable, StateStore};
 
 /// A source's batch is this share of a gate's, so that queues stay short and in cache.
 const SOURCE_BATCH_SHARE: usize = 4;
@@ -24,8 +26,7 @@ pub(crate) enum TaskInput {
 pub(crate) struct GateInput {
     pub gate: Gate,
     pub operator: Box<dyn GateOperator>,
-    /// Only with keyed state and a state folder.
-    pub checkpointer: Option<StateCheckpointer>,
+
     pub recovery: TaskRecovery,
     pub pacer: Option<Pacer>,
     pub counters: Arc<TaskCounters>,
@@ -57,6 +58,10 @@ impl TaskInput {
             Self::Source(..) => None,
             Self::Gate(gated) => Some(gated),
         }
+    }
+
+    pub(crate) fn state(&mut self) -> Option<(&mut StateStore, &mut dyn ErasedTable)> {
+        self.gated()?.operator.state()
     }
 
     pub(crate) fn counters(&self) -> &TaskCounters {
@@ -99,23 +104,29 @@ impl TaskInput {
 
 impl GateInput {
     pub(crate) fn restore(&mut self) -> Result<bool> {
-        self.recovery.poll(&mut self.gate, &mut *self.operator, self.checkpointer.as_mut())
+        self.recovery.poll(&mut self.gate, &mut *self.operator)
     }
 
     fn take(&mut self, limit: usize, cx: &mut Context<'_>) -> Result<BatchOutcome> {
-        if self.recovery.reached() == Milestone::Running {
+        let has_room = self.operator.state().is_none_or(|(store, _)| store.admits_input());
+        if !(self.recovery.may_process() && has_room) {
             return Ok(BatchOutcome::Nothing);
         }
         if self.gate.has_ended() {
-            return Ok(if self.operator.finish(limit)? {
-                BatchOutcome::End
-            } else {
-                BatchOutcome::More
+            return Ok(match self.operator.finish(limit)? {
+                Progress::Done => BatchOutcome::End,
+                Progress::More => BatchOutcome::More,
+                Progress::Waiting => BatchOutcome::Nothing,
             });
         }
         let (mut left, time_before) = (limit, self.time);
-        while left > 0 && self.fire_timers(limit)? && !self.operator.is_interrupted() {
+        while left > 0 {
+            let timers = self.fire_timers(limit)?;
+            if timers == Progress::More || self.operator.is_interrupted() {
+                break;
+            }
             let allowed = match &mut self.pacer {
+                _ if timers == Progress::Waiting => 0,
                 Some(pacer) if self.gate.has_data() => pacer.allowance(cx).min(left),
                 _ => left,
             };
@@ -134,19 +145,22 @@ impl GateInput {
             self.counters.processed_records.add(fed.records as u64);
             self.counters.processed_bytes.add(fed.bytes as u64);
             self.recovery.count_processed(fed.bytes);
+            if let Some((store, _)) = self.operator.state() {
+                store.count_records(fed.records);
+            }
             left = left.saturating_sub(fed.records.max(fed.bytes.div_ceil(RECORD_WORTH_BYTES)));
         }
         Ok(BatchOutcome::More)
     }
 
-    /// Says whether all that are due have fired. No record is taken before that.
-    fn fire_timers(&mut self, limit: usize) -> Result<bool> {
+    /// No record is taken until all that are due have fired.
+    fn fire_timers(&mut self, limit: usize) -> Result<Progress> {
         let time = match self.gate.watermark() {
             Watermark::At(time) => time.max(self.time),
             Watermark::Idle => self.time,
         };
         let fired = self.operator.advance(time, limit)?;
-        if fired {
+        if fired == Progress::Done {
             self.time = time;
         }
         Ok(fired)

@@ -16,6 +16,7 @@ use crate::mailbox::{Mail, Mailbox};
 use crate::metrics::Rare;
 use crate::operator::{BatchInterrupt, Context, Tail};
 use crate::runtime::messages::{Report, Reporter, TaskMessage};
+use crate::state::Workload;
 
 /// How long a busy task lets a record wait in a part-filled segment.
 const FLUSH_EVERY: Duration = Duration::from_millis(1);
@@ -26,7 +27,7 @@ pub(crate) struct Task {
     input: TaskInput,
     snapshots: Snapshots,
     interrupt: Rc<BatchInterrupt>,
-    reported: Option<Milestone>,
+    reported: [bool; Milestone::COUNT],
     completed: CheckpointId,
     halt: Halt,
     /// The latest watermark sent, and whether the output has been called idle since.
@@ -88,7 +89,8 @@ impl Task {
         moved |= self.outcome != BatchOutcome::Nothing;
         if self.outcome == BatchOutcome::End {
             self.each_exchange(Exchange::close)?;
-            self.report_up_to(Milestone::Drained);
+            self.report(Milestone::Verified);
+            self.report(Milestone::Drained);
         } else if ready {
             self.announce_progress()?;
         }
@@ -99,6 +101,25 @@ impl Task {
 
         moved |= self.send_output()?;
         Ok(moved | self.save(cx)?)
+    }
+
+    /// Lets the store load, flush, evict and compact, and says whether anything moved. This is apart
+    /// from [`Self::step`], so that its time does not shrink the batches.
+    pub(crate) fn upkeep(&mut self, cx: &mut Context<'_>) -> Result<bool> {
+        let Some(GateInput { operator, recovery, .. }) = self.input.gated() else {
+            return Ok(false);
+        };
+        let Some((store, table)) = operator.state() else { return Ok(false) };
+        let workload = Workload {
+            is_busy: self.outcome != BatchOutcome::Nothing,
+            backlog_records: recovery.backlog_records(),
+            is_drained: self.reported[Milestone::Drained as usize],
+        };
+        let upkeep = store.upkeep(table, workload, cx.now())?;
+        if let Some(time) = upkeep.wake_at {
+            cx.wake_at(time);
+        }
+        Ok(upkeep.moved)
     }
 
     /// Whether the last step left input for the next.
@@ -136,11 +157,23 @@ impl Task {
     }
 
     fn recover(&mut self) -> Result<bool> {
-        let (moved, reached) = match self.input.gated() {
-            Some(gated) => (gated.restore()?, gated.recovery.reached()),
-            None => (false, Milestone::Recovered),
+        let (moved, is_recovered) = match self.input.gated() {
+            Some(gated) => (gated.restore()?, gated.recovery.has_ended()),
+            None => (false, true),
         };
-        self.report_up_to(reached);
+        let state =
+            self.input.state().map(|(store, _)| (store.has_been_loaded(), store.is_verified()));
+        let (is_loaded, is_verified) = state.unwrap_or((true, true));
+        for (milestone, is_passed) in [
+            (Milestone::Running, true),
+            (Milestone::StateRestored, is_loaded),
+            (Milestone::Recovered, is_recovered),
+            (Milestone::Verified, is_recovered && is_verified),
+        ] {
+            if is_passed {
+                self.report(milestone);
+            }
+        }
         Ok(moved)
     }
 
@@ -160,10 +193,8 @@ impl Task {
 
     fn complete(&mut self, id: CheckpointId) -> Result<()> {
         self.completed = self.completed.max(id);
-        if let Some(GateInput { checkpointer: Some(checkpointer), operator, .. }) =
-            self.input.gated()
-        {
-            operator.table().into_iter().for_each(|table| checkpointer.complete(id, table));
+        if let Some((store, _)) = self.input.state() {
+            store.complete(id);
         }
         self.input.tails(&mut |tail| {
             if let Tail::Sink(sink) = tail {
@@ -186,7 +217,7 @@ impl Task {
 
     fn save(&mut self, cx: &mut Context<'_>) -> Result<bool> {
         let Some(id) = self.snapshots.running_id() else { return Ok(false) };
-        let moved = match self.snapshots.poll_saving(&mut self.input, cx.now()) {
+        let moved = match self.snapshots.poll_saving(&mut self.input) {
             Err(error) if error.kind() == ErrorKind::Io => {
                 self.snapshots.abandon(&mut self.input);
                 tracing::debug!(task = ?self.snapshots.task, id = id.0, %error, "the task declines");
@@ -203,7 +234,7 @@ impl Task {
     }
 
     fn is_active(&self) -> bool {
-        !self.halt.is_waiting() && self.reported < Some(Milestone::Drained)
+        !self.halt.is_waiting() && !self.reported[Milestone::Drained as usize]
     }
 
     /// Whether the operators may run: every output can take a batch.
@@ -249,12 +280,9 @@ impl Task {
         Ok(())
     }
 
-    fn report_up_to(&mut self, reached: Milestone) {
-        for milestone in Milestone::ALL {
-            if self.reported < Some(milestone) && milestone <= reached {
-                self.reported = Some(milestone);
-                self.reporter.send(Report::Passed(milestone));
-            }
+    fn report(&mut self, milestone: Milestone) {
+        if !std::mem::replace(&mut self.reported[milestone as usize], true) {
+            self.reporter.send(Report::Passed(milestone));
         }
     }
 

@@ -1,8 +1,5 @@
 //! A task's side of a checkpoint: the snapshot at the barrier, and saving it until it can be acknowledged.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
-
 use super::input::{GateInput, TaskInput};
 use crate::channel::{BacklogPosition, InFlight, Part};
 use crate::checkpoint::{Ack, InFlightSaver, InFlightStaging};
@@ -10,7 +7,7 @@ use crate::error::Result;
 use crate::ids::{Barrier, CheckpointId, TaskId};
 use crate::metrics::Rare;
 use crate::operator::{Context, Tail};
-use crate::state::Saved;
+
 use crate::store::{Contents, FileId, StoreHandle};
 
 pub(crate) struct Snapshots {
@@ -21,8 +18,8 @@ pub(crate) struct Snapshots {
     pub store: Option<StoreHandle>,
     pub staging: InFlightStaging,
     pub copy_backlog: bool,
-    /// With `send_handles`, the inline payloads that must go with each acknowledgement again.
-    pub resent: Option<BTreeMap<FileId, Vec<u8>>>,
+    /// Whether each acknowledgement carries every inline layer again.
+    pub send_handles: bool,
     pub running: Option<Running>,
 }
 
@@ -41,20 +38,10 @@ impl Snapshots {
     /// Takes the snapshot and passes the barrier on. It does no I/O, and waits for nothing.
     pub(crate) fn begin(&mut self, barrier: Barrier, input: &mut TaskInput) -> Result<()> {
         self.abandon(input);
-        let file = |contents| FileId {
-            attempt: self.attempt,
-            checkpoint: barrier.id,
-            task: self.task,
-            contents,
-        };
-        let saver = |store| {
-            InFlightSaver::new(
-                store,
-                file(Contents::InFlight),
-                self.staging.clone(),
-                self.parallelism,
-            )
-        };
+        let contents = Contents::InFlight;
+        let file =
+            FileId { attempt: self.attempt, checkpoint: barrier.id, task: self.task, contents };
+        let saver = |store| InFlightSaver::new(store, file, self.staging.clone(), self.parallelism);
         let mut running = Running {
             ack: Ack { id: barrier.id, task: self.task, ..Ack::default() },
             flight: self.store.clone().map(saver),
@@ -70,7 +57,11 @@ impl Snapshots {
         match input {
             TaskInput::Source(source, _) => running.ack.splits = source.positions()?,
             TaskInput::Gate(gated) => {
-                running.snapshot_state(gated, file(Contents::State))?;
+                running.ack.watermarks = gated.operator.watermarks();
+                if let (Some(_), Some((store, table))) = (&self.store, gated.operator.state()) {
+                    store.snapshot(barrier.id, self.send_handles, table)?;
+                    running.state_is_saving = true;
+                }
                 if !barrier.aligned {
                     // A stop must be quick at any backlog, so it never copies.
                     running.cut_input(gated, self.copy_backlog && !barrier.synchronous);
@@ -94,18 +85,19 @@ impl Snapshots {
     }
 
     /// Goes on saving, and says whether anything moved. A failure here fails only the checkpoint.
-    pub(crate) fn poll_saving(&mut self, input: &mut TaskInput, now: Duration) -> Result<bool> {
+    pub(crate) fn poll_saving(&mut self, input: &mut TaskInput) -> Result<bool> {
         let Some(running) = &mut self.running else { return Ok(false) };
         let mut moved = false;
-        let mut all_barriers_in = true;
-        if let Some(GateInput { gate, checkpointer, operator, .. }) = input.gated() {
-            all_barriers_in = gate.has_all_barriers(running.ack.id);
-            if let (Some(checkpointer), Some(table)) = (checkpointer, operator.table())
-                && let Some(saved) = checkpointer.save(table, now, &mut moved)?
-            {
-                running.state_saved(saved);
-            }
+        if let Some((store, _)) = input.state()
+            && let Some(saved) = store.take_saved()?
+        {
+            (running.ack.layers, running.ack.leased) = (saved.layers, saved.leased);
+            running.ack.inline = saved.inline;
+            running.ack.written_bytes += saved.written_bytes;
+            running.state_is_saving = false;
         }
+        let all_barriers_in =
+            input.gated().is_none_or(|gated| gated.gate.has_all_barriers(running.ack.id));
         if let Some(flight) = &mut running.flight {
             moved |= flight.poll()?;
             if all_barriers_in && let Some((extents, bytes)) = flight.poll_durable()? {
@@ -131,22 +123,13 @@ impl Snapshots {
             }
             Ok(())
         })?;
-        let Some(Running { mut ack, .. }) = self.running.take_if(|_| durable) else {
-            return Ok(None);
-        };
-        if let Some(resent) = &mut self.resent {
-            resent.extend(ack.inline.drain(..));
-            resent.retain(|key, _| ack.state.iter().any(|extent| extent.file == *key));
-            ack.inline.extend(resent.clone());
-        }
-        Ok(Some(ack))
+        Ok(self.running.take_if(|_| durable).map(|running| running.ack))
     }
 
     pub(crate) fn abandon(&mut self, input: &mut TaskInput) {
-        if let (Some(_), Some(GateInput { checkpointer: Some(checkpointer), operator, .. })) =
-            (self.running.take(), input.gated())
-        {
-            operator.table().into_iter().for_each(|table| checkpointer.abandon(table));
+        self.running = None;
+        if let Some((store, _)) = input.state() {
+            store.abandon_snapshot();
         }
     }
 }
@@ -156,26 +139,6 @@ impl Running {
         if let Some(flight) = &mut self.flight {
             flight.save(position, held);
         }
-    }
-
-    fn snapshot_state(&mut self, gated: &mut GateInput, file: FileId) -> Result<()> {
-        self.ack.watermarks = gated.operator.watermarks();
-        if let (Some(checkpointer), Some(table)) = (&mut gated.checkpointer, gated.operator.table())
-        {
-            self.state_is_saving = true;
-            checkpointer
-                .snapshot(file, table)?
-                .into_iter()
-                .for_each(|saved| self.state_saved(saved));
-        }
-        Ok(())
-    }
-
-    fn state_saved(&mut self, saved: Saved) {
-        self.ack.state = saved.extents;
-        self.ack.inline.extend(saved.inline);
-        self.ack.written_bytes += saved.written_bytes;
-        self.state_is_saving = false;
     }
 
     /// The queue and the fetcher's cursor are cut in one step, which is the recovery barrier.

@@ -128,14 +128,16 @@ impl Disk for ObjectDisk {
         }
         let (bucket, key) = self.locate(path)?;
         Ok(match mode {
-            Mode::Read => Arc::new(Download::new(bucket, key, self.sizes, self.reading.clone())),
+            Mode::Read | Mode::ReadRandom => {
+                Arc::new(Download::new(bucket, key, self.sizes, self.reading.clone()))
+            }
             Mode::Create => Arc::new(Upload::new(bucket, key, self.sizes, self.writing.clone())),
             Mode::Unnamed => return Err(not_for_spill()),
         })
     }
 
-    fn open_cached(&self, path: &Path) -> Option<Arc<dyn File>> {
-        if is_url(path) { None } else { self.local.open_cached(path) }
+    fn open_cached(&self, path: &Path, mode: Mode) -> Option<Arc<dyn File>> {
+        if is_url(path) { None } else { self.local.open_cached(path, mode) }
     }
 
     fn create_dir(&self, dir: &Path) -> io::Result<()> {
@@ -159,6 +161,13 @@ impl Disk for ObjectDisk {
             return Err(io::ErrorKind::Unsupported.into());
         };
         self.with_log(dir_of(from), |log| log.publish(attempt, id))
+    }
+
+    fn link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        if is_url(from) || is_url(to) {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        self.local.link(from, to)
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {

@@ -1,0 +1,246 @@
+//! A table as the store sees it: without its types.
+
+use std::borrow::Borrow;
+
+use super::{Table, encode_entry};
+use crate::error::{Error, ErrorKind, Result};
+use crate::ids::KeyHash;
+use crate::metrics::Rare;
+use crate::record::{self, Key, frame, hash_key};
+use crate::state::footprint::{self, Estimate};
+use crate::state::item::needs_older;
+use crate::state::journal::{Encoded, FlushKind, Journal, Stamp};
+use crate::state::markers::MARKER_BYTES;
+use crate::state::shards::Entry;
+use crate::state::times::KeyTimers;
+use crate::state::value::{Persist, Value};
+
+/// Entries are saved this many at a time, so that their cache misses overlap.
+const PREFETCHED: usize = 32;
+
+/// What a pass over the shards is for.
+#[derive(Clone, Copy)]
+pub enum Sweep {
+    /// Drops the markers that a complete table does not need, and room that is long unused.
+    Tidy { shrink: bool },
+    /// Evicts the clean buckets that were not used since the last pass, except the one to `keep`.
+    Evict { keep: Option<KeyHash> },
+}
+
+pub trait ErasedTable {
+    fn journal(&mut self) -> &mut Journal;
+    fn entries(&self) -> usize;
+    fn markers(&self) -> usize;
+    /// The memory of the tables themselves, and how much of it the entries fill.
+    fn table_bytes(&self) -> (usize, usize);
+    /// About what an entry takes of a table.
+    fn entry_bytes(&self) -> usize;
+    fn has_patches(&self) -> bool;
+
+    fn is_complete(&self) -> bool;
+    fn set_complete(&mut self, is_complete: bool);
+    fn is_resident(&self, hash: KeyHash) -> bool;
+
+    /// Makes a bucket resident with its stored body, unless it is already.
+    fn load(&mut self, hash: KeyHash, body: &[u8]) -> Result<()>;
+    /// Prepares for loading so many entries into each group.
+    fn split_for(&mut self, entries_per_group: usize);
+    fn reserve(&mut self, group: usize, entries: usize);
+    /// Applies one group's delta of format 1, as changes.
+    fn load_legacy(&mut self, group: usize, bytes: &[u8]) -> Result<()>;
+    fn for_each_timer(&self, each: &mut dyn FnMut(i64, KeyHash));
+
+    /// Encodes the next group of the flush in place of `to`. Says whether there was one.
+    fn encode_next_group(&mut self, to: &mut Encoded) -> Result<bool>;
+
+    fn shards(&self) -> usize;
+    /// Gives how many buckets the shard had, and how many of them it dropped.
+    fn sweep(&mut self, shard: usize, sweep: Sweep) -> (usize, usize);
+    /// The heap of the next entry in turn, unless entries have none.
+    fn sample(&mut self) -> Option<Estimate>;
+}
+
+impl<K: Key + ?Sized, S: Persist, T: KeyTimers> ErasedTable for Table<K, S, T> {
+    fn journal(&mut self) -> &mut Journal {
+        &mut self.journal
+    }
+
+    fn entries(&self) -> usize {
+        self.shards.len()
+    }
+
+    fn markers(&self) -> usize {
+        self.markers.len()
+    }
+
+    fn table_bytes(&self) -> (usize, usize) {
+        let markers = self.markers.len() * MARKER_BYTES;
+        let filled = self.shards.len() * size_of::<Entry<K::Owned, Value<S, T>>>();
+        (self.shards.allocated_bytes() + markers, filled + markers)
+    }
+
+    fn entry_bytes(&self) -> usize {
+        size_of::<Entry<K::Owned, Value<S, T>>>() * 3 / 2
+    }
+
+    fn has_patches(&self) -> bool {
+        S::PATCHES
+    }
+
+    #[inline]
+    fn is_complete(&self) -> bool {
+        self.is_complete
+    }
+
+    fn set_complete(&mut self, is_complete: bool) {
+        self.is_complete = is_complete;
+    }
+
+    #[inline]
+    fn is_resident(&self, hash: KeyHash) -> bool {
+        self.is_complete
+            || self.shards.find(hash, |_| true).is_some()
+            || self.markers.get(hash).is_some()
+    }
+
+    fn load(&mut self, hash: KeyHash, mut body: &[u8]) -> Result<()> {
+        if self.is_resident(hash) {
+            return Ok(());
+        }
+        let stamp = Stamp::default().used();
+        if body.is_empty() {
+            self.markers.insert(hash, stamp);
+        }
+        while !body.is_empty() {
+            let (key, value): (K::Owned, _) = Value::decode(&mut body)?;
+            if hash_key::<K>(key.borrow())? != hash {
+                return Err(changed_key::<K>());
+            }
+            self.shards.insert(Entry { hash, stamp, key, value });
+        }
+        Ok(())
+    }
+
+    fn split_for(&mut self, entries_per_group: usize) {
+        self.shards.split_for_groups_of(entries_per_group);
+    }
+
+    fn reserve(&mut self, group: usize, entries: usize) {
+        self.shards.reserve(group, entries);
+    }
+
+    fn load_legacy(&mut self, group: usize, mut bytes: &[u8]) -> Result<()> {
+        let (_entries, deleted_bytes): (usize, usize) = record::take(&mut bytes)?;
+        let mut deleted = bytes.split_off(..deleted_bytes).ok_or_else(frame::malformed)?;
+        let mut put = |key: K::Owned, new: Value<S, T>| {
+            let hash = hash_key::<K>(key.borrow())?;
+            if hash.group() != group {
+                return Err(changed_key::<K>());
+            }
+            self.update(hash, self.find(hash, key.borrow()), |_, value, changed| {
+                *value = new;
+                changed.set(true);
+            })
+        };
+        while !deleted.is_empty() {
+            put(record::take(&mut deleted)?, Value::default())?;
+        }
+        while !bytes.is_empty() {
+            put(record::take(&mut bytes)?, Value::take_legacy(&mut bytes)?)?;
+        }
+        Ok(())
+    }
+
+    fn for_each_timer(&self, each: &mut dyn FnMut(i64, KeyHash)) {
+        for entry in self.shards.iter() {
+            entry.value.timers.iter().for_each(|time| each(time, entry.hash));
+        }
+    }
+
+    fn encode_next_group(&mut self, to: &mut Encoded) -> Result<bool> {
+        let Some((group, due, captured)) = self.journal.take_due() else { return Ok(false) };
+        to.bytes.clone_from(&captured.bytes);
+        to.index.clone_from(&captured.index);
+        let Self { shards, markers, .. } = self;
+        let mut put = |entry: &mut Entry<_, _>| match due.includes(entry.stamp) {
+            true => encode_entry(entry, due.kind, to),
+            false => Ok(()),
+        };
+        match &due.hashes {
+            Some(hashes) => {
+                for hashes in hashes.chunks(PREFETCHED) {
+                    hashes.iter().for_each(|&hash| _ = shards.guess(hash));
+                    for &hash in hashes {
+                        shards.with_hash_mut(hash).try_for_each(&mut put)?;
+                    }
+                }
+            }
+            None => shards.of_group_mut(group).try_for_each(put)?,
+        }
+        // A type that cannot be read back must fail now, and not at the restore that needs it.
+        let mut bodies = to.index.iter().map(|(_, range)| &to.bytes[range.clone()]);
+        if let Some(mut body) = bodies.find(|body| !body.is_empty() && !needs_older(body)) {
+            Value::<S, T>::decode::<K::Owned>(&mut body)?;
+        }
+        if due.kind != FlushKind::Everything {
+            for (hash, _) in markers.of_group(group).filter(|(_, stamp)| due.includes(*stamp)) {
+                Rare::DeletionSaved.reached();
+                to.add(hash, |_| Ok(()))?;
+            }
+        }
+        Ok(true)
+    }
+
+    fn shards(&self) -> usize {
+        self.shards.count()
+    }
+
+    fn sweep(&mut self, shard: usize, sweep: Sweep) -> (usize, usize) {
+        let Self { shards, markers, journal, is_complete, .. } = self;
+        if shards.is_unallocated(shard) && markers.is_unallocated(shard) {
+            return (0, 0);
+        }
+        let before = shards.len() + markers.len();
+        let visited = match sweep {
+            Sweep::Tidy { shrink } => {
+                let entries = if shrink { shards.shrink(shard) } else { 0 };
+                entries
+                    + markers.retain(shard, |_, stamp| !(*is_complete && journal.is_clean(*stamp)))
+            }
+            Sweep::Evict { keep } => {
+                debug_assert!(
+                    journal.flushing() != Some(FlushKind::Everything),
+                    "the flush would lose an evicted key (I16)"
+                );
+                let mut may_go = |hash, stamp: &mut Stamp| {
+                    !stamp.take_used() && journal.is_clean(*stamp) && Some(hash) != keep
+                };
+                let held = shards.len();
+                let entries = shards.evict(shard, &mut may_go);
+                *is_complete &= shards.len() == held;
+                Rare::Evicted.reached_if(shards.len() < held);
+                entries + markers.retain(shard, |hash, stamp| !may_go(hash, stamp))
+            }
+        };
+        (visited, before - shards.len() - markers.len())
+    }
+
+    fn sample(&mut self) -> Option<Estimate> {
+        if !std::mem::needs_drop::<Entry<K::Owned, Value<S, T>>>() {
+            return None;
+        }
+        let index = self.shards.next_held(self.sample_cursor)?;
+        let skipped = index.shard.abs_diff(self.sample_cursor.shard) as usize;
+        self.sample_cursor = index.next();
+        let entry = self.shards.get_mut(index)?;
+        let search = Estimate { bytes: 0, work: skipped };
+        Some(footprint::of(&entry.key) + entry.value.footprint() + search)
+    }
+}
+
+#[cold]
+fn changed_key<K: ?Sized>() -> Error {
+    let name = std::any::type_name::<K>();
+    Error::new(ErrorKind::Mismatch, format!("the stored state was not keyed by `{name}`"))
+        .with_hint("keep the types of a stored operator's key and state as they were")
+}

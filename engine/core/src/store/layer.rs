@@ -1,0 +1,106 @@
+//! Layers: how a manifest refers to stored keyed state.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::names::FileId;
+use super::page::PageRef;
+use crate::error::Error;
+use crate::ids::{GroupRange, KEY_GROUPS};
+
+/// An immutable, indexed set of keys' state in hash order, and the key groups in it that still count.
+///
+/// Layers come in lists, oldest first. The newest layer that has a hash says what is stored for it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Layer {
+    pub file: FileId,
+    /// Where in the file it begins. This is 0 unless it came inline.
+    pub offset: u64,
+    pub layout: LayerLayout,
+    /// The part of the stored groups that counts. The rest is another task's, or has been compacted.
+    pub live: GroupRange,
+    /// None of its timers before this time is still set. With `None`, none is at all.
+    pub timers_from: Option<i64>,
+}
+
+/// What is known of a layer without reading it. Offsets count from the layer's start.
+///
+/// ```text
+/// records and leaves | branches | timers
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LayerLayout {
+    pub salt: u32,
+    /// Every record is of one of these groups.
+    pub groups: GroupRange,
+    pub records: u64,
+    /// How many of the records say that their keys are gone.
+    pub deletions: u64,
+    pub root: PageRef,
+    pub branches_offset: u64,
+    pub timers_offset: u64,
+    pub bytes: u64,
+    pub timers: u64,
+    /// The times of the first timer and the last, if there are any.
+    pub timer_span: Option<(i64, i64)>,
+}
+
+impl LayerLayout {
+    pub fn empty(salt: u32, groups: GroupRange) -> Self {
+        let (records, deletions, root, branches_offset, timers_offset, bytes, timers, timer_span) =
+            Default::default();
+        Self {
+            salt,
+            groups,
+            records,
+            deletions,
+            root,
+            branches_offset,
+            timers_offset,
+            bytes,
+            timers,
+            timer_span,
+        }
+    }
+
+    /// The part of `total` that falls to `groups`, if keys are spread evenly.
+    pub fn share(&self, total: u64, groups: GroupRange) -> u64 {
+        (u128::from(total) * groups.count() as u128 / self.groups.count() as u128) as u64
+    }
+
+    /// The time of the first timer that may lie at `time` or later, if any does.
+    pub fn timers_from(&self, time: i64) -> Option<i64> {
+        let (first, last) = self.timer_span?;
+        (time <= last).then(|| time.max(first))
+    }
+}
+
+impl Layer {
+    /// The share of `layers` that belongs to the owner of `groups`.
+    pub fn share(layers: &[Self], groups: GroupRange) -> Vec<Self> {
+        let narrow =
+            |layer: &Self| Some(Self { live: layer.live.overlap(groups)?, ..layer.clone() });
+        layers.iter().filter_map(narrow).collect()
+    }
+
+    pub fn live_bytes(&self) -> u64 {
+        self.layout.share(self.layout.bytes, self.live)
+    }
+
+    pub(super) fn is_well_formed(&self) -> bool {
+        let LayerLayout { groups, root, branches_offset, timers_offset, bytes, .. } = self.layout;
+        let root_end = root.offset.saturating_add(root.bytes.into());
+        [branches_offset, root_end, timers_offset, bytes, 1 << 60].is_sorted()
+            && self.offset < 1 << 60
+            && self.layout.records > 0
+            && groups.end <= KEY_GROUPS
+            && self.live.overlap(groups) == Some(self.live)
+    }
+}
+
+/// `offset` counts from the start of the file.
+#[cold]
+pub(crate) fn damaged_page(path: &Path, offset: u64, fault: &str) -> Error {
+    Error::damaged(path, format!("the page at byte {offset} {fault}"))
+}
