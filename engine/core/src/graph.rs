@@ -17,7 +17,7 @@ use crate::store::StageKind;
 #[derive(Default)]
 pub(crate) struct Graph {
     pub identity: String,
-    /// Each comes after all that send to it.
+    /// The stages in topological order: each comes after all that send to it.
     pub stages: Vec<StagePlan>,
     pub edges: Vec<Edge>,
     pub sinks: Vec<SinkPlan>,
@@ -59,6 +59,6 @@ pub(crate) struct Wiring {
     pub watermarks: Vec<(GroupRange, i64)>,
     /// For a keyed stage.
     pub state: Option<StateSpec>,
-    /// By edge.
+    /// The task's outputs, by the index of their edge.
     pub exchanges: BTreeMap<usize, Exchange>,
 }

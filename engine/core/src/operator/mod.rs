@@ -1,4 +1,5 @@
-//! What runs inside a task: a head that takes the input, a chain of fused operators, and tails.
+//! What runs inside a task. Its first operator, the head, takes the input, and fused operators
+//! follow. Each branch ends in a tail: an exchange to another stage, or a sink's writer.
 
 mod context;
 mod head;

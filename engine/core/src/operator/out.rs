@@ -58,9 +58,11 @@ pub(crate) type Visit<'a> = dyn FnMut(Tail<'_>) -> Result<()> + 'a;
 
 /// An operator with all that is fused behind it.
 pub(crate) trait Chain {
+    /// Calls `visit` with each exchange and sink writer in which this chain ends.
     fn tails(&mut self, visit: &mut Visit<'_>) -> Result<()>;
 }
 
+/// An operator that takes its records from the one before it, as plain calls.
 pub(crate) trait Push<T: Record>: Chain {
     fn push(&mut self, view: T::View<'_>);
 }

@@ -8,7 +8,8 @@ use crate::error::Result;
 use crate::ids::KeyHash;
 use crate::record::{Record, check_round_trip};
 
-/// Also serves as map and filter, which inlining makes as fast as operators of their own.
+/// Calls a function that emits any number of records. Map and filter are built on it, and inlining
+/// makes them as fast as operators of their own.
 pub(crate) struct FlatMap<U, F> {
     pub function: F,
     pub next: Box<dyn Push<U>>,
@@ -64,11 +65,13 @@ impl<H> Route<H> {
         Self { hash, exchange, checked: false, interrupt }
     }
 
+    /// Writes a task's first record, whose codec is checked, or one that does not fit the open
+    /// segment. It ends the batch, so that the task sees whether its outputs still have room.
     #[inline(never)]
     fn write_slowly<T: Record>(&mut self, hash: KeyHash, view: &T::View<'_>) -> Result<()> {
         self.interrupt.raise();
         if self.interrupt.has_failed() {
-            // The rest of the call's output is of no use, and it may be the channel that broke.
+            // The task has failed, perhaps in this very channel, so drop its further output.
             return Ok(());
         }
         if !std::mem::replace(&mut self.checked, true) {

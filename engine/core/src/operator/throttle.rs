@@ -7,8 +7,9 @@ use std::time::Duration;
 use super::context::Context;
 
 const UNLIMITED: u64 = u64::MAX;
-/// A task books this much of the rate at a time, and may catch up by twice as much.
+/// A task reserves a millisecond's worth of records at a time, which is called a turn.
 const TURNS_PER_SECOND: u64 = 1000;
+/// A stage that fell behind its rate may make up for this much lost time.
 const CATCH_UP: Duration = Duration::from_millis(2);
 /// How often a waiting task looks for a new rate.
 const RECHECK: Duration = Duration::from_millis(10);
@@ -50,7 +51,7 @@ pub(crate) struct Pacer {
 }
 
 impl Pacer {
-    /// Clone it for each task of the stage.
+    /// Makes a stage's pacer, to be cloned for each of its tasks.
     pub(crate) fn new(throttle: Throttle, own_tasks: usize, tasks: usize) -> Self {
         let rate = throttle.0.load(Relaxed);
         let share = (own_tasks as u128, tasks as u128);

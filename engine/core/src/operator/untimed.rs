@@ -36,7 +36,8 @@ where
         (self.on_record)(&mut State::new(&mut current.value.state, current.changed), view, out);
     }
 
-    /// Each emission clears its key, so a checkpoint in the middle needs nothing more.
+    /// A key's state is removed as its result is emitted. So a checkpoint that is taken halfway
+    /// holds exactly the keys that are left.
     fn finish(
         &mut self,
         (store, table): (&mut StateStore, &mut Table<K, S, ()>),

@@ -1,4 +1,4 @@
-//! Reads a task's restored runs and pushes them into its gate's recovery queue.
+//! Reads a task's restored in-flight records, and pushes them into its gate's recovery queue.
 
 use std::sync::Arc;
 
@@ -74,6 +74,7 @@ impl Fetcher {
         Ok(moved)
     }
 
+    /// Reads a block whose records are all this task's straight into a segment of the queue.
     fn push_whole(&mut self, queue: &mut SpillQueue) -> Result<bool> {
         queue.flush();
         let Some(block) = self.reader.take(queue.account())? else { return Ok(false) };
@@ -82,6 +83,7 @@ impl Fetcher {
         Ok(true)
     }
 
+    /// Reads a block into the source segment, and copies this task's records from it to the queue.
     fn filter(&mut self, queue: &mut SpillQueue) -> Result<bool> {
         let keep = self.reader.rest()[0].live;
         let block = self.reader.peek(&self.source)?;

@@ -17,6 +17,7 @@ pub(crate) struct RestoreSettings {
     pub retain: usize,
     /// Keeps restored files until recovery is over, although newer checkpoints hold copies.
     pub pin_restored_files: bool,
+    /// Sends each task its whole share, and not a pointer into the manifest. For comparison only.
     pub send_handles: bool,
 }
 
@@ -34,7 +35,7 @@ pub(crate) struct LeaderStart {
 pub struct TaskAssignments {
     pub attempt: u64,
     pub restored: Option<CheckpointId>,
-    /// Stage by stage.
+    /// The tasks of the first stage, then those of the second, and so on.
     pub tasks: Vec<TaskAssignment>,
 }
 
@@ -118,7 +119,7 @@ pub(crate) fn take_over(
     Ok(Some(LeaderStart { checkpoint_store, latest, restored, assignments }))
 }
 
-/// Refuses a checkpoint of another job. Gives each stage's place in it.
+/// Refuses a checkpoint of another job. Gives each stage's index in the manifest, if it is there.
 fn accept(graph: &Graph, restored: Option<&Manifest>) -> Result<Vec<Option<usize>>> {
     let Some(manifest) = restored else { return Ok(vec![None; graph.stages.len()]) };
     if manifest.identity != graph.identity {
@@ -139,6 +140,7 @@ fn sink_names(graph: &Graph) -> Vec<&str> {
     graph.sinks.iter().map(|sink| sink.name.as_str()).collect()
 }
 
+/// Asks each source for its splits, given the saved ones. Gives them encoded, stage by stage.
 fn deal_splits(
     graph: &Graph,
     restored: Option<&Manifest>,
@@ -160,7 +162,8 @@ fn recover_sinks(graph: &Graph, restored: Option<&Manifest>) -> Result<()> {
     graph.sinks.iter().zip(pending).try_for_each(|(plan, pending)| plan.sink.recover(pending))
 }
 
-/// With a folder to read payloads from, the message spells everything out.
+/// A pointer into the manifest. With `handles`, which is for comparison only, it is instead the
+/// task's whole share, with the inline payloads read from that folder.
 fn restore_message(
     manifest: &Manifest,
     stage: usize,

@@ -27,6 +27,7 @@ impl Origin {
     }
 }
 
+/// A state folder that has been locked, or fenced, and read. `claim` makes the first change to it.
 pub(super) struct Opening {
     folder: Folder,
     lock: Box<dyn Any + Send>,
@@ -34,13 +35,15 @@ pub(super) struct Opening {
     attempt: u64,
     /// What the job will start from.
     pub manifest: Option<Manifest>,
-    /// Set if that is not yet this folder's latest checkpoint.
+    /// Set if `manifest` comes from a savepoint or an earlier checkpoint, and must first be stored
+    /// as this folder's latest.
     import: Option<Origin>,
 }
 
 impl Opening {
-    /// `accept` is asked first where taking over would end another attempt, so that a job that is
-    /// refused, or has nothing to do, disturbs nobody.
+    /// Locks the folder and finds the checkpoint to start from. On an object store, taking over
+    /// ends any running attempt, so there `accept` first checks the job against the checkpoint. A
+    /// job that is refused, or has nothing to do, then disturbs nobody.
     pub(super) fn new(
         folder: Folder,
         origin: Option<&Origin>,
@@ -70,7 +73,8 @@ impl Opening {
         Ok(opening)
     }
 
-    /// Reads a folder whose owner may be deleting manifests meanwhile.
+    /// Reads a folder whose owner may be deleting manifests meanwhile. That looks like damage, so
+    /// damage is believed only if the list of checkpoints has stopped changing.
     fn preview(folder: &Folder, origin: Option<&Origin>) -> Result<Self> {
         let mut seen = None;
         loop {
@@ -138,7 +142,8 @@ impl Opening {
         });
         let mut latest =
             ids.chain(self.manifest.as_ref().map(|manifest| manifest.id)).max().unwrap_or_default();
-        // The sync also makes a manifest durable that the last attempt renamed just before it died.
+        // Claiming syncs the folder. That also makes a manifest durable that the last attempt
+        // renamed just before it died.
         self.folder.claim(attempt)?;
         if let (Some(manifest), Some(origin)) = (&mut self.manifest, &self.import) {
             latest.0 += 1;
@@ -201,7 +206,8 @@ fn read_retained(folder: &Folder, id: CheckpointId, retained: &[CheckpointId]) -
     }
     let mut manifest = folder.read_manifest(id)?;
     if retained.last() != Some(&id) {
-        // It was published before the next checkpoint began, and may since have been moved away.
+        // This checkpoint's output was published before the next one began, and its files may since
+        // have been moved away. So it is not published again.
         manifest.sinks.iter_mut().for_each(|sink| sink.pending.clear());
     }
     Ok(manifest)

@@ -1,6 +1,6 @@
-//! Races runs for one folder on an object store, request by request (I13).
+//! Has several attempts race for one folder on an object store, request by request (I13).
 //!
-//! Each run is a thread, and one moves at a time. The seed decides who is paused before which
+//! Each attempt is a thread, and one moves at a time. The seed decides who is paused before which
 //! request and for how long, and which requests go wrong.
 
 use std::collections::BTreeSet;
@@ -138,7 +138,8 @@ impl Race {
     }
 }
 
-/// Gives the number of runs that were superseded, and of deleted entries that one created again.
+/// Gives the number of attempts that were superseded, and of deleted entries that one created
+/// again.
 fn race(seed: u64) -> (usize, usize) {
     let mut state = State { dice: seed, ..State::default() };
     state.pause_one_in = [3, 12, 40, 80][state.roll(4) as usize];

@@ -52,13 +52,14 @@ impl Share {
         }
     }
 
-    /// Whether the task's gate is born in recovery.
+    /// Whether there is anything to restore, so that the task's gate starts in recovery.
     pub fn needs_recovery(&self) -> bool {
         !(self.layers.is_empty() && self.legacy_state.is_empty() && self.in_flight.is_empty())
     }
 }
 
-/// For each of the job's stages, its place in the manifest. Refuses to leave anything behind.
+/// For each of the job's stages, its index in the manifest. Fails if the manifest holds data of a
+/// stage that the job lacks.
 pub(super) fn match_stages(
     manifest: &Manifest,
     job: &[(&str, StageKind)],

@@ -229,7 +229,8 @@ impl Config {
 
     pub(crate) fn tasks(&self) -> usize {
         let processes = self.rank_and_processes().1;
-        // Processes must agree, and a launcher may give each another number of cores.
+        // All processes must arrive at one parallelism. A launcher may give them different numbers
+        // of cores, so only a lone process counts its machine's.
         let each = self.cores.unwrap_or_else(|| if processes == 1 { machine_cores() } else { 1 });
         self.parallelism.unwrap_or(each.saturating_mul(processes).min(MAX_PARALLELISM))
     }

@@ -54,7 +54,7 @@ impl JobEvent {
     }
 }
 
-/// To the control thread.
+/// What a task, a job's handle or rank 0 tells the control thread.
 pub(crate) enum Report {
     Passed(Milestone),
     Acknowledged(Box<Ack>),
@@ -66,7 +66,8 @@ pub(crate) enum Report {
     FromLeader(LeaderMessage),
 }
 
-/// For the tasks' mailboxes. Whoever drives the controller delivers these.
+/// What the controller tells the tasks. The control thread, or the simulator, puts each notice in
+/// their mailboxes.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Notice {
     /// For source tasks only.
@@ -109,10 +110,10 @@ enum SentEvent {
     },
 }
 
-/// It is dropped without a call if the job ends first.
+/// Takes the answer to a request. It is dropped without a call if the job ends first.
 pub(super) type Reply = Box<dyn FnOnce(Result<CheckpointInfo>) + Send>;
 
-/// From a handle: a checkpoint, perhaps with a savepoint or a stop.
+/// A request from the job's handle for a checkpoint, perhaps with a savepoint or a stop.
 pub(crate) struct Request {
     pub savepoint: Option<PathBuf>,
     pub stop: bool,
@@ -125,13 +126,14 @@ impl Request {
     }
 }
 
-/// To a task, through its mailbox's queue.
+/// A message that reaches a task through its mailbox's queue.
 pub(crate) enum TaskMessage {
-    /// Asks at what time the task got it.
+    /// Asks the task for the time at which it read this message.
     Ping(mpsc::Sender<Duration>),
 }
 
-/// A task's way to the controller. Once that has gone, the task is about to be cancelled.
+/// Sends a task's reports to the controller. A failed send is ignored: the controller has ended, so
+/// the task is about to be cancelled.
 #[derive(Clone)]
 pub(crate) struct Reporter(pub mpsc::Sender<Report>);
 

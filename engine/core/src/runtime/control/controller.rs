@@ -20,15 +20,15 @@ pub(crate) struct Controller {
     plan: Arc<Plan>,
     coordinator: Coordinator,
     checkpoint_store: Option<CheckpointStore>,
-    /// Where the job was once told to start from. It is kept even if this start was not told so,
-    /// or a later start that is told so again would rewind the job (I13).
+    /// The savepoint or checkpoint that the job was once told to start from. Every manifest carries
+    /// it on, so that a later start with the same setting resumes and does not rewind (I13).
     origin: Option<String>,
-    /// Oldest first. A requested round answers the first.
+    /// The unanswered requests, oldest first. A requested checkpoint answers the first of them.
     requests: VecDeque<Request>,
     notices: Vec<Notice>,
     counters: Arc<JobCounters>,
     outcome: Option<Result<()>>,
-    /// The latest checkpoint, and where it was saved to if it was.
+    /// The latest checkpoint, and its savepoint's folder if it has one.
     last: Option<(CheckpointInfo, Option<PathBuf>)>,
     /// The other processes, which are told of each event too.
     pub followers: Vec<ControlSender>,
@@ -129,7 +129,8 @@ impl Controller {
     /// Once the tasks are gone: tidies up, answers whoever still waits, and gives up the folder.
     pub(crate) fn close(mut self) -> Result<()> {
         let outcome = self.outcome.take().unwrap_or_else(|| Err(Error::cancelled()));
-        // After an I/O error too, so that the files of a failed checkpoint do not keep a disk full.
+        // Delete obsolete files after an I/O error too, or those of a failed checkpoint could keep
+        // a disk full.
         let tidies = outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Io);
         if let (true, Some(store)) = (tidies, &mut self.checkpoint_store) {
             store.sweep_after_tasks();
@@ -178,7 +179,8 @@ impl Controller {
         }
     }
 
-    /// In the order of I8. An error from here ends the job.
+    /// Completes a checkpoint that every task has acknowledged: stores the manifest, commits the
+    /// sinks, and then tells the tasks (I8). An error that this returns ends the job.
     fn complete(&mut self, mut round: Round, now: Duration) -> Result<()> {
         let mut manifest = self.blank_manifest(&round);
         let files = assemble(&mut manifest, std::mem::take(&mut round.acks));
@@ -231,7 +233,7 @@ impl Controller {
         };
         match (request.stop, &saved) {
             (true, Ok(())) => self.end(Ok(())),
-            // The checkpoint stands. This only lets the halted tasks go on.
+            // The savepoint failed, so the job does not stop. Its checkpoint remains valid.
             (true, Err(_)) => self.coordinator.resume_after(manifest.id),
             (false, _) => {}
         }

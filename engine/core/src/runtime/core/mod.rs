@@ -18,20 +18,20 @@ use crate::operator::Context;
 use crate::runtime::task::Task;
 use crate::sync::Doorbell;
 
-/// Waking from a park takes about this long, so a shorter wait is cheaper spent looking.
+/// An idle core polls for this long before it parks, since waking takes about as long.
 const SPIN: Duration = Duration::from_micros(50);
 /// Batches grow and shrink to take about this long, so that slow operators do not delay the mail.
 const STEP_TARGET: Duration = Duration::from_micros(250);
 const BATCH_MAX: usize = 4096;
 
-/// A task, with the name by which its errors speak of it.
+/// A task, with the name that its errors give it.
 pub(crate) struct NamedTask {
     pub name: String,
     pub task: Task,
 }
 
 pub(crate) struct Core {
-    /// Each with the size of its next batch.
+    /// Each task, with the size of its next batch.
     tasks: Vec<(NamedTask, usize)>,
     pool: Pool,
     counters: Arc<CoreCounters>,
@@ -115,7 +115,8 @@ impl Core {
     }
 }
 
-/// A quick step that had little to do says nothing about the operators' speed.
+/// Halves a batch that was slow, and grows one that was quick and left input waiting. A quick step
+/// that ran out of input says nothing about the operators' speed.
 fn next_batch(batch: usize, took: Duration, has_more: bool) -> usize {
     if took > STEP_TARGET * 2 {
         batch.div_ceil(2)

@@ -80,7 +80,7 @@ pub(crate) struct ConnectionSpec {
     pub socket: Box<dyn Socket>,
     pub peer: String,
     pub outgoing: Vec<Outgoing>,
-    /// Each leads to a gate on this core.
+    /// For each channel that arrives on this connection, the way to its gate on this core.
     pub incoming: Vec<Sender>,
 }
 
@@ -90,7 +90,7 @@ pub(crate) struct TaskSpec {
     pub mailbox: Mailbox<TaskMessage>,
     pub group: Arc<MetricGroup>,
     pub counters: Arc<TaskCounters>,
-    /// By edge, and then in the order of their receivers.
+    /// The task's outgoing channels by edge, each edge's in the order of their receivers.
     pub outputs: BTreeMap<usize, Vec<(BacklogPosition, Sender)>>,
     pub inputs: Vec<Receiver>,
     pub splits: Vec<Vec<u8>>,
@@ -121,7 +121,8 @@ impl CoreSpec {
 
     /// Builds the core's tasks, on the thread that will run them.
     pub(crate) fn build(mut self, pool: &Pool, io: Io) -> Result<Core> {
-        // No segment is borrowed beyond a reserve until the first step, so every account gets its own.
+        // No floating segment is taken before the first step, so every account that is opened here
+        // gets its full reserve.
         let specs = std::mem::take(&mut self.tasks);
         let build = |spec: TaskSpec| {
             let name = format!("the stage of {:?}", self.plan.graph.stages[spec.id.stage].name);

@@ -7,19 +7,21 @@ use crate::graph::Graph;
 use crate::runtime::config::Config;
 use crate::store::StageKind;
 
-/// One being filled, which is also the staging for a spill, and one on its way.
+/// A sender has one segment being filled, which also stages a spill, and one being sent.
 pub(crate) const CHANNEL_SEGMENTS: usize = 2;
-/// At the receiver of a channel from another process. Fewer would leave it waiting for each credit.
+/// The receiver of a channel from another process has this many segments. With fewer, the sender
+/// would wait for each credit.
 pub(crate) const REMOTE_CHANNEL_SEGMENTS: usize = 4;
-/// One for the filter to fill, one being consumed, and two read ahead.
+/// A recovery queue has one segment for the filter to fill, one being consumed, and two read ahead.
 pub(crate) const RECOVERY_QUEUE_SEGMENTS: usize = 4;
 /// Cut into the buffers of lookups.
 pub(crate) const STATE_SEGMENTS: usize = 4;
-/// A checkpoint reads spilled or unread blocks into one, and copies gathered or filtered bytes into another.
+/// A checkpoint reads spilled or unread blocks into one segment, and copies gathered or filtered
+/// bytes into another.
 pub(crate) const CHECKPOINT_READ_SEGMENTS: usize = 1;
 pub(crate) const CHECKPOINT_WRITE_SEGMENTS: usize = 1;
 
-/// Two cores' worth fits the usual limit of 8 MiB on locked memory.
+/// The default slab is 4 MiB, so that two cores fit the usual limit of 8 MiB on locked memory.
 const DEFAULT_CORE_SEGMENTS: u64 = 128;
 
 pub(crate) struct Budget {

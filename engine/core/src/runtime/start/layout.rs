@@ -25,11 +25,11 @@ const MAILBOX_MESSAGES: usize = 16;
 
 /// What a process runs on, real or simulated.
 pub(crate) struct Topology {
-    /// One for each of this process's cores.
+    /// The doorbell of each of this process's cores.
     pub doorbells: Vec<Arc<Doorbell>>,
     /// For each process, its name in errors and its number of cores.
     pub processes: Vec<(String, usize)>,
-    /// From each core here to each core elsewhere.
+    /// The connection from each core of this process to each core of the others.
     pub sockets: BTreeMap<(usize, Peer), Box<dyn Socket>>,
 }
 
@@ -41,7 +41,8 @@ impl Topology {
     }
 }
 
-/// `restored` is the manifest that the `tasks` point to.
+/// Describes what each of this process's cores is to run: its tasks, their channels, and each
+/// task's share of the `restored` manifest.
 pub(crate) fn lay_out(
     plan: &Arc<Plan>,
     tasks: Vec<TaskAssignment>,

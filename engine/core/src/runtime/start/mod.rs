@@ -1,4 +1,4 @@
-//! Starts a job for real: finds its place among the processes, then starts its threads.
+//! Starts a job outside the simulator: finds this process's role, then starts its threads.
 
 pub(super) mod budget;
 pub(super) mod layout;
@@ -131,7 +131,7 @@ fn find_role(
     Ok(Some((Role::Leader(Box::new(leader_start)), rendezvous)))
 }
 
-/// All that a job's processes must agree on.
+/// Describes all that a job's processes must agree on. The rendezvous compares these texts.
 fn shape(graph: &Graph, config: &Config) -> String {
     let stages: Vec<_> = graph.stages.iter().map(|stage| &stage.name).collect();
     let edges: Vec<_> = graph.edges.iter().map(|edge| (edge.from, edge.to)).collect();
@@ -145,7 +145,8 @@ fn shape(graph: &Graph, config: &Config) -> String {
     )
 }
 
-/// Whether rank 0 will find nothing to run, and so invite nobody.
+/// Whether the job had already finished. Rank 0 then writes no invitation, so the other processes
+/// must not wait for one.
 fn has_finished(graph: &Graph, config: &Config, folder: &Folder) -> bool {
     let latest = folder.checkpoints().ok().and_then(|ids| folder.read_manifest(*ids.last()?).ok());
     latest.is_some_and(|latest| {
@@ -155,7 +156,8 @@ fn has_finished(graph: &Graph, config: &Config, folder: &Folder) -> bool {
     })
 }
 
-/// Also gives a second handle to each data connection.
+/// Connects this process's cores to the others'. Also returns a second handle to each data
+/// connection, which keeps it open if its core fails.
 fn topology(
     parkers: &[Arc<Parker>],
     rendezvous: Option<&mut Rendezvous>,

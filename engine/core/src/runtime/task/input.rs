@@ -13,9 +13,9 @@ use crate::operator::{
 use crate::recovery::TaskRecovery;
 use crate::state::{ErasedTable, StateStore};
 
-/// A source's batch is this share of a gate's, so that queues stay short and in cache.
+/// A source's batch size is divided by this, so that queues stay short and in cache.
 const SOURCE_BATCH_SHARE: usize = 4;
-/// Gathering this many bytes counts as much towards a batch as one record.
+/// This many bytes count as one record towards a batch, so that large records make short batches.
 const RECORD_WORTH_BYTES: usize = 256;
 
 pub(crate) enum TaskInput {
@@ -38,7 +38,7 @@ pub(crate) struct GateInput {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum BatchOutcome {
     Nothing,
-    /// Something, but there is no more for now.
+    /// The batch did some work, and left no input waiting.
     Last,
     More,
     /// The input has ended, and everything has been emitted.
@@ -153,7 +153,7 @@ impl GateInput {
         Ok(BatchOutcome::More)
     }
 
-    /// No record is taken until all that are due have fired.
+    /// Fires up to `limit` timers. The task takes no record until every due timer has fired.
     fn fire_timers(&mut self, limit: usize) -> Result<Progress> {
         let time = match self.gate.watermark() {
             Watermark::At(time) => time.max(self.time),

@@ -30,7 +30,7 @@ pub(crate) struct Task {
     reported: [bool; Milestone::COUNT],
     completed: CheckpointId,
     halt: Halt,
-    /// The latest watermark sent, and whether the output has been called idle since.
+    /// The latest watermark sent, and whether `Watermark::Idle` has been sent since.
     announced: (i64, bool),
     flush_at: Duration,
     /// What came of the latest batch.
@@ -251,7 +251,8 @@ impl Task {
         Ok(ready)
     }
 
-    /// Input that waits for a throttle or for state to load does not leave a task idle.
+    /// Updates the idle-time metric. A task whose input waits for a throttle, or for state to load,
+    /// does not count as idle.
     fn time_idleness(&mut self, ready: bool, now: Duration) {
         let starved = ready
             && self.outcome == BatchOutcome::Nothing

@@ -1,4 +1,4 @@
-//! A task's side of a checkpoint: the snapshot at the barrier, and saving it until it can be acknowledged.
+//! A task's side of a checkpoint: it takes a snapshot at the barrier, saves it, and acknowledges.
 
 use super::input::{GateInput, TaskInput};
 use crate::channel::{BacklogPosition, InFlight, Part};
@@ -17,15 +17,17 @@ pub(crate) struct Snapshots {
     /// Missing if the job has no state folder. Then only sinks take part.
     pub store: Option<StoreHandle>,
     pub staging: InFlightStaging,
+    /// Whether a checkpoint during recovery copies the unread records, and does not refer to them.
     pub copy_backlog: bool,
     /// Whether each acknowledgement carries every inline layer again.
     pub send_handles: bool,
     pub running: Option<Running>,
 }
 
+/// A snapshot that has been taken, and not yet acknowledged.
 pub(crate) struct Running {
     ack: Ack,
-    /// Each of these is gone once it is durable.
+    /// Saves the in-flight records. `None` once they are durable, or if there is no state folder.
     flight: Option<InFlightSaver>,
     state_is_saving: bool,
 }
@@ -141,7 +143,8 @@ impl Running {
         }
     }
 
-    /// The queue and the fetcher's cursor are cut in one step, which is the recovery barrier.
+    /// Adds the unconsumed input to the snapshot: the gate's queues, and what the fetcher has yet
+    /// to read. Both are taken in one step, so no restored record is missed or saved twice.
     fn cut_input(&mut self, gated: &mut GateInput, copy: bool) {
         let mut any_recovered = false;
         gated.gate.cut(&mut |position, held| {
