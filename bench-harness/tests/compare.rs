@@ -48,6 +48,14 @@ fn results_are_matched_by_their_settings_and_not_their_order() {
 }
 
 #[test]
+fn a_setting_that_the_old_file_lacks_had_its_default() {
+    let with = |name, value| move |new: &mut Value| new["results"][0]["params"][name] = value;
+    assert_gate(0, "", with("key_distribution", json!("turn")));
+    assert_gate(1, "other settings: key_distribution", with("key_distribution", json!("zipf")));
+    assert_gate(1, "other settings: state_memory", with("state_memory", json!(1 << 20)));
+}
+
+#[test]
 fn a_slowdown_fails_only_the_gate_and_only_above_the_threshold() {
     let slow = |new: &mut Value| new["results"][1] = result(3, [2.5, 2.6, 2.7]);
     assert_gate(1, "resurge to=3: drained_s went from 2 s to 2.60 s", slow);

@@ -25,6 +25,12 @@ pub struct EngineFlags {
     /// Memory for records in flight, all cores together [default: a few MiB a core]
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
     pub memory: Option<u64>,
+    /// Memory for keyed state, all tasks of a process together [default: half of what it may use]
+    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    pub state_memory: Option<u64>,
+    /// Whether keyed state is read as it is needed, or all before the first record
+    #[arg(long, value_name = "MODE", default_value = "lazy")]
+    pub restore: RestoreMode,
     /// Time between checkpoints
     #[arg(long, value_name = "DURATION|off", default_value = "1s", value_parser = interval)]
     pub checkpoint_every: Interval,
@@ -84,6 +90,13 @@ fn interval(text: &str) -> Result<Interval, String> {
 pub enum CheckpointMode {
     Unaligned,
     Aligned,
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RestoreMode {
+    Lazy,
+    Eager,
 }
 
 #[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -153,6 +166,10 @@ impl EngineFlags {
                 CheckpointMode::Unaligned => resurge::CheckpointMode::Unaligned,
                 CheckpointMode::Aligned => resurge::CheckpointMode::Aligned,
             })
+            .restore_mode(match self.restore {
+                RestoreMode::Lazy => resurge::RestoreMode::Lazy,
+                RestoreMode::Eager => resurge::RestoreMode::Eager,
+            })
             .recovery_mode(match self.recovery_mode {
                 RecoveryMode::Stream => resurge::RecoveryMode::Stream,
                 RecoveryMode::Spill => resurge::RecoveryMode::Spill,
@@ -175,6 +192,9 @@ impl EngineFlags {
         }
         if let Some(bytes) = self.memory {
             config = config.memory(bytes);
+        }
+        if let Some(bytes) = self.state_memory {
+            config = config.state_memory(bytes);
         }
         if let Some(folder) = &self.spill_dir {
             config = config.spill_dir(folder);

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use comfy_table::{CellAlignment, Table, presets};
 use resurge_cli::{Failure, Result, output};
+use serde_json::Value;
 
 use crate::results::metric::{self, Better};
 use crate::results::{Document, EngineResult, MIN_TRIALS_TO_COMPARE, SCHEMA, Spread};
@@ -169,11 +170,27 @@ fn take_counterpart<'a>(
     Some(candidates.remove(index))
 }
 
-/// A newer build may record more settings, so only the old result's are looked at.
-fn changed_settings<'a>(before: &'a EngineResult, after: &EngineResult) -> Vec<&'a str> {
+/// A setting that the old result lacks had its default. One with no known default is not looked at,
+/// since a newer build may record more about the same run.
+fn changed_settings<'a>(before: &'a EngineResult, after: &'a EngineResult) -> Vec<&'a str> {
     let changed =
         before.params.iter().filter(|(name, value)| after.params.get(*name) != Some(value));
-    changed.map(|(name, _)| name.as_str()).collect()
+    let added = after.params.iter().filter(|(name, value)| {
+        !before.params.contains_key(*name) && default_of(name).is_some_and(|it| it != **value)
+    });
+    changed.chain(added).map(|(name, _)| name.as_str()).collect()
+}
+
+/// The default of a setting that a result may lack. It is null if it is recorded only when given.
+fn default_of(setting: &str) -> Option<Value> {
+    Some(match setting {
+        "key_distribution" => "turn".into(),
+        "restore" => "lazy".into(),
+        "cache" => "warm".into(),
+        "processes" => 1.into(),
+        "state_memory" | "state_size" | "state" | "throttle" | "stall_s" => Value::Null,
+        _ => return None,
+    })
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -34,6 +34,11 @@ pub(crate) fn peak_rss_bytes() -> Option<u64> {
     procfs::bytes("/proc/self/status", "VmHWM")
 }
 
+/// What this process has fetched from disks, and not found in the page cache.
+pub(crate) fn disk_read_bytes() -> u64 {
+    procfs::number("/proc/self/io", "read_bytes").unwrap_or_default()
+}
+
 /// Refuses what could not be allocated without swapping.
 pub(crate) fn check_memory(purpose: &str, bytes: u64, hint: &str) -> Result<()> {
     let available = procfs::bytes("/proc/meminfo", "MemAvailable");

@@ -1,20 +1,22 @@
-//! Puts a checkpoint's files in the page cache, or out of it, before a timed restore.
+//! Puts an engine's files in the page cache, or keeps them out of it.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use resurge_cli::{Failure, Result, interrupt};
 use rustix::fs::{Advice, fadvise};
 
 use super::procfs;
-use super::storage::files_under;
+use super::storage::{files_under, scratch_in};
 
 const READ_BYTES: usize = 1 << 20;
 const PAGE_BYTES: u64 = 4096;
 const SAMPLE_EVERY_BYTES: usize = 4 << 20;
+const EVICT_EVERY: Duration = Duration::from_millis(100);
 
 /// Reads every file, since an engine that writes past the cache would otherwise start cold.
 pub(crate) fn load(folder: &Path) -> Result<()> {
@@ -59,6 +61,34 @@ pub(crate) fn evict(folder: &Path) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Runs `work`, and meanwhile evicts the files under `folder` again and again. Pages that are not
+/// yet on the disk are sent there, and go the next time.
+pub(crate) fn keep_cold<T>(folder: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    check_evictable(folder)?;
+    let (working, ended) = mpsc::channel::<()>();
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            while ended.recv_timeout(EVICT_EVERY) == Err(RecvTimeoutError::Timeout) {
+                for (path, _) in files_under(folder) {
+                    // The engine may have deleted the file since it was listed.
+                    let _ = File::open(path).map(|file| fadvise(file, 0, None, Advice::DontNeed));
+                }
+            }
+        });
+        let outcome = work();
+        drop(working);
+        outcome
+    })
+}
+
+fn check_evictable(folder: &Path) -> Result<()> {
+    let probe = scratch_in(folder)?;
+    let path = probe.path().join("probe");
+    std::fs::write(&path, [1; PAGE_BYTES as usize])
+        .map_err(|cause| Failure::io("write", &path, cause))?;
+    evict(probe.path())
 }
 
 fn evict_file(path: &Path, bytes: u64) -> io::Result<bool> {

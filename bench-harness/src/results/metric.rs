@@ -11,6 +11,7 @@ const READING_ORDER: &[&str] = &[
     "first_record_s",
     "first_checkpoint_s",
     "first_checkpoint_written_bytes",
+    "first_progress_checkpoint_s",
     "drained_s",
     "drained_after_ready_s",
     "records_per_s",
@@ -34,6 +35,8 @@ pub(crate) enum Better {
 pub(crate) fn better(metric: &str) -> Better {
     match metric {
         "in_flight_bytes" | "state_bytes" | "checkpoints" | "bare_read_s" => Better::Neither,
+        // These grow with the records that a faster run gets through.
+        "state_misses" | "disk_read_bytes" => Better::Neither,
         _ if metric.ends_with("_per_s") => Better::Higher,
         _ => Better::Lower,
     }

@@ -7,6 +7,7 @@
 
 use clap::Args;
 use resurge_cli::{EngineFlags, Result, units};
+use resurge_workload::{KeyDistribution, Workload};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -18,7 +19,10 @@ pub(crate) struct Checkpoint {
     /// Keys in the state
     #[arg(long, value_name = "N", default_value = "1M", value_parser = units::count_up_to::<4_000_000_000>)]
     pub keys: u64,
-    /// The share of the keys that changes between two checkpoints
+    /// The order in which keys change
+    #[arg(long, value_name = "NAME", default_value = "turn")]
+    pub key_distribution: KeyDistribution,
+    /// The records between two checkpoints, as a share of the keys
     #[arg(long, value_name = "PERCENT", default_value = "1", value_parser = percent)]
     pub changed: f64,
     /// Checkpoints in all; the first holds every key
@@ -33,7 +37,7 @@ pub(crate) struct Checkpoint {
     /// Have Resurge resend every state handle in acknowledgements and restore messages
     #[arg(long)]
     pub send_handles: bool,
-    /// Varies the records' bytes
+    /// Varies the records' bytes, and a random order of keys
     #[arg(long, value_name = "N", default_value = "0")]
     pub seed: u64,
     #[command(flatten)]
@@ -47,6 +51,13 @@ fn percent(text: &str) -> Result<f64, String> {
 
 impl Checkpoint {
     pub(crate) const RECORD_BYTES: usize = resurge_workload::HEADER_BYTES;
+
+    /// The records that load the keys and then change them.
+    pub(crate) fn changes(&self) -> Workload {
+        Workload::generated(self.keys, Self::RECORD_BYTES, self.engine.tasks(), self.seed)
+            .with_distribution(self.key_distribution)
+            .with_first_pass()
+    }
 
     pub(crate) fn changed_keys(&self) -> u64 {
         (self.keys as f64 * self.changed / 100.0).ceil() as u64
@@ -65,6 +76,7 @@ impl Scenario for Checkpoint {
     fn params(&self) -> Params {
         params(json!({
             "keys": self.keys,
+            "key_distribution": self.key_distribution,
             "changed": self.changed,
             "checkpoints": self.checkpoints,
             "throttle": self.throttle,

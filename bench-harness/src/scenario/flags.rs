@@ -71,11 +71,16 @@ impl Engine {
 
 /// A scenario's own settings, followed by those of its workload.
 pub(super) fn params_with_workload(workload: &WorkloadFlags, own: serde_json::Value) -> Params {
-    let WorkloadFlags { record_size, keys, input, key, seed } = workload;
+    let WorkloadFlags { record_size, keys, key_distribution, input, key, seed } = workload;
     let mut all = params(own);
     all.extend(params(match input {
         Some(path) => json!({"input": path.to_string_lossy(), "key": key, "seed": seed}),
-        None => json!({"record_size": record_size, "keys": keys, "seed": seed}),
+        None => json!({
+            "record_size": record_size,
+            "keys": keys,
+            "key_distribution": key_distribution,
+            "seed": seed,
+        }),
     }));
     all
 }

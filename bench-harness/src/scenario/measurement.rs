@@ -38,9 +38,9 @@ impl Measurement {
         self.metrics.extend(known);
     }
 
-    /// Sets the rate and the costs of processing the audited records between two readings.
-    pub(crate) fn set_record_rate(&mut self, began: Usage, ended: Usage) {
-        let (records, allocations) = (self.audit.records, ended.allocations - began.allocations);
+    /// Sets the rate and the costs of processing `records` records between two readings.
+    pub(crate) fn set_record_rate(&mut self, records: u64, began: Usage, ended: Usage) {
+        let allocations = ended.allocations - began.allocations;
         self.set("allocations_per_record", allocations as f64 / records as f64);
         self.set_rate("records_per_s", records, began, ended);
     }

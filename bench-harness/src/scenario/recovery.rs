@@ -29,7 +29,7 @@ pub(crate) struct Recovery {
     /// Keep the checkpoints in a scratch folder under this one, and not under --work-dir
     #[arg(long, value_name = "DIR|s3://…")]
     pub state: Option<PathBuf>,
-    /// Slow the restored consumer, all tasks together, until the first checkpoint is complete
+    /// Slow the restored consumer, all tasks together, until a checkpoint has saved progress
     #[arg(long, value_name = "RECORDS_PER_S", value_parser = units::positive_count)]
     pub throttle: Option<u64>,
     /// Kills in all; each after the first strikes while the job recovers

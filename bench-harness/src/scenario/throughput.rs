@@ -20,10 +20,23 @@ pub(crate) struct Throughput {
     /// How long the sources run
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = units::positive_duration)]
     pub duration: Duration,
+    /// Pad the keyed state to this size, and start the clock once every key has its state
+    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    pub state_size: Option<u64>,
+    /// Keep evicting the state's files from the page cache
+    #[arg(long)]
+    pub cold: bool,
     #[command(flatten)]
     pub workload: WorkloadFlags,
     #[command(flatten)]
     pub engine: EngineFlags,
+}
+
+impl Throughput {
+    /// The bytes that each of `keys` keys carries in its state, beside its audit.
+    pub(crate) fn padding_bytes(&self, keys: u64) -> Option<u64> {
+        self.state_size.map(|bytes| bytes.div_ceil(keys))
+    }
 }
 
 impl Scenario for Throughput {
@@ -38,6 +51,8 @@ impl Scenario for Throughput {
                 "duration_s": self.records.is_none().then_some(self.duration.as_secs_f64()),
                 "parallelism": self.engine.tasks(),
                 "processes": self.engine.processes,
+                "state_size": self.state_size,
+                "cache": if self.cold { "cold" } else { "warm" },
             }),
         )
     }

@@ -36,9 +36,17 @@ fn a_checkpoint_costs_what_changed_and_the_store_stays_bounded() {
 
 #[test]
 fn resending_handles_makes_both_kinds_of_message_grow() {
-    let flags = "--keys 4k --changed 1 --checkpoints 40 --parallelism 2";
+    // With more checkpoints, compaction would merge the small layers at a moment that varies.
+    let flags = "--keys 4k --changed 1 --checkpoints 15 --parallelism 2";
     let [by_key, resent] = [flags, &format!("{flags} --send-handles")].map(checkpoint);
     assert!(metric(&by_key, "restore_message_bytes") < 256.0);
     assert!(metric(&resent, "restore_message_bytes") > 4096.0);
     assert!(metric(&resent, "ack_bytes") > 2.0 * metric(&by_key, "ack_bytes"));
+}
+
+#[test]
+fn a_state_that_does_not_fit_is_audited_and_has_no_time_of_its_restore() {
+    let result =
+        checkpoint("--keys 50k --checkpoints 3 --key-distribution zipf --state-memory 256KiB");
+    assert!(result["metrics"]["restore_s"].is_null(), "{result}");
 }

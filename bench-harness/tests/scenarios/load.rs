@@ -24,6 +24,21 @@ fn both_engines_replay_a_users_rows() {
 }
 
 #[test]
+fn a_padded_state_is_filled_before_the_timed_records_and_may_exceed_its_memory() {
+    let line = "throughput --records 10k --keys 8k --state-size 8MiB --key-distribution uniform";
+    let results = measure(&format!("{line} --state-memory 1MiB,1GiB"));
+    assert!(results.iter().all(|result| result["audit"]["records"] == 18_000));
+    assert!(metric(&results[0], "state_misses") > 5e3);
+    assert_eq!(metric(&results[1], "state_misses"), 0.0);
+}
+
+#[test]
+fn a_cold_state_is_read_from_the_disk() {
+    let line = "throughput --duration 500ms --keys 8k --state-size 8MiB --state-memory 1MiB --cold";
+    assert!(metric(&measure(line)[0], "disk_read_bytes") > 0.0);
+}
+
+#[test]
 fn records_flow_without_allocations() {
     let result =
         &measure("throughput --records 3M --keys 100 --parallelism 2 --checkpoint-every off")[0];

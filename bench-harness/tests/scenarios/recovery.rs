@@ -8,6 +8,9 @@ fn the_whole_backlog_is_restored_at_any_parallelism() {
         assert_eq!(metric(result, "in_flight_bytes"), 8e6);
         assert!(metric(result, "read_bytes") >= 8e6);
         assert!(metric(result, "first_record_s") <= metric(result, "drained_s"));
+        for earlier in ["first_record_s", "first_checkpoint_s"] {
+            assert!(metric(result, earlier) <= metric(result, "first_progress_checkpoint_s"));
+        }
         for clock in ["ready_s", "state_restored_s", "first_checkpoint_s"] {
             assert!(metric(result, clock) > 0.0);
         }
@@ -71,4 +74,29 @@ fn a_users_rows_are_the_records() {
 fn a_job_without_periodic_checkpoints_still_has_a_first_one() {
     let result = &measure("recovery --in-flight 1MB --keys 1 --checkpoint-every off")[0];
     assert!(metric(result, "first_checkpoint_s") > metric(result, "ready_s"));
+}
+
+#[test]
+fn drawn_keys_go_on_exactly_through_crashes_and_a_rescale() {
+    let line = "recovery --in-flight 8MB --keys 5k --crashes 2 --key-distribution uniform,zipf";
+    let named =
+        measure(line).into_iter().map(|result| result["params"]["key_distribution"].clone());
+    assert_eq!(Vec::from_iter(named), ["uniform", "zipf"]);
+}
+
+#[test]
+fn a_state_that_does_not_fit_is_looked_up_and_has_no_time_of_its_restore() {
+    let line = "recovery --in-flight 1MB --keys 8k --state-size 8MiB --state-memory 1MiB,1GiB";
+    let results = measure(line);
+    assert!(metric(&results[0], "state_misses") > 4e3);
+    assert!(results[0]["metrics"]["state_restored_s"].is_null());
+    assert!(metric(&results[1], "state_restored_s") > 0.0);
+}
+
+#[test]
+fn an_eager_restore_has_all_state_before_it_saves_any_progress() {
+    let result =
+        &measure("recovery --in-flight 1MB --keys 8k --state-size 8MiB --restore eager")[0];
+    assert_eq!(metric(result, "state_misses"), 0.0);
+    assert!(metric(result, "state_restored_s") < metric(result, "first_progress_checkpoint_s"));
 }

@@ -89,13 +89,14 @@ impl ProcessGroup {
     /// one's end. Returns that end.
     pub(crate) fn set_record_rate(
         &self,
+        records: u64,
         began: Usage,
         ended: Usage,
         measurement: &mut Measurement,
     ) -> Result<Moment> {
         let began = Usage::total(&self.gather(began)?, Ord::min);
         let ended = Usage::total(&self.gather(ended)?, Ord::max);
-        measurement.set_record_rate(began, ended);
+        measurement.set_record_rate(records, began, ended);
         measurement.set_known([("peak_rss_bytes", self.peak_rss_bytes()?)]);
         Ok(ended.at)
     }

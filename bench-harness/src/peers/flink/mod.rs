@@ -26,7 +26,7 @@ use serde_json::json;
 
 use crate::results::Params;
 use crate::scenario::flink_flags::{Backend, FlinkFlags};
-use crate::scenario::{CommonFlags, Measurement, Peer, Peers, Trial, params};
+use crate::scenario::{CommonFlags, Measurement, Peer, Peers, Scenario, Trial, params};
 use protocol::{JobOutcome, JobSpec};
 use session::{Flink, Session};
 use settings::{Mode, Settings};
@@ -38,7 +38,7 @@ pub(crate) use tools::{Installation, Java};
 const MAX_KEYS: u64 = 2_000_000_000;
 
 /// A scenario as Flink runs it.
-pub(crate) trait FlinkScenario {
+pub(crate) trait FlinkScenario: Scenario {
     /// Whether the switches for checkpoints during recovery make a difference.
     const RECOVERS: bool = false;
     /// Whether checkpoints come by the clock, and not on request.
@@ -124,6 +124,11 @@ impl<S: FlinkScenario> Peer<S> for FlinkPeer {
         let (flags, requirements) = (&self.flink.setup.flags, point.requirements());
         unsupported([
             (requirements.keys > MAX_KEYS, "over 2G keys"),
+            (
+                point.params().get("key_distribution").is_some_and(|it| it != "turn"),
+                "--key-distribution",
+            ),
+            (requirements.engine.state_memory.is_some(), "--state-memory"),
             (
                 requirements.engine.checkpoint_every.0.is_some_and(|it| it.as_millis() < 10),
                 "checkpoints under 10ms apart",

@@ -18,7 +18,10 @@ impl FlinkScenario for Throughput {
     }
 
     fn check_supported(&self, flags: &FlinkFlags) -> Result<()> {
-        unsupported([replay_on_cluster(&self.workload, flags)])
+        unsupported([
+            replay_on_cluster(&self.workload, flags),
+            (self.state_size.is_some() || self.cold, "--state-size or --cold here"),
+        ])
     }
 
     fn settings(&self, mode: Mode) -> Settings {

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::running::RunningJob;
-use super::{Resurge, ResurgeJob, VERSION, check_memory, settings};
+use super::{Resurge, ResurgeJob, VERSION, check_memory, resident_state_bytes, settings};
 use crate::host::{self, page_cache};
 use crate::results::{Params, Spread};
 use crate::scenario::{Checkpoint, Measurement, Peer, Trial};
@@ -28,7 +28,8 @@ impl Peer<Checkpoint> for Resurge {
     }
 
     fn measure(&mut self, point: &Checkpoint, trial: &Trial<'_>) -> Result<Measurement> {
-        check_memory(point.keys, 0, "fewer --keys")?;
+        let state_bytes = resident_state_bytes(&point.engine, point.keys, None);
+        check_memory(state_bytes, "fewer --keys, or a --state-memory that fits")?;
         let plan = Plan { point: point.clone(), folder: trial.scratch.into() };
         let series = ResurgeJob::Checkpoints(SeriesJob(plan.clone()));
         let mut measurement = series.run_in_child("the job", trial.deadline)?;
@@ -59,13 +60,17 @@ struct StartedJob {
 impl Plan {
     fn start(&self) -> Result<StartedJob> {
         let (point, tasks) = (&self.point, self.point.engine.tasks());
-        let workload =
-            |keys| Workload::generated(keys, Checkpoint::RECORD_BYTES, tasks, point.seed);
+        let beats = Workload::generated(
+            point.heartbeat_keys(),
+            Checkpoint::RECORD_BYTES,
+            tasks,
+            point.seed,
+        );
         let (changes, heartbeat, throttle) =
             (SourceLimit::new(), SourceLimit::new(), Throttle::unlimited());
         let inputs = vec![
-            Input::new(&workload(point.keys), &changes),
-            Input::new(&workload(point.heartbeat_keys()).with_keys_from(point.keys), &heartbeat),
+            Input::new(&point.changes(), &changes),
+            Input::new(&beats.with_keys_from(point.keys), &heartbeat),
         ];
         let longest_gap_ns = Arc::default();
         let (flow, results) = checkpoint_flow(inputs, point.seed, &throttle, &longest_gap_ns);
@@ -171,15 +176,16 @@ pub(crate) struct ReloadJob {
 
 impl ReloadJob {
     pub(crate) fn run(self) -> Result<Measurement> {
-        let mut started = self.plan.start()?;
-        let restored = started.running.wait_for(|timeline| timeline.state_restored)?;
-        let mut measurement = Measurement::default();
-        measurement.set("restore_s", restored.since(self.spawned).as_secs_f64());
-        let message_bytes = started.running.job.stats().restore_message_bytes;
-        measurement.set("restore_message_bytes", message_bytes as f64);
+        let started = self.plan.start()?;
+        // A job whose state fits in memory loads all of it before it ends.
         started.changes.end_now();
         started.heartbeat.end_now();
-        started.running.finish()?;
+        let mut measurement = Measurement::default();
+        let message_bytes = started.running.final_stats()?.restore_message_bytes;
+        measurement.set("restore_message_bytes", message_bytes as f64);
+        let restored = started.running.finish()?.state_restored;
+        measurement
+            .set_known([("restore_s", restored.map(|at| at.since(self.spawned).as_secs_f64()))]);
         let changes = self.plan.records_before(self.plan.point.checkpoints - 1);
         measurement.audit = started.results.against(changes + started.heartbeat.emitted()).0;
         Ok(measurement)

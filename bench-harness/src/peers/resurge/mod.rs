@@ -60,6 +60,7 @@ impl child::ChildJob for ResurgeJob {
 
     fn malloc_tunables(&self) -> Option<&'static str> {
         match self {
+            Self::Fill(job) => recovery::malloc_tunables(&job.0.point),
             Self::Restore(job) => recovery::malloc_tunables(&job.plan.point),
             _ => None,
         }
@@ -90,6 +91,8 @@ fn settings(flags: &EngineFlags, own: serde_json::Value) -> Params {
     let mut all = params(json!({
         "cores": flags.cores,
         "memory": flags.memory,
+        "state_memory": flags.state_memory,
+        "restore": flags.restore,
         "checkpoint_mode": flags.checkpoint_mode,
         "io": (flags.io != Io::Auto).then_some(flags.io),
         "pin": !flags.no_pin,
@@ -104,8 +107,14 @@ fn interval(flags: &EngineFlags) -> serde_json::Value {
     flags.checkpoint_every.as_setting()
 }
 
+/// The memory that the state of `keys` keys and their padding takes, in all processes together.
+fn resident_state_bytes(flags: &EngineFlags, keys: u64, padding_bytes: Option<u64>) -> u64 {
+    let whole = (keys * BYTES_PER_KEY).saturating_add(padding_bytes.unwrap_or_default());
+    flags.state_memory.map_or(whole, |each| whole.min(each.saturating_mul(flags.processes as u64)))
+}
+
 /// Refuses a job that cannot fit in memory. The kernel would kill some process, and perhaps not the
 /// job.
-fn check_memory(keys: u64, other_bytes: u64, hint: &str) -> Result<()> {
-    host::check_memory("the job", other_bytes.saturating_add(keys * BYTES_PER_KEY), hint)
+fn check_memory(bytes: u64, hint: &str) -> Result<()> {
+    host::check_memory("the job", bytes, hint)
 }

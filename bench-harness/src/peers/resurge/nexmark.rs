@@ -23,7 +23,7 @@ impl Peer<Nexmark> for Resurge {
 
     fn takes(&self, point: &Nexmark) -> Result<bool> {
         if matches!(point.query, Query::Q3 | Query::Q8 | Query::Q11) {
-            check_memory(0, point.events.events * BYTES_PER_EVENT, "fewer --events")?;
+            check_memory(point.events.events * BYTES_PER_EVENT, "fewer --events")?;
         }
         Ok(true)
     }

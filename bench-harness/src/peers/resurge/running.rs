@@ -3,7 +3,7 @@
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
-use resurge::{CheckpointInfo, Config, Dataflow, Job, JobEvent};
+use resurge::{CheckpointInfo, Config, Dataflow, Job, JobEvent, Stats};
 use resurge_cli::{EngineFlags, Failure, Result, metrics_server};
 use resurge_workload::Moment;
 use serde_json::json;
@@ -57,6 +57,18 @@ impl RunningJob {
         }
     }
 
+    /// Takes a checkpoint, and returns when it was complete.
+    pub(super) fn checkpoint(&mut self) -> Result<Moment> {
+        let id = self.job.checkpoint()?.id;
+        self.wait_for(|it| it.checkpoints.iter().rfind(|(_, info)| info.id == id).map(|it| it.0))
+    }
+
+    /// Waits for the job to end, and returns its totals.
+    pub(super) fn final_stats(&self) -> Result<Stats> {
+        self.job.wait_timeout(Duration::MAX).transpose()?;
+        Ok(self.job.stats())
+    }
+
     /// Discards the events so far, so that the harness's memory does not grow with the job's
     /// checkpoints.
     pub(super) fn forget_events(&mut self) -> Result<()> {
@@ -98,6 +110,7 @@ impl RunningJob {
             "io": host::io_name(platform),
             "cores": platform.cores,
             "memory": platform.memory_bytes,
+            "state_memory_limit": platform.state_memory_bytes,
             "memory_locked": platform.memory_locked,
             "buffers_registered": platform.buffers_registered,
             "pin": platform.pinned,

@@ -27,6 +27,12 @@ impl Peer<Throughput> for Timely {
     }
 
     fn takes(&self, point: &Throughput) -> Result<bool> {
+        if point.state_size.is_some() || point.cold {
+            return Err(Failure::usage(
+                "timely stores no state, so it has no --state-size or --cold",
+            )
+            .with_hint("leaving that out, or another --engine"));
+        }
         let (tasks, processes) = (point.engine.tasks(), point.engine.processes);
         if tasks % processes == 0 {
             return Ok(true);
@@ -98,7 +104,7 @@ impl child::ChildJob for TimelyJob {
         let audit = group.audit(outcome.totals, group.sum(outcome.emitted)?)?;
         let params = tuning::as_params(tuning);
         let mut measurement = Measurement { audit, params, ..Measurement::default() };
-        group.set_record_rate(outcome.began, outcome.ended, &mut measurement)?;
+        group.set_record_rate(audit.records, outcome.began, outcome.ended, &mut measurement)?;
         Ok(measurement)
     }
 }

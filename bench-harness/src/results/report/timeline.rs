@@ -9,10 +9,11 @@ use crate::results::{Document, EngineResult, metric};
 pub(super) const NOTE: &str = "From the start of the restore to each event, all on one scale. A bar is \
     the median and a tick is one run. The pale part is the time before all tasks run.";
 
-const EVENTS: [(&str, &str); 4] = [
+const EVENTS: [(&str, &str); 5] = [
     ("ready_s", "all tasks run"),
     ("first_record_s", "first record"),
     ("first_checkpoint_s", "first checkpoint"),
+    ("first_progress_checkpoint_s", "progress saved"),
     ("drained_s", "drained"),
 ];
 

@@ -107,6 +107,10 @@ impl AuditResults {
         (totals.against(emitted), ended)
     }
 
+    pub(crate) fn tasks_with_keys(self) -> usize {
+        self.0.collect().iter().filter(|task| task.input_ended.is_some()).count()
+    }
+
     /// Like [`against`](Self::against), for a caller that adds up the totals of several processes.
     pub fn collect(self) -> (AuditTotals, Option<Usage>) {
         let tasks = self.0.collect();

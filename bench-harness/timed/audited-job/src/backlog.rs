@@ -1,5 +1,7 @@
 //! Tells restored records from live ones, without relying on what the engine reports.
 
+use std::sync::{Arc, Mutex};
+
 use resurge_workload::{Moment, is_intact};
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +18,11 @@ pub fn live_seed(seed: u64) -> u64 {
 pub struct BacklogTracker {
     seed: u64,
     progress: PerTask<TaskProgress>,
+    first_records: Arc<FirstRecords>,
 }
+
+/// When each task that has begun had its first record.
+type FirstRecords = Mutex<Vec<Moment>>;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct TaskProgress {
@@ -28,7 +34,13 @@ pub struct TaskProgress {
 
 impl BacklogTracker {
     pub fn new(seed: u64) -> Self {
-        Self { seed, progress: PerTask::default() }
+        Self { seed, progress: PerTask::default(), first_records: Arc::default() }
+    }
+
+    /// How many tasks had a record before `moment`. The job may still run.
+    pub fn tasks_begun_before(&self, moment: Moment) -> usize {
+        let first_records = self.first_records.lock().expect("no holder panics");
+        first_records.iter().filter(|&&first| first < moment).count()
     }
 
     /// Each task's progress, once the job has ended.
@@ -38,15 +50,26 @@ impl BacklogTracker {
 
     pub(crate) fn check(&self) -> impl RecordCheck + use<> {
         let (seed, mut progress) = (self.seed, self.progress.clone());
+        let first_records = Arc::clone(&self.first_records);
         #[inline(always)]
-        move |record: &[u8]| progress.own().check(record, seed)
+        move |record: &[u8]| {
+            let progress = progress.own();
+            progress.first_record.get_or_insert_with(|| note_first_record(&first_records));
+            progress.check(record, seed)
+        }
     }
+}
+
+#[cold]
+fn note_first_record(first_records: &FirstRecords) -> Moment {
+    let now = Moment::now();
+    first_records.lock().expect("no holder panics").push(now);
+    now
 }
 
 impl TaskProgress {
     #[inline(always)]
     fn check(&mut self, record: &[u8], seed: u64) -> bool {
-        self.first_record.get_or_insert_with(Moment::now);
         let expected = if self.live_since.is_some() { live_seed(seed) } else { seed };
         let is_intact = is_intact(record, expected) || self.try_other_seed(record, expected);
         if self.live_since.is_none() {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use resurge::{Dataflow, Throttle};
+use resurge::{Config, Dataflow, Throttle};
 use resurge_workload::{HEADER_BYTES, Moment, Workload, is_intact};
 
 use crate::audit::{AuditOnly, Padded, RecordCheck, audit, audited_flow, plain_check};
@@ -25,6 +25,29 @@ pub fn throughput_flow(workload: &Workload, limit: &Arc<SourceLimit>) -> (Datafl
         AuditOnly,
         plain_check(workload.seed),
     )
+}
+
+/// Like [`throughput_flow`], with each key's state padded by `padding_bytes`. The first pass only
+/// makes that state.
+pub fn padded_throughput_flow(
+    workload: &Workload,
+    padding_bytes: usize,
+    limit: &Arc<SourceLimit>,
+) -> (Dataflow, AuditResults) {
+    let inputs = vec![Input::new(workload, limit).with_bare_first_pass()];
+    let check = plain_check(workload.seed);
+    audited_flow::<ANY>(inputs, Throttle::unlimited(), Padded(padding_bytes), check)
+}
+
+/// How many of `tasks` tasks own one of the first `keys` keys. A small job finds that out.
+pub fn tasks_with_keys(keys: u64, tasks: usize) -> resurge::Result<usize> {
+    /// This many keys for each task reach every task.
+    const ENOUGH_KEYS: u64 = 64;
+    let (keys, limit) = (keys.min(ENOUGH_KEYS * tasks as u64), SourceLimit::new());
+    limit.end_at(keys);
+    let (flow, results) = throughput_flow(&Workload::generated(keys, HEADER_BYTES, 1, 0), &limit);
+    flow.start(Config::default().parallelism(tasks).cores(1).pin(false))?.wait()?;
+    Ok(results.tasks_with_keys())
 }
 
 /// The job that tells restored records from live ones, and pads each key's state by

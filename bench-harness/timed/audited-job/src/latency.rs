@@ -41,12 +41,12 @@ impl LatencyRecorder {
         limit: &Arc<SourceLimit>,
     ) -> impl RecordCheck + use<> {
         let (rate, stall, mut latencies) = (self.rate, self.stall, self.latencies.clone());
-        let (seed, keys, limit) = (workload.seed, workload.keys(), Arc::clone(limit));
+        let (seed, workload, limit) = (workload.seed, workload.clone(), Arc::clone(limit));
         move |record: &[u8]| {
             let Some(start) = limit.opened_at().filter(|_| is_intact(record, seed)) else {
                 return false;
             };
-            let number = sequence_of(record) * keys + u64::from(key_of(record));
+            let number = workload.number_of(key_of(record), sequence_of(record));
             if let Some((stall_at, length)) = stall
                 && number == stall_at
             {

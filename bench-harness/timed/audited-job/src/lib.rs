@@ -18,7 +18,10 @@ mod source_limit;
 
 pub use audit::AuditResults;
 pub use backlog::{BacklogTracker, TaskProgress, live_seed};
-pub use flows::{checkpoint_flow, latency_flow, leak_flow, recovery_flow, throughput_flow};
+pub use flows::{
+    checkpoint_flow, latency_flow, leak_flow, padded_throughput_flow, recovery_flow,
+    tasks_with_keys, throughput_flow,
+};
 pub use latency::LatencyRecorder;
 pub use short_splits::ShortSplits;
 pub use source::Input;

@@ -175,8 +175,8 @@ mod tests {
         let input = folder.path().join("rows.csv");
         std::fs::write(&input, "k,v\r\na,1\r\nb,\"two\nlines\"\r\na,3\r\nc,4").unwrap();
         let replay_files = write_all(&input, "k", 2, folder.path()).unwrap();
-        let workload =
-            Workload { seed: 0, splits: 2, first_key: 0, content: Content::Replayed(replay_files) };
+        let content = Content::Replayed(replay_files);
+        let workload = Workload { seed: 0, splits: 2, first_key: 0, content, draws: None };
         let play = |split| -> Vec<_> {
             let mut position = Position::start(split);
             let mut resume = || {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Plan;
 use crate::peers::child::ProcessGroup;
 use crate::peers::resurge::running::RunningJob;
-use crate::peers::resurge::{check_memory, process_config};
+use crate::peers::resurge::{check_memory, process_config, resident_state_bytes};
 use crate::scenario::Measurement;
 
 /// The sizes of the engine's segments and frame headers, as docs/formats.md gives them.
@@ -18,7 +18,7 @@ const FRAME_HEADER_BYTES: f64 = 6.0;
 const REMOTE_CHANNEL_BYTES: u64 = 16 * SEGMENT_BYTES as u64;
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct FillJob(pub(super) Plan);
+pub(crate) struct FillJob(pub Plan);
 
 impl FillJob {
     pub(crate) fn run(self, group: &ProcessGroup) -> Result<Measurement> {
@@ -34,11 +34,10 @@ impl FillJob {
             .checkpoint_every(None)
             .checkpoint_mode(CheckpointMode::Unaligned);
         let memory = flow.least_memory(&config).saturating_add(self.queue_bytes(group));
-        let padding = point.state_size.unwrap_or_default();
+        let state_bytes = resident_state_bytes(&point.engine, workload.keys(), point.state_size);
         check_memory(
-            workload.keys(),
-            group.gather(memory)?.into_iter().fold(padding, u64::saturating_add),
-            "a smaller --in-flight, --state-size, --keys or --from",
+            group.gather(memory)?.into_iter().fold(state_bytes, u64::saturating_add),
+            "a smaller --in-flight, --state-size, --keys or --from, or a --state-memory that fits",
         )?;
         let running =
             RunningJob::start(flow, config.memory(memory), &point.engine.of_rank(group.rank)?)?;

@@ -6,7 +6,7 @@ mod restore;
 use std::path::PathBuf;
 
 use resurge::{Dataflow, Throttle};
-use resurge_audited_job::{AuditResults, BacklogTracker, Input, recovery_flow};
+use resurge_audited_job::{AuditResults, BacklogTracker, Input, recovery_flow, tasks_with_keys};
 use resurge_cli::Result;
 use resurge_workload::{Moment, Workload};
 use serde::{Deserialize, Serialize};
@@ -45,7 +45,9 @@ impl Peer<Recovery> for Resurge {
     }
 
     fn measure(&mut self, point: &Recovery, trial: &Trial<'_>) -> Result<Measurement> {
-        let workload = Workload::prepare(&point.workload, point.from.max(point.to), trial.scratch)?;
+        let workload = Workload::prepare(&point.workload, point.from.max(point.to), trial.scratch)?
+            .with_first_pass();
+        let busy_tasks = tasks_with_keys(workload.keys(), point.to)? as u64;
         let folder = StateFolder::new_in(point.state.as_deref().unwrap_or(trial.scratch))?;
         let plan = Plan { point: point.clone(), workload, folder: folder.path().into() };
         let processes = point.engine.processes;
@@ -65,7 +67,8 @@ impl Peer<Recovery> for Resurge {
                 let prepare = if point.cold { page_cache::evict } else { page_cache::load };
                 prepare(local.path())?;
             }
-            let job = RestoreJob { plan: plan.clone(), is_last, spawned: Moment::now() };
+            let job =
+                RestoreJob { plan: plan.clone(), busy_tasks, is_last, spawned: Moment::now() };
             ResurgeJob::Restore(job).run_in_children(processes, "the restoring job", trial.deadline)
         };
         let mut peaks = Vec::new();

@@ -1,6 +1,6 @@
 //! A job after a crash: either the last, which is timed, or one that is killed while it recovers.
 
-use std::time::Duration;
+use std::thread;
 
 use resurge::Throttle;
 use resurge_audited_job::{AuditResults, BacklogTracker, Input, SourceLimit, live_seed};
@@ -25,6 +25,8 @@ const MAX_SHARES_PER_S: u64 = 10;
 #[derive(Serialize, Deserialize)]
 pub(crate) struct RestoreJob {
     pub plan: Plan,
+    /// The tasks that own a key. No other ever has a record.
+    pub busy_tasks: u64,
     pub is_last: bool,
     pub spawned: Moment,
 }
@@ -92,17 +94,22 @@ impl RestoreJob {
             running.job.checkpoint()?;
         }
         let (checkpointed, first) = running.wait_for(|it| it.checkpoints.first().cloned())?;
+        // The folder is listed on another thread, so that the next checkpoint need not wait.
+        let folder = self.plan.folder.clone();
+        let listing =
+            group.is_leader().then(|| thread::spawn(move || StateFolder::stored_bytes(&folder)));
+        let progress_saved = self.save_progress(&mut running, checkpointed, &backlog, group)?;
         throttle.set(None);
         let mut measurement = running.measurement();
         measurement.set("first_checkpoint_written_bytes", first.written_bytes as f64);
-        if group.is_leader() {
-            measurement.set("store_bytes", StateFolder::stored_bytes(&self.plan.folder)? as f64);
+        if let Some(listing) = listing {
+            measurement.set("store_bytes", listing.join().expect("listing does not panic")? as f64);
         }
 
         let recovered = running.wait_for(|timeline| timeline.recovered)?;
         limit.end_now();
-        running.job.wait_timeout(Duration::MAX).transpose()?;
-        let stats = running.job.stats();
+        let stats = running.final_stats()?;
+        measurement.set("state_misses", group.sum(stats.state_misses)? as f64);
         measurement.set("read_bytes", group.sum(stats.read_bytes)? as f64);
         measurement.set("spilled_bytes", group.sum(stats.spilled_bytes)? as f64);
         note_peaks(&running, group, &mut measurement)?;
@@ -120,10 +127,34 @@ impl RestoreJob {
             ("state_restored_s", clock(timeline.state_restored)),
             ("first_record_s", clock(tasks.iter().filter_map(|task| task.first_record).max())),
             ("first_checkpoint_s", clock(Some(checkpointed))),
+            ("first_progress_checkpoint_s", clock(Some(progress_saved))),
             ("drained_s", clock(drained)),
         ]);
-        measurement.phase = Some((self.spawned, checkpointed.max(recovered)));
+        measurement.phase = Some((self.spawned, progress_saved.max(recovered)));
         Ok(measurement)
+    }
+
+    /// Takes checkpoints back to back, until one was requested after every busy task's first record.
+    /// Returns when that one was complete, as the leader saw it.
+    fn save_progress(
+        &self,
+        running: &mut RunningJob,
+        first_completed: Moment,
+        backlog: &BacklogTracker,
+        group: &ProcessGroup,
+    ) -> Result<Moment> {
+        // The first checkpoint begins only after all tasks run.
+        let (mut requested, mut completed) = (running.wait_for(|it| it.running)?, first_completed);
+        loop {
+            let begun = backlog.tasks_begun_before(group.gather(requested)?[0]);
+            if group.sum(begun as u64)? >= self.busy_tasks {
+                return Ok(completed);
+            }
+            if group.is_leader() {
+                requested = Moment::now();
+                completed = running.checkpoint()?;
+            }
+        }
     }
 }
 
