@@ -169,6 +169,34 @@ def check_kills() -> None:
     assert objects("kills") == finished, "a finished job changed something"
 
 
+def check_large_state() -> None:
+    """Each key comes twice, the second time long after it has left memory."""
+    state, keys = "s3://resurge/large", 40_000
+    names = [f"{number:0250}" for number in range(keys)]
+    Path("rows.csv").write_text("key,value\n" + "".join(f"{name},1\n" for name in names) * 2)
+    flags = ["--state-memory", "1MiB", "--memory", "4MiB"]
+    for tasks, stored_bytes in [(2, 4 << 20), (3, 8 << 20)]:
+        with running(state, *flags, "--parallelism", str(tasks), throttle=5000) as child:
+            while latest(state)["state_bytes"] < stored_bytes:
+                assert child.poll() is None, child.communicate()[1]
+    assert sum(part.count(b"\n") for part in parts("out").values()) < 2 * keys
+    lookups: list[tuple[str, str]] = []
+
+    def note_lookups(request: BaseHTTPRequestHandler, body: bytes) -> None:
+        start = re.match(r"bytes=(\d+)-", request.headers.get("Range", ""))
+        if start and request.path.endswith(".layer") and int(start[1]) % (256 << 10) == 0:
+            lookups.append((request.path, start[1]))
+        relay(request, body)
+
+    with server(note_lookups) as url:
+        succeed(*job(state), *flags, "--parallelism", "2", AWS_ENDPOINT_URL=url)
+    assert 0 < len(lookups) < keys / 20, f"{len(lookups)} chunks were fetched"
+    latest(state, "--verify")
+    lines = (json.loads(line) for part in parts("out").values() for line in part.splitlines())
+    counts = sorted((row["key"], row["count"]) for row in lines)
+    assert counts == [(name, count) for name in names for count in [1, 2]]
+
+
 def check_paused_run() -> None:
     state = "s3://resurge/paused"
     with running(state) as old:

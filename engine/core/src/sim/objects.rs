@@ -28,6 +28,8 @@ impl Simulation {
             // The simulated back end carries a writer's requests out in any order.
             reorder_bytes: 40 * block_bytes,
             ahead_bytes: self.world.choose(&[0, 10, 200]) * block_bytes,
+            chunk_bytes: self.world.choose(&[100, block_bytes, 8 * block_bytes]),
+            cache_bytes_max: self.world.choose(&[0, 2, 16, 1000]) * block_bytes as u64,
         };
         let state_dir = Path::new(BUCKET).join("state");
         Self { objects: Some(Store::new(sizes)), state_dir, ..self }

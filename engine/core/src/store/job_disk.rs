@@ -1,5 +1,6 @@
 //! The disk through which a job reaches both local folders and object stores.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 #[cfg(feature = "s3")]
@@ -10,10 +11,16 @@ use crate::io::LocalDisk;
 /// The disk for every path that one job uses, local or `s3://`. The job's threads must share it,
 /// and no two jobs may.
 pub fn job_disk() -> Arc<ObjectDisk> {
+    job_disk_with_cache_in(std::env::temp_dir())
+}
+
+/// The same, with the local folder in which objects that are read in no order are cached.
+pub(crate) fn job_disk_with_cache_in(dir: PathBuf) -> Arc<ObjectDisk> {
     // The token tells this job's ledger entries from those of every other.
     let mut token = [0; size_of::<u128>()];
     getrandom::fill(&mut token).expect("the kernel provides random numbers");
-    Arc::new(ObjectDisk::new(Arc::new(LocalDisk), u128::from_le_bytes(token), Sizes::S3, connect))
+    let token = u128::from_le_bytes(token);
+    Arc::new(ObjectDisk::new(Arc::new(LocalDisk), dir, token, Sizes::S3, connect))
 }
 
 #[cfg(not(feature = "s3"))]

@@ -17,6 +17,7 @@ pub(crate) use copy::{Links, copy_files};
 pub(crate) use extent::Extent;
 pub(crate) use folder::Folder;
 pub use job_disk::job_disk;
+pub(crate) use job_disk::job_disk_with_cache_in;
 pub(crate) use layer::{Layer, LayerLayout, damaged_page};
 pub use manifest::{CheckpointInfo, Manifest};
 pub(crate) use manifest::{SinkRecord, StageKind, StageRecord};

@@ -25,7 +25,7 @@ use crate::runtime::core::spec::Plan;
 use crate::runtime::core::threads::{Cores, Machine, cannot_start};
 use crate::runtime::job::{Job, Outcome};
 use crate::runtime::messages::Reporter;
-use crate::store::{Folder, job_disk};
+use crate::store::{Folder, job_disk_with_cache_in};
 use crate::sync::Doorbell;
 
 /// This process's part in a job that has not finished.
@@ -38,7 +38,7 @@ pub(crate) fn start(graph: Graph, config: Config) -> Result<Job> {
     let config = config.settled();
     config.check()?;
     let clock = Clock::start();
-    let disk: Arc<dyn Disk> = job_disk();
+    let disk: Arc<dyn Disk> = job_disk_with_cache_in(config.spill_place());
     let mut platform = survey(&graph, &config, &*disk)?;
     let folder = config.state_dir.as_ref().map(|dir| Folder::new(disk.clone(), dir, SEGMENT_BYTES));
     let Some((role, mut rendezvous)) = find_role(&graph, &config, folder.as_ref())? else {

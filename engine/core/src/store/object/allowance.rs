@@ -1,4 +1,4 @@
-//! The sizes of requests, and the limit on the bytes that read-ahead and uploads may hold.
+//! The sizes of requests, and the limits on the bytes that read-ahead, uploads and the cache hold.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -14,6 +14,9 @@ pub struct Sizes {
     /// The limit on bytes read ahead, for all files together. Parts being uploaded have the same
     /// limit.
     pub ahead_bytes: usize,
+    /// Reads in no order fetch and cache aligned chunks of this size.
+    pub chunk_bytes: usize,
+    pub cache_bytes_max: u64,
 }
 
 impl Sizes {
@@ -24,6 +27,10 @@ impl Sizes {
         part_bytes: 8 << 20,
         reorder_bytes: 1 << 20,
         ahead_bytes: 64 << 20,
+        // A request of this size still spends most of its time waiting for the first byte, and is
+        // billed like any other. A leaf of a layer's index covers about as much, just before it.
+        chunk_bytes: 256 << 10,
+        cache_bytes_max: 16 << 30,
     };
 }
 

@@ -15,6 +15,15 @@ pub struct Piece {
     pub object_bytes: u64,
 }
 
+impl Piece {
+    /// Refuses a short answer to `range`, which would otherwise pass for the end of the object.
+    pub(super) fn require_whole(self, range: &Range<u64>) -> io::Result<Self> {
+        let due = range.end.min(self.object_bytes).saturating_sub(range.start);
+        let message = "the store answered with another range than was asked for";
+        if self.bytes.len() as u64 == due { Ok(self) } else { Err(io::Error::other(message)) }
+    }
+}
+
 /// Each call starts a request. A request that fails may have taken effect, or may do so later. A
 /// request that was sent twice may return the second answer. Reads and lists see every write that
 /// has succeeded.

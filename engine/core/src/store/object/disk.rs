@@ -3,19 +3,20 @@
 use std::any::Any;
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use super::address::{is_url, join, split};
 use super::allowance::{Allowance, Sizes};
 use super::bucket::{Bucket, Reply};
+use super::cache::{Cache, CachedReader};
 use super::download::Download;
 use super::fencing::{FencingLog, manifest_object};
 use super::upload::Upload;
 use super::{lock, refusal};
 use crate::error::ErrorKind;
 use crate::io::{Disk, File, Mode, Scratch};
-use crate::store::Name;
+use crate::store::{Contents, FileId, Name};
 
 /// Deletes run side by side. One at a time, they would fall behind a job with many tasks.
 const DELETES_UNDER_WAY_MAX: usize = 32;
@@ -30,6 +31,7 @@ pub struct ObjectDisk {
     sizes: Sizes,
     reading: Allowance,
     writing: Allowance,
+    cache: Arc<Cache>,
     buckets: Mutex<BTreeMap<String, Arc<dyn Bucket>>>,
     /// This lock is held across requests, so reads and writes of data files must not take it.
     logs: Mutex<BTreeMap<(String, String), FencingLog>>,
@@ -37,17 +39,20 @@ pub struct ObjectDisk {
 }
 
 impl ObjectDisk {
-    /// `connect` opens a bucket by name. No other attempt may have the same `token`.
+    /// `connect` opens a bucket by name. No other attempt may have the same `token`. The cache
+    /// file is made in the local folder `cache_dir`.
     pub fn new(
         local: Arc<dyn Disk>,
+        cache_dir: PathBuf,
         token: u128,
         sizes: Sizes,
         connect: impl Fn(&str) -> io::Result<Arc<dyn Bucket>> + Send + Sync + 'static,
     ) -> Self {
         let (buckets, logs, deletes) = Default::default();
         let [reading, writing] = [sizes.ahead_bytes; 2].map(Allowance::new);
-        let connect = Box::new(connect);
-        Self { local, connect, token, sizes, reading, writing, buckets, logs, deletes }
+        let (connect, disk) = (Box::new(connect), local.clone());
+        let cache = Cache::new(sizes, move || disk.open(&cache_dir, Mode::Unnamed));
+        Self { local, connect, token, sizes, reading, writing, cache, buckets, logs, deletes }
     }
 
     /// The size of the objects directly under `dir`.
@@ -113,6 +118,10 @@ fn name_of(path: &Path) -> Option<Name> {
     Name::parse(path.file_name()?.to_str()?)
 }
 
+fn is_layer(path: &Path) -> bool {
+    matches!(name_of(path), Some(Name::Data(FileId { contents: Contents::Layer(_), .. })))
+}
+
 fn dir_of(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
 }
@@ -128,10 +137,13 @@ impl Disk for ObjectDisk {
         }
         let (bucket, key) = self.locate(path)?;
         Ok(match mode {
-            Mode::Read | Mode::ReadRandom => {
-                Arc::new(Download::new(bucket, key, self.sizes, self.reading.clone()))
+            Mode::Read => Arc::new(Download::new(bucket, key, self.sizes, self.reading.clone())),
+            Mode::ReadRandom => Arc::new(CachedReader::new(bucket, key, self.cache.object(path))),
+            Mode::Create => {
+                // A layer's keys may be evicted as soon as it is written, and then looked up in it.
+                let cached = is_layer(path).then(|| self.cache.object(path));
+                Arc::new(Upload::new(bucket, key, self.sizes, self.writing.clone(), cached))
             }
-            Mode::Create => Arc::new(Upload::new(bucket, key, self.sizes, self.writing.clone())),
             Mode::Unnamed => return Err(not_for_spill()),
         })
     }
@@ -174,6 +186,7 @@ impl Disk for ObjectDisk {
         if !is_url(path) {
             return self.local.remove(path);
         }
+        self.cache.object(path).forget();
         let (dir, name) = (dir_of(path), name_of(path));
         if let Some(Name::Manifest(id)) = name {
             return self.with_log(dir, |log| log.drop_manifest(id));

@@ -76,7 +76,7 @@ impl Download {
         }
         self.seek(window, offset);
         let Chunk { range, content, permit } = window.asked.pop_front().expect("`seek` asked");
-        let piece = match content().and_then(|piece| require_whole(piece, &range)) {
+        let piece = match content().and_then(|piece| piece.require_whole(&range)) {
             Ok(piece) => piece,
             Err(cause) => {
                 window.failure = Some(copy_error(&cause));
@@ -105,13 +105,6 @@ impl Download {
             self.ask(window, start, bytes, Some(permit));
         }
     }
-}
-
-/// Refuses a short answer, which would otherwise pass for the end of the object.
-fn require_whole(piece: Piece, range: &Range<u64>) -> io::Result<Piece> {
-    let due = range.end.min(piece.object_bytes).saturating_sub(range.start);
-    let message = "the store answered with another range than was asked for";
-    if piece.bytes.len() as u64 == due { Ok(piece) } else { Err(io::Error::other(message)) }
 }
 
 impl Window {

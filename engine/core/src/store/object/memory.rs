@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
@@ -41,6 +42,8 @@ pub(crate) enum Fate {
 #[derive(Clone)]
 pub(crate) struct Store {
     sizes: Sizes,
+    /// The folder of the local disk in which a mount makes its cache file.
+    pub cache_dir: PathBuf,
     contents: Arc<Mutex<Contents>>,
 }
 
@@ -66,7 +69,7 @@ impl Contents {
 impl Store {
     /// `sizes.part_bytes` is also the smallest part that this store accepts.
     pub(crate) fn new(sizes: Sizes) -> Self {
-        Self { sizes, contents: Arc::default() }
+        Self { sizes, cache_dir: "/spill".into(), contents: Arc::default() }
     }
 
     pub(crate) fn contents(&self) -> std::sync::MutexGuard<'_, Contents> {
@@ -79,9 +82,16 @@ impl Store {
         local: Arc<dyn Disk>,
         fate: impl Fn(Verb, &str) -> Fate + Send + Sync + 'static,
     ) -> ObjectDisk {
-        let client: Arc<dyn Bucket> = Arc::new(Client { store: self.clone(), fate });
+        let (bucket, cache_dir) = (self.bucket(fate), self.cache_dir.clone());
         let token = self.contents().next_serial().into();
-        ObjectDisk::new(local, token, self.sizes, move |_| Ok(client.clone()))
+        ObjectDisk::new(local, cache_dir, token, self.sizes, move |_| Ok(bucket.clone()))
+    }
+
+    pub(super) fn bucket(
+        &self,
+        fate: impl Fn(Verb, &str) -> Fate + Send + Sync + 'static,
+    ) -> Arc<dyn Bucket> {
+        Arc::new(Client { store: self.clone(), fate })
     }
 
     pub(crate) fn land_delayed(&self) {

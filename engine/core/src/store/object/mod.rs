@@ -6,6 +6,7 @@
 mod address;
 mod allowance;
 pub(crate) mod bucket;
+mod cache;
 mod disk;
 mod download;
 mod fencing;

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use super::memory::{Fate, Store, Verb};
 use super::{ObjectDisk, Sizes};
 use crate::error::{Error, ErrorKind};
-use crate::io::{Disk, LocalDisk, Mode};
+use crate::io::{Disk, File, LocalDisk, Mode};
 
 const SIZES: Sizes = Sizes {
     first_read_bytes: 16,
@@ -15,6 +15,8 @@ const SIZES: Sizes = Sizes {
     part_bytes: 100,
     reorder_bytes: 30,
     ahead_bytes: 300,
+    chunk_bytes: 20,
+    cache_bytes_max: 1000,
 };
 
 type Log = Arc<Mutex<Vec<Verb>>>;
@@ -91,6 +93,65 @@ fn reading_ahead_is_bounded_for_all_files_together() {
     let first = open[0].0;
     drop(open);
     assert_eq!(requests_for_three_ranges().0, first);
+}
+
+/// Reads as the driver does: first what takes no waiting, and then the rest.
+fn read(file: &dyn File, offset: usize, length: usize) -> Vec<u8> {
+    let mut read = vec![0; length];
+    let mut done = file.read_cached(&mut read, offset as u64).unwrap_or(0);
+    while done < length {
+        let filled = file.read_at(&mut read[done..], (offset + done) as u64).unwrap();
+        assert!(filled > 0);
+        done += filled;
+    }
+    read
+}
+
+#[test]
+fn a_scan_whose_reads_overlap_takes_the_same_requests_as_one_whose_reads_do_not() {
+    let (store, whole) = (Store::new(SIZES), bytes(5000));
+    let (disk, log) = mount(&store, Verb::Get, Fate::Done);
+    write(&disk, "s3://b/file", &whole).unwrap();
+    let requests_after_each_read = |overlap: usize| {
+        let file = disk.open(Path::new("s3://b/file"), Mode::Read).unwrap();
+        log.lock().unwrap().clear();
+        let read_to = |end: usize| {
+            let start = (end - 5).saturating_sub(overlap);
+            assert_eq!(read(&*file, start, end - start), whole[start..end]);
+            count(&log, Verb::Get)
+        };
+        Vec::from_iter((5..=5000).step_by(5).map(read_to))
+    };
+    let plain = requests_after_each_read(0);
+    assert!(plain[100] >= 505 / 64 + 4, "it reads ahead");
+    (1..10).for_each(|overlap| assert_eq!(requests_after_each_read(overlap), plain));
+}
+
+#[test]
+fn checking_the_last_byte_takes_one_request() {
+    let store = Store::new(SIZES);
+    let (disk, log) = mount(&store, Verb::Get, Fate::Done);
+    write(&disk, "s3://b/file", &bytes(5000)).unwrap();
+    let file = disk.open(Path::new("s3://b/file"), Mode::Read).unwrap();
+    file.prefetch(4999);
+    assert_eq!((file.read_at(&mut [0], 4999).unwrap(), count(&log, Verb::Get)), (1, 1));
+}
+
+#[test]
+fn a_layer_is_cached_from_its_upload_until_it_is_deleted() {
+    const LAYER: &str = "s3://b/x/1-2-1-0-7.layer";
+    for (url, length, requests) in [(LAYER, 55, 0), (LAYER, 555, 0), ("s3://b/x/other", 55, 3)] {
+        let (mut store, dir) = (Store::new(SIZES), tempfile::tempdir().unwrap());
+        store.cache_dir = dir.path().into();
+        let (disk, log) = mount(&store, Verb::Get, Fate::Done);
+        write(&disk, url, &bytes(length)).unwrap();
+        let file = disk.open(Path::new(url), Mode::ReadRandom).unwrap();
+        assert_eq!((read(&*file, 0, length), count(&log, Verb::Get)), (bytes(length), requests));
+        assert_eq!(file.size().unwrap(), length as u64);
+        assert_eq!(dir.path().read_dir().unwrap().count(), 0, "the cache file has no name");
+        disk.remove(Path::new(url)).unwrap();
+        assert_eq!(file.read_at(&mut [0], 0).unwrap_err().kind(), std::io::ErrorKind::NotFound);
+    }
 }
 
 #[test]

@@ -8,6 +8,7 @@ use bytes::Bytes;
 
 use super::allowance::{Allowance, Permit, Sizes};
 use super::bucket::{Bucket, Reply, copy_error, create_or_read};
+use super::cache::CachedObject;
 use super::lock;
 use crate::io::File;
 
@@ -22,6 +23,8 @@ pub(super) struct Upload {
     key: String,
     sizes: Sizes,
     allowance: Allowance,
+    /// Where to keep a copy of what is sent, if it is likely to be read.
+    cached: Option<CachedObject>,
     progress: Mutex<Progress>,
 }
 
@@ -45,8 +48,16 @@ impl Upload {
         key: String,
         sizes: Sizes,
         allowance: Allowance,
+        cached: Option<CachedObject>,
     ) -> Self {
-        Self { bucket, key, sizes, allowance, progress: Mutex::default() }
+        Self { bucket, key, sizes, allowance, cached, progress: Mutex::default() }
+    }
+
+    /// Copies the bytes that are about to be sent into the cache.
+    fn cache_next(&self, progress: &Progress, bytes: &[u8], is_end: bool) {
+        if let Some(cached) = &self.cached {
+            cached.store(progress.sent_bytes, bytes, is_end);
+        }
     }
 
     fn send_full_parts(&self, progress: &mut Progress) -> io::Result<()> {
@@ -58,6 +69,7 @@ impl Upload {
             let mut rest = Vec::with_capacity(progress.buffer.len() + self.sizes.reorder_bytes);
             rest.extend(progress.buffer.drain(bytes..));
             let part = std::mem::replace(&mut progress.buffer, rest);
+            self.cache_next(progress, &part, false);
             self.send_part(progress, part.into())?;
         }
     }
@@ -86,6 +98,7 @@ impl Upload {
 
     fn finish(&self, progress: &mut Progress) -> io::Result<()> {
         let rest = Bytes::from(std::mem::take(&mut progress.buffer));
+        self.cache_next(progress, &rest, true);
         let Some(id) = progress.id.clone() else {
             progress.sent_bytes = rest.len() as u64;
             return match create_or_read(&*self.bucket, &self.key, &rest)? {
@@ -148,6 +161,9 @@ impl File for Upload {
     fn sync(&self) -> io::Result<()> {
         let progress = &mut *lock(&self.progress);
         let end = progress.end.take().unwrap_or_else(|| self.finish(progress));
+        if let (Err(_), Some(cached)) = (&end, &self.cached) {
+            cached.forget();
+        }
         progress.end.insert(end).as_ref().map_err(copy_error).copied()
     }
 
