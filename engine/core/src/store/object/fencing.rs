@@ -36,6 +36,9 @@ pub(super) struct FencingLog {
     /// The number of the last entry that this attempt has read or written, or 0 for none.
     number: u64,
     entry: Entry,
+    /// A manifest whose entry seemed to fail, with its attempt. The entry may have been written, or
+    /// may yet be, so the manifest must not show as a draft that a sweep would delete.
+    in_doubt: Option<(CheckpointId, u64)>,
     deletes: Vec<Reply<()>>,
 }
 
@@ -72,9 +75,9 @@ fn parse_manifest_object(text: &str) -> Option<(u64, CheckpointId)> {
 
 impl FencingLog {
     pub(super) fn new(bucket: Arc<dyn Bucket>, dir: &str, token: u128) -> Self {
-        let (number, entry, deletes) = Default::default();
+        let (number, entry, in_doubt, deletes) = Default::default();
         let (dir, role) = (dir.to_owned(), Role::Reader);
-        Self { bucket, dir, token, role, number, entry, deletes }
+        Self { bucket, dir, token, role, number, entry, in_doubt, deletes }
     }
 
     pub(super) fn is_reader(&self) -> bool {
@@ -96,6 +99,7 @@ impl FencingLog {
         for (object, _) in objects {
             names.insert(match parse_manifest_object(&object) {
                 Some((attempt, id)) if self.entry.manifests.get(&id) == Some(&attempt) => continue,
+                Some((attempt, id)) if self.in_doubt == Some((id, attempt)) => continue,
                 Some((attempt, id)) => Name::Draft { attempt, id }.to_string(),
                 None => object,
             });
@@ -183,8 +187,9 @@ impl FencingLog {
         let dropped = self.dropped()?;
         entry.manifests.retain(|id, _| !dropped.contains(id));
         entry.manifests.extend(published);
+        self.in_doubt = published.or(self.in_doubt);
         if self.append(entry)? {
-            self.role = Role::Owner(BTreeSet::new());
+            (self.role, self.in_doubt) = (Role::Owner(BTreeSet::new()), None);
         } else {
             self.note_superseded();
         }

@@ -199,6 +199,22 @@ fn a_store_that_ignores_conditions_is_refused() {
 }
 
 #[test]
+fn a_manifest_whose_entry_may_yet_be_written_is_not_listed_as_a_draft() {
+    let (store, dir) = (Store::new(SIZES), Path::new("s3://b/x"));
+    let disk = store.mount(Arc::new(LocalDisk), |verb, key| {
+        if verb == Verb::Create && key.ends_with("02") { Fate::Delayed } else { Fate::Done }
+    });
+    disk.take_over(dir).unwrap();
+    write(&disk, "s3://b/x/1-7.draft", b"manifest").unwrap();
+    assert_eq!(disk.list(dir).unwrap(), ["1-7.draft", "run-1"]);
+    disk.rename(&dir.join("1-7.draft"), &dir.join("checkpoint-7")).unwrap_err();
+    assert_eq!(disk.list(dir).unwrap(), ["run-1"]);
+    store.land_delayed();
+    let (next, _) = mount(&store, Verb::Get, Fate::Done);
+    assert_eq!(next.list(dir).unwrap(), ["checkpoint-7", "run-1"]);
+}
+
+#[test]
 fn a_lost_or_damaged_ledger_is_not_taken_for_an_empty_folder() {
     let (store, dir) = (Store::new(SIZES), Path::new("s3://b/x"));
     let (disk, _) = mount(&store, Verb::Get, Fate::Done);
