@@ -1,4 +1,5 @@
 //! The cache over a bucket in memory: its bound, eviction, shared requests and failures.
+#![allow(clippy::disallowed_methods, reason = "readers meet on real threads")]
 
 use std::sync::Barrier;
 use std::sync::atomic::Ordering::Relaxed;
