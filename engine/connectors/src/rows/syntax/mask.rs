@@ -5,9 +5,19 @@
 
 pub(super) type Block = [u8; 32];
 
-#[cfg(target_arch = "x86_64")]
 #[inline]
 pub(super) fn equal(block: &Block, byte: u8) -> u32 {
+    // This is an `if`, so that the portable branch is compiled on x86-64 too.
+    #[cfg(target_arch = "x86_64")]
+    if cfg!(target_feature = "sse2") {
+        return equal_by_sse2(block, byte);
+    }
+    equal_by_loop(block, byte)
+}
+
+#[cfg(target_arch = "x86_64")]
+#[inline]
+fn equal_by_sse2(block: &Block, byte: u8) -> u32 {
     use safe_arch::{cmp_eq_mask_i8_m128i, move_mask_i8_m128i, set_splat_i8_m128i};
 
     let wanted = set_splat_i8_m128i(byte as i8);
@@ -16,12 +26,8 @@ pub(super) fn equal(block: &Block, byte: u8) -> u32 {
     mask(halves[0]) as u32 | (mask(halves[1]) as u32) << 16
 }
 
-#[cfg(not(target_arch = "x86_64"))]
-pub use equal_by_loop as equal;
-
-#[cfg(any(test, not(target_arch = "x86_64")))]
 #[inline]
-pub(super) fn equal_by_loop(block: &Block, byte: u8) -> u32 {
+fn equal_by_loop(block: &Block, byte: u8) -> u32 {
     (0..block.len()).fold(0, |mask, index| mask | u32::from(block[index] == byte) << index)
 }
 
