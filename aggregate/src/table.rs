@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use comfy_table::{CellAlignment, presets};
 use resurge::connectors::{BlockingSink, Part, PartId};
+use unicode_width::UnicodeWidthStr;
 
 use super::entry::{Aside, Entries, Entry, cells};
 use super::query::Query;
@@ -52,17 +52,30 @@ impl Table {
         // The sort is stable, so a key's updates stay in order.
         rows.sort_by(|left, right| cells(left).take(keys).cmp(cells(right).take(keys)));
 
-        let mut table = comfy_table::Table::new();
-        table.load_style(presets::NOTHING);
-        table.set_header(query.headings.iter().map(|heading| printable(&heading.name)));
-        table.add_rows(rows.iter().map(|row| cells(row).map(printable)));
-        for (index, column) in table.column_iter_mut().enumerate() {
-            column.set_padding((if index == 0 { 0 } else { 2 }, 0));
-            if index >= keys {
-                column.set_cell_alignment(CellAlignment::Right);
-            }
+        // The table is written by hand. With `comfy-table`, 300,000 keys take three times the memory
+        // and twice the CPU time, and a very long key is wrapped.
+        let headings: Vec<_> = query.headings.iter().map(|it| printable(&it.name)).collect();
+        let lines = || {
+            let body = rows.iter().map(|row| cells(row).map(printable).collect());
+            std::iter::once(headings.clone()).chain(body)
+        };
+        let mut widths = vec![0; headings.len()];
+        for line in lines() {
+            widths.iter_mut().zip(line).for_each(|(width, cell)| *width = cell.width().max(*width));
         }
-        format!("{table}\n")
+        let mut text = String::new();
+        for line in lines() {
+            for (index, (cell, width)) in line.iter().zip(&widths).enumerate() {
+                let gap = if index == 0 { "" } else { "  " };
+                let padding = " ".repeat(width - cell.width());
+                match index < keys {
+                    true => text.extend([gap, cell, &padding]),
+                    false => text.extend([gap, &padding, cell]),
+                }
+            }
+            text.push('\n');
+        }
+        text
     }
 }
 

@@ -37,6 +37,15 @@ fn without_an_output_folder_a_sorted_table_is_printed_and_nothing_is_stored() {
 }
 
 #[test]
+fn a_very_long_key_stays_on_one_line_of_the_table() {
+    let (key, padding) = ("x".repeat(70_000), " ".repeat(69_999));
+    let workspace = Workspace::with_files(&[("in.csv", &format!("k\n{key}\n"))]);
+    let table = workspace.succeed("run in.csv --key k");
+    let lengths: Vec<_> = table.lines().map(str::len).collect();
+    assert!(table == format!("k{padding}  count\n{key}      1\n"), "line lengths: {lengths:?}");
+}
+
+#[test]
 fn fractions_from_many_files_add_up_the_same_at_any_parallelism() {
     let workspace = Workspace::with_files(&[]);
     let names = ["a.csv", "b.csv", "c.csv", "d.csv"];
