@@ -51,7 +51,9 @@ impl Chart<'_> {
         let y_axis = Axis::covering(ends, self.metric.contains("_bytes")).widened();
         let x_axis = Axis::covering(self.x_labels.iter().map(|(x, _)| *x), false);
         let mut svg = String::new();
-        self.plot(&x_axis, &y_axis, &mut svg).expect("drawing into a string cannot fail");
+        let tips =
+            self.plot(&x_axis, &y_axis, &mut svg).expect("drawing into a string cannot fail");
+        svg.insert_str(svg.rfind("</svg>").expect("plotters closes its picture"), &tips.0);
         html! {
             figure.card {
                 figcaption { (self.title) @if y_axis.is_logarithmic() { " " small { "logarithmic" } } }
@@ -67,7 +69,14 @@ impl Chart<'_> {
         }
     }
 
-    fn plot(&self, x_axis: &Axis, y_axis: &Axis, svg: &mut String) -> Result<(), Box<dyn Error>> {
+    /// Draws into `svg`. Plotters has no tooltips, so this returns an invisible circle for each
+    /// point, which shows the value on hover.
+    fn plot(
+        &self,
+        x_axis: &Axis,
+        y_axis: &Axis,
+        svg: &mut String,
+    ) -> Result<Markup, Box<dyn Error>> {
         let area = SVGBackend::with_string(svg, SIZE).into_drawing_area();
         let mut chart = ChartBuilder::on(&area)
             .margin_top(10)
@@ -114,7 +123,17 @@ impl Chart<'_> {
                 plot.draw(&Circle::new(place(x, y), 4, fill))?;
             }
         }
-        Ok(area.present()?)
+        area.present()?;
+
+        let points = self.series.iter().flat_map(|series| &series.points);
+        Ok(html! {
+            @for point in points.filter(|point| point.range.is_some()) {
+                @let (x, y) = chart.backend_coord(&place(point.x, point.y));
+                circle cx=(x) cy=(y) r="6" fill="transparent" {
+                    title { (metric::format(self.metric, point.y)) }
+                }
+            }
+        })
     }
 }
 
@@ -195,6 +214,18 @@ mod tests {
         let page = Chart { title: String::new(), metric, x_labels, series }.draw().into_string();
         let texts = page.split("</text>").filter_map(|before| before.rsplit_once('>'));
         texts.map(|(_, text)| text.trim().to_owned()).filter(|text| !text.is_empty()).collect()
+    }
+
+    #[test]
+    fn a_point_shows_its_value_on_hover() {
+        let points = vec![Point { x: 1.0, y: 0.002, range: Some((0.001, 0.003)) }];
+        let series = vec![Series { label: String::new(), points }];
+        let x_labels = vec![(1.0, "a".into()), (2.0, "b".into())];
+        let page = Chart { title: String::new(), metric: "a_s", x_labels, series }.draw().0;
+        let circles: Vec<_> = page.split("<circle").skip(1).collect();
+        let [dot, tip] = circles[..] else { panic!("{page}") };
+        assert_eq!(dot.split_once(" r=").unwrap().0, tip.split_once(" r=").unwrap().0);
+        assert!(tip.contains("<title>2 ms</title></circle></svg>"), "{tip}");
     }
 
     #[test]
