@@ -10,3 +10,7 @@ mod state;
 mod stopping;
 mod stored;
 mod support;
+
+// `api.txt` cannot guard what `end_check`'s closure returns, because rustdoc drops that type when
+// an item is re-exported from another crate. This fails to compile if the type changes.
+const _: fn(&resurge::connectors::Feed<()>) -> resurge::Result<()> = |feed| feed.end_check()();
