@@ -16,7 +16,7 @@ struct Recorder;
 
 impl Subscriber for Recorder {
     fn event(&self, event: &Event<'_>) {
-        let mut line = event.metadata().level().to_string();
+        let mut line = format!("{} {}", event.metadata().level(), event.metadata().target());
         event.record(&mut |field: &Field, value: &dyn Debug| {
             write!(line, " {field}={value:?}").unwrap();
         });
@@ -38,7 +38,7 @@ impl Subscriber for Recorder {
 }
 
 #[test]
-fn a_jobs_start_and_failure_are_logged() {
+fn a_jobs_start_and_failure_are_logged_under_their_released_target() {
     tracing::subscriber::set_global_default(Recorder).unwrap();
     let flow = Dataflow::new("logged");
     flow.source("numbers", Generator::new(1, |n| n))
@@ -47,6 +47,12 @@ fn a_jobs_start_and_failure_are_logged() {
     flow.start(Config::default().parallelism(11)).unwrap().wait().unwrap_err();
     let lines = LINES.lock().unwrap();
     let has = |parts: [&str; 2]| lines.iter().any(|it| parts.iter().all(|part| it.contains(part)));
-    assert!(has(["INFO message=the job starts", "parallelism=11"]), "{lines:?}");
-    assert!(has(["ERROR message=the job has failed", "a logged cause"]), "{lines:?}");
+    assert!(
+        has(["INFO resurge::runtime::start message=the job starts", "parallelism=11"]),
+        "{lines:?}"
+    );
+    assert!(
+        has(["ERROR resurge::runtime::start message=the job has failed", "a logged cause"]),
+        "{lines:?}"
+    );
 }

@@ -135,7 +135,13 @@ impl Gate {
                     Message::Barrier(barrier) => {
                         assert!(!(recovering && barrier.aligned), "alignment needs a live gate");
                         let place = input.consumed + input.queue.len() as u64;
-                        tracing::trace!(task = ?self.task, index, ?barrier, "a barrier arrives");
+                        tracing::trace!(
+                            target: "resurge::channel",
+                            task = ?self.task,
+                            index,
+                            ?barrier,
+                            "a barrier arrives"
+                        );
                         if self.barriers.arrive(index, barrier, place) {
                             return Some(barrier);
                         }

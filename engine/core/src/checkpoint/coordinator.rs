@@ -105,7 +105,7 @@ impl Coordinator {
     }
 
     /// Counts one task as past the milestone, and returns whether it was the last.
-    pub(crate) fn pass(&mut self, milestone: Milestone) -> bool {
+    pub(crate) fn count_milestone(&mut self, milestone: Milestone) -> bool {
         self.passed[milestone as usize] += 1;
         debug_assert!(self.passed[milestone as usize] <= self.tasks, "a task reported twice");
         self.all_passed(milestone)
@@ -237,7 +237,7 @@ mod tests {
         };
         let mut coordinator = Coordinator::new(policy, 1, CheckpointId(4), true);
         assert_eq!(coordinator.poll_trigger(Duration::ZERO, None), None);
-        assert!(coordinator.pass(Milestone::Running));
+        assert!(coordinator.count_milestone(Milestone::Running));
         coordinator
     }
 
@@ -250,7 +250,7 @@ mod tests {
         assert!(coordinator.acknowledge(Ack::default()).is_none(), "a late one");
         assert!(coordinator.acknowledge(Ack { id: first.id, ..Ack::default() }).is_some());
         coordinator.completed(first.id);
-        coordinator.pass(Milestone::Recovered);
+        coordinator.count_milestone(Milestone::Recovered);
         let second = coordinator.poll_trigger(SECOND * 2, None).unwrap();
         assert!(second.aligned && second.completed == first.id);
         assert!(coordinator.poll_timeout(SECOND * 10).is_none());

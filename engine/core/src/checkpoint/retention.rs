@@ -15,6 +15,8 @@ use crate::ids::CheckpointId;
 use crate::metrics::Rare;
 use crate::store::{Contents, FileId, Folder, Links, Manifest, Name, copy_files};
 
+const LOG_TARGET: &str = "resurge::checkpoint";
+
 pub(crate) struct CheckpointStore {
     folder: Folder,
     attempt: u64,
@@ -101,7 +103,7 @@ impl CheckpointStore {
         // Even if the rename seems to fail, a restart may find the manifest and need its files.
         self.retained.insert(manifest.id, manifest.files());
         self.folder.publish(self.attempt, manifest.id)?;
-        tracing::debug!(id = manifest.id.0, "the manifest is durable");
+        tracing::debug!(target: LOG_TARGET, id = manifest.id.0, "the manifest is durable");
         self.leased = (manifest.id, draft.leased);
         if !manifest.during_recovery {
             self.pinned.clear();
@@ -161,7 +163,12 @@ impl CheckpointStore {
             }
             Name::Data(file) => is_over(file.attempt, file.checkpoint) && !needed.contains(&file),
         });
-        tracing::debug!(id = ended.0, unneeded = self.garbage.len(), "the state folder is swept");
+        tracing::debug!(
+            target: LOG_TARGET,
+            id = ended.0,
+            unneeded = self.garbage.len(),
+            "the state folder is swept"
+        );
     }
 
     /// Deletes one unneeded file, and returns whether there was one. A delete can be slow, so the
@@ -170,7 +177,11 @@ impl CheckpointStore {
         let Some(name) = self.garbage.pop() else { return false };
         if let Err(error) = self.folder.remove(name) {
             Rare::DeleteFailed.reached();
-            tracing::debug!(%error, "a delete has failed, and is left to the next sweep");
+            tracing::debug!(
+                target: LOG_TARGET,
+                %error,
+                "a delete has failed, and is left to the next sweep"
+            );
         }
         true
     }

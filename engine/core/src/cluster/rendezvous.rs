@@ -19,6 +19,8 @@ use crate::io::{Clock, Parker};
 use crate::record;
 use crate::store::{Folder, Name};
 
+const LOG_TARGET: &str = "resurge::cluster";
+
 /// The pause between looks for an invitation grows from the first of these to the second, since S3
 /// bills each request.
 const RETRY_MIN: Duration = Duration::from_millis(20);
@@ -88,7 +90,12 @@ impl Rendezvous {
         let invitation =
             Invitation::to(&rendezvous.listener).map_err(|cause| cannot_listen(cluster, cause))?;
         folder.write_single_block(Name::Invitation(attempt), &record::to_bytes(&invitation)?)?;
-        tracing::debug!(attempt, address = %invitation.address, "rank 0 has left its invitation");
+        tracing::debug!(
+            target: LOG_TARGET,
+            attempt,
+            address = %invitation.address,
+            "rank 0 has left its invitation"
+        );
         let mut joined = BTreeMap::new();
         let gathered = rendezvous.admit_members(job, &mut joined);
         let _ = folder.remove(Name::Invitation(attempt));
@@ -138,7 +145,11 @@ impl Rendezvous {
                         Ok(answer) => {
                             let (members, assignments) = answer.map_err(SentError::into_error)?;
                             rendezvous.members = members;
-                            tracing::debug!(rank = cluster.rank, "this process has joined rank 0");
+                            tracing::debug!(
+                                target: LOG_TARGET,
+                                rank = cluster.rank,
+                                "this process has joined rank 0"
+                            );
                             return Ok(Some((rendezvous, assignments)));
                         }
                         Err(cause) => obstacle = format!("at {}, {cause}", invitation.address),
@@ -177,7 +188,12 @@ impl Rendezvous {
                 enable_keepalive(stream, silence).and_then(|()| stream.set_nonblocking(true));
             readied.map_err(|cause| lost(&self.members[rank].to_string(), cause, silence))?;
         }
-        tracing::debug!(rank, connections = streams.len(), "all cores are connected");
+        tracing::debug!(
+            target: LOG_TARGET,
+            rank,
+            connections = streams.len(),
+            "all cores are connected"
+        );
         Ok(streams)
     }
 
@@ -286,7 +302,7 @@ impl Rendezvous {
             };
             if let Greeting::Join { member, job: theirs } = greeting {
                 let message = format!("{member} runs {theirs}, but rank 0 runs {job}");
-                tracing::debug!(%member, "a process asks to join");
+                tracing::debug!(target: LOG_TARGET, %member, "a process asks to join");
                 // A process that was restarted replaces its earlier entry.
                 joined.insert(member.rank, (member, stream));
                 if theirs != job {

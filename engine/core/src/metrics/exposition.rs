@@ -83,7 +83,11 @@ impl Page {
         let family =
             self.0.entry(name).or_insert(Family { help, kind, by_labels: BTreeMap::new() });
         if family.kind != kind {
-            tracing::warn!(name, "a series is left out: its name has another kind or other bounds");
+            tracing::warn!(
+                target: "resurge::metrics::exposition",
+                name,
+                "a series is left out: its name has another kind or other bounds"
+            );
         } else if let Some(sums) = family.by_labels.get_mut(labels) {
             sums.iter_mut().zip(numbers).for_each(|(sum, number)| *sum += number);
         } else {

@@ -64,53 +64,72 @@ pub(crate) fn take_over(
     settings: &RestoreSettings,
     folder: Option<&Folder>,
 ) -> Result<Option<LeaderStart>> {
-    let fits = |found: Option<&_>| {
-        deal_splits(graph, found, &accept(graph, found)?)?;
+    let check_before_fencing = |found: Option<&Manifest>| {
+        let places = accept(graph, found)?;
+        deal_splits(graph, found, &places)?;
         graph.sinks.iter().try_for_each(|plan| plan.sink.reserve())
     };
-    let opening = folder
-        .map(|folder| Opening::new(folder.clone(), settings.origin.as_ref(), fits))
-        .transpose()?;
+    let origin = settings.origin.as_ref();
+    let opening = match folder {
+        Some(folder) => Some(Opening::new(folder.clone(), origin, check_before_fencing)?),
+        None => None,
+    };
+    // On an object store, `accept` and `deal_splits` now run a second time. The first time was so
+    // that a job that does not fit fences nobody out. Its results cannot be kept, because the
+    // earlier attempt may have completed another checkpoint before it was fenced out.
     let restored = opening.as_ref().and_then(|opening| opening.manifest.as_ref());
     let places = accept(graph, restored)?;
     let splits = deal_splits(graph, restored, &places)?;
-    if let Some(opening) = opening.as_ref().filter(|opening| opening.is_finished()) {
+    if let Some(opening) = &opening
+        && opening.is_finished()
+    {
         opening.folder().sync()?;
-        return recover_sinks(graph, restored).map(|()| None);
+        recover_sinks(graph, restored)?;
+        return Ok(None);
     }
 
-    let pin = settings.pin_restored_files;
-    let (mut checkpoint_store, restored, latest) = match opening
-        .map(|opening| opening.claim(settings.retain, pin))
-        .transpose()?
-    {
-        Some((checkpoint_store, restored, latest)) => (Some(checkpoint_store), restored, latest),
+    let (mut checkpoint_store, restored, latest) = match opening {
+        Some(opening) => {
+            let (store, restored, latest) =
+                opening.claim(settings.retain, settings.pin_restored_files)?;
+            (Some(store), restored, latest)
+        }
         None => (None, None, CheckpointId::default()),
     };
     // The restored checkpoint's output is published before anything is deleted (I13).
     recover_sinks(graph, restored.as_ref())?;
-    checkpoint_store.iter_mut().for_each(|checkpoint_store| checkpoint_store.sweep(latest));
+    if let Some(store) = &mut checkpoint_store {
+        store.sweep(latest);
+    }
 
     let attempt = checkpoint_store.as_ref().map_or(0, CheckpointStore::attempt);
     let checkpoint = restored.as_ref().map(|manifest| manifest.id.0);
-    tracing::debug!(attempt, checkpoint, "the state folder is taken over, and the sinks recovered");
+    tracing::debug!(
+        target: "resurge::recovery",
+        attempt,
+        checkpoint,
+        "the state folder is taken over, and the sinks recovered"
+    );
     let output_attempt =
         graph.sinks.iter().map(|plan| plan.sink.run_number(attempt)).fold(attempt, u64::max);
-    let (parallelism, handles, mut tasks) =
-        (settings.parallelism, folder.filter(|_| settings.send_handles), Vec::new());
+    let parallelism = settings.parallelism;
+    let handles = if settings.send_handles { folder } else { None };
+    let mut tasks = Vec::new();
     for (stage, (splits, place)) in splits.into_iter().zip(places).enumerate() {
         for index in 0..parallelism {
             let groups = GroupRange::of_task(index, parallelism);
-            let restore = restored
-                .as_ref()
-                .zip(place)
-                .map(|(manifest, place)| restore_message(manifest, place, groups, handles));
+            let restore = match (&restored, place) {
+                (Some(manifest), Some(place)) => {
+                    Some(restore_message(manifest, place, groups, handles)?)
+                }
+                _ => None,
+            };
             let splits = splits.iter().skip(index).step_by(parallelism).cloned().collect();
             tasks.push(TaskAssignment {
                 id: TaskId { stage, index },
                 output_attempt,
                 splits,
-                restore: restore.transpose()?,
+                restore,
             });
         }
     }

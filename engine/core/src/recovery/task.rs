@@ -12,6 +12,8 @@ use crate::operator::GateOperator;
 
 use crate::store::Extent;
 
+const LOG_TARGET: &str = "resurge::recovery";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     /// The store is not yet ready for the first record.
@@ -34,7 +36,7 @@ impl TaskRecovery {
         let recovery = Self { task, phase: Phase::AwaitingState, fetcher, counters };
         let bytes = recovery.unread().iter().flatten().map(Extent::live_bytes).sum();
         recovery.counters.backlog_bytes.set(bytes);
-        tracing::debug!(?task, backlog_bytes = bytes, "recovery begins");
+        tracing::debug!(target: LOG_TARGET, ?task, backlog_bytes = bytes, "recovery begins");
         recovery
     }
 
@@ -79,7 +81,11 @@ impl TaskRecovery {
         if self.phase == Phase::AwaitingState
             && operator.state().is_none_or(|(store, _)| store.is_ready())
         {
-            tracing::debug!(task = ?self.task, "keyed state is ready for the first record");
+            tracing::debug!(
+                target: LOG_TARGET,
+                task = ?self.task,
+                "keyed state is ready for the first record"
+            );
             (self.phase, moved) = (Phase::Replaying, true);
         }
         if self.phase == Phase::Replaying && gate.consume_sentinel()? {
@@ -88,7 +94,11 @@ impl TaskRecovery {
                 "the gate went live before its backlog was read (I10)"
             );
             self.counters.backlog_bytes.set(0);
-            tracing::debug!(task = ?self.task, "the backlog is processed, and the gate is live");
+            tracing::debug!(
+                target: LOG_TARGET,
+                task = ?self.task,
+                "the backlog is processed, and the gate is live"
+            );
             (self.phase, self.fetcher, moved) = (Phase::Live, None, true);
         }
         Ok(moved)

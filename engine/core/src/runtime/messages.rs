@@ -13,6 +13,8 @@ use crate::error::{Error, Result};
 use crate::ids::{Barrier, CheckpointId};
 use crate::store::CheckpointInfo;
 
+const LOG_TARGET: &str = "resurge::runtime::messages";
+
 /// Something that has happened to a running job.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -39,24 +41,26 @@ pub enum JobEvent {
 impl JobEvent {
     pub(super) fn log(&self) {
         match self {
-            Self::Running => tracing::info!("all tasks run"),
-            Self::StateRestored => tracing::info!("all keyed state is in memory"),
-            Self::Recovered => tracing::info!("no restored record is left to process"),
+            Self::Running => tracing::info!(target: LOG_TARGET, "all tasks run"),
+            Self::StateRestored => {
+                tracing::info!(target: LOG_TARGET, "all keyed state is in memory")
+            }
+            Self::Recovered => {
+                tracing::info!(target: LOG_TARGET, "no restored record is left to process")
+            }
             Self::CheckpointCompleted(info) => tracing::debug!(
-                info.id,
-                info.in_flight_bytes,
-                info.state_bytes,
-                info.written_bytes,
+                target: LOG_TARGET,
+                { info.id, info.in_flight_bytes, info.state_bytes, info.written_bytes },
                 "a checkpoint is complete"
             ),
-            Self::CheckpointFailed { error, .. } => tracing::warn!("{error}"),
+            Self::CheckpointFailed { error, .. } => tracing::warn!(target: LOG_TARGET, "{error}"),
         }
     }
 }
 
 /// What a task, a job's handle or rank 0 tells the control thread.
 pub(crate) enum Report {
-    Passed(Milestone),
+    MilestoneReached(Milestone),
     Acknowledged(Box<Ack>),
     Declined(CheckpointId, Error),
     /// From a task that has died, or from a handle that cancels.
@@ -79,7 +83,7 @@ pub enum Notice {
 /// A report on its way from another process to rank 0.
 #[derive(Serialize, Deserialize)]
 pub enum FollowerMessage {
-    Passed(Milestone),
+    MilestoneReached(Milestone),
     Acknowledged(Box<Ack>),
     Declined(CheckpointId, #[serde(with = "sent_error")] Error),
     Failed(#[serde(with = "sent_error")] Error),

@@ -170,7 +170,13 @@ impl Connection {
         let channel = channel as usize;
         match kind {
             Kind::Request { needs_recovery } => {
-                tracing::trace!(peer = self.peer, channel, needs_recovery, "a channel is opened");
+                tracing::trace!(
+                    target: "resurge::channel",
+                    peer = self.peer,
+                    channel,
+                    needs_recovery,
+                    "a channel is opened"
+                );
                 self.outgoing.get(channel)?.requested(needs_recovery)
             }
             Kind::Credit(segments) => self.outgoing.get(channel)?.add_credit(segments),

@@ -16,6 +16,8 @@ use crate::runtime::core::spec::Plan;
 use crate::runtime::messages::{JobEvent, LeaderMessage, Notice, Report, Request};
 use crate::store::{CheckpointInfo, Manifest, SinkRecord, StageRecord};
 
+const LOG_TARGET: &str = "resurge::runtime";
+
 pub(crate) struct Controller {
     plan: Arc<Plan>,
     coordinator: Coordinator,
@@ -68,7 +70,7 @@ impl Controller {
 
     pub(crate) fn handle(&mut self, report: Report, now: Duration) {
         match report {
-            Report::Passed(milestone) => self.pass(milestone),
+            Report::MilestoneReached(milestone) => self.count_milestone(milestone),
             Report::Acknowledged(ack) => {
                 self.counters.ack_bytes.add(record::encoded_bytes(&ack));
                 if let Some(round) = self.coordinator.acknowledge(*ack)
@@ -109,7 +111,7 @@ impl Controller {
             && let Some(barrier) =
                 self.coordinator.poll_trigger(now, self.requests.front().map(Request::kind))
         {
-            tracing::debug!(?barrier, "a checkpoint is triggered");
+            tracing::debug!(target: LOG_TARGET, ?barrier, "a checkpoint is triggered");
             self.notices.push(Notice::Trigger(barrier));
         }
         // A delete can be slow, so notices go out first.
@@ -163,8 +165,9 @@ impl Controller {
         }
     }
 
-    fn pass(&mut self, milestone: Milestone) {
-        if self.coordinator.pass(milestone) {
+    /// Counts one task's report, and acts once every task has reached the milestone.
+    fn count_milestone(&mut self, milestone: Milestone) {
+        if self.coordinator.count_milestone(milestone) {
             match milestone {
                 Milestone::Running => self.publish_event(JobEvent::Running),
                 Milestone::StateRestored => self.publish_event(JobEvent::StateRestored),
@@ -196,7 +199,7 @@ impl Controller {
         for (plan, record) in self.plan.graph.sinks.iter().zip(&manifest.sinks) {
             plan.sink.commit(&record.pending)?;
         }
-        tracing::debug!(id = manifest.id.0, "the sinks have committed");
+        tracing::debug!(target: LOG_TARGET, id = manifest.id.0, "the sinks have committed");
         let info = manifest.info();
         self.coordinator.completed(manifest.id);
         self.notices.push(Notice::Complete(manifest.id));

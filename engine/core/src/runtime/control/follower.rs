@@ -53,7 +53,7 @@ impl Follower {
     fn handle(&mut self, report: Report) -> Option<Result<()>> {
         let up = match report {
             Report::FromLeader(down) => return self.hear(down),
-            Report::Passed(milestone) => FollowerMessage::Passed(milestone),
+            Report::MilestoneReached(milestone) => FollowerMessage::MilestoneReached(milestone),
             Report::Acknowledged(ack) => FollowerMessage::Acknowledged(ack),
             Report::Declined(id, error) => FollowerMessage::Declined(id, error),
             Report::Failed(error) => FollowerMessage::Failed(error),

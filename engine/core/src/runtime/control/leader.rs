@@ -76,7 +76,7 @@ impl Leader {
 
 fn report(heard: FollowerMessage, follower: &str, sender: &ControlSender) -> Report {
     match heard {
-        FollowerMessage::Passed(milestone) => Report::Passed(milestone),
+        FollowerMessage::MilestoneReached(milestone) => Report::MilestoneReached(milestone),
         FollowerMessage::Acknowledged(ack) => Report::Acknowledged(ack),
         FollowerMessage::Declined(id, error) => Report::Declined(id, error.within(follower)),
         FollowerMessage::Failed(error) => Report::Failed(error.within(follower)),

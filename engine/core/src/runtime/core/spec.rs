@@ -240,7 +240,7 @@ impl CoreSpec {
             parallelism,
             attempt: *attempt,
             store,
-            staging: InFlightStaging {
+            copy_buffers: InFlightStaging {
                 read: pool.account(CHECKPOINT_READ_SEGMENTS),
                 write: pool.account(CHECKPOINT_WRITE_SEGMENTS),
             },

@@ -28,6 +28,8 @@ use crate::runtime::messages::Reporter;
 use crate::store::{Folder, job_disk_with_cache_in};
 use crate::sync::Doorbell;
 
+const LOG_TARGET: &str = "resurge::runtime::start";
+
 /// This process's part in a job that has not finished.
 enum Role {
     Leader(Box<LeaderStart>),
@@ -42,7 +44,7 @@ pub(crate) fn start(graph: Graph, config: Config) -> Result<Job> {
     let mut platform = survey(&graph, &config, &*disk)?;
     let folder = config.state_dir.as_ref().map(|dir| Folder::new(disk.clone(), dir, SEGMENT_BYTES));
     let Some((role, mut rendezvous)) = find_role(&graph, &config, folder.as_ref())? else {
-        tracing::info!("the job had already finished");
+        tracing::info!(target: LOG_TARGET, "the job had already finished");
         return Ok(Job::finished(platform, clock));
     };
     let (rank, processes) = config.rank_and_processes();
@@ -81,8 +83,12 @@ pub(crate) fn start(graph: Graph, config: Config) -> Result<Job> {
     let has_spare_cpus = plan.config.has_spare_cpus();
     let machine = Machine { disk, clock, parkers, first_cpu, has_spare_cpus, streams };
     let cores = Cores::start(specs, links.clone(), machine, &mut platform)?;
-    tracing::info!(platform.parallelism, platform.cores, platform.memory_bytes, "the job starts");
-    platform.notices.iter().for_each(|notice| tracing::warn!("{notice}"));
+    tracing::info!(
+        target: LOG_TARGET,
+        { platform.parallelism, platform.cores, platform.memory_bytes },
+        "the job starts"
+    );
+    platform.notices.iter().for_each(|notice| tracing::warn!(target: LOG_TARGET, "{notice}"));
 
     let outcome = Arc::new(Outcome::default());
     let announced = outcome.clone();
@@ -93,9 +99,11 @@ pub(crate) fn start(graph: Graph, config: Config) -> Result<Job> {
 
 fn logged(outcome: Result<()>) -> Result<()> {
     match &outcome {
-        Ok(()) => tracing::info!("the job has ended"),
-        Err(error) if error.kind() == ErrorKind::Cancelled => tracing::info!("{error}"),
-        Err(error) => tracing::error!(%error, "the job has failed"),
+        Ok(()) => tracing::info!(target: LOG_TARGET, "the job has ended"),
+        Err(error) if error.kind() == ErrorKind::Cancelled => {
+            tracing::info!(target: LOG_TARGET, "{error}")
+        }
+        Err(error) => tracing::error!(target: LOG_TARGET, %error, "the job has failed"),
     }
     outcome
 }

@@ -18,6 +18,8 @@ use crate::operator::{BatchInterrupt, Context, Tail};
 use crate::runtime::messages::{Report, Reporter, TaskMessage};
 use crate::state::Workload;
 
+const LOG_TARGET: &str = "resurge::runtime";
+
 /// How long a busy task lets a record wait in a part-filled segment.
 const FLUSH_EVERY: Duration = Duration::from_millis(1);
 
@@ -145,8 +147,8 @@ impl Task {
     fn receive(&mut self) -> Result<bool> {
         let mut moved = false;
         while let Some(GateInput { gate, .. }) = self.input.gated()
-            && let Some(barrier) = gate.receive(&mut moved, |id, position, held| {
-                self.snapshots.save_late(id, position, held)
+            && let Some(barrier) = gate.receive(&mut moved, |id, position, records| {
+                self.snapshots.save_late(id, position, records)
             })
         {
             Rare::CompletionLearntFromBarrier.reached_if(barrier.completed > self.completed);
@@ -185,7 +187,12 @@ impl Task {
     }
 
     fn snapshot(&mut self, barrier: Barrier) -> Result<()> {
-        tracing::debug!(task = ?self.snapshots.task, ?barrier, "the task takes its snapshot");
+        tracing::debug!(
+            target: LOG_TARGET,
+            task = ?self.snapshots.task,
+            ?barrier,
+            "the task takes its snapshot"
+        );
         self.complete(barrier.completed)?;
         self.halt.snapshot(barrier);
         self.snapshots.begin(barrier, &mut self.input)
@@ -207,7 +214,12 @@ impl Task {
     fn abort(&mut self, id: CheckpointId) {
         self.halt.abort(id);
         if self.snapshots.running_id().is_some_and(|running| running <= id) {
-            tracing::debug!(task = ?self.snapshots.task, id = id.0, "the task drops an aborted snapshot");
+            tracing::debug!(
+                target: LOG_TARGET,
+                task = ?self.snapshots.task,
+                id = id.0,
+                "the task drops an aborted snapshot"
+            );
             self.snapshots.abandon(&mut self.input);
         }
         if let Some(gated) = self.input.gated() {
@@ -220,14 +232,26 @@ impl Task {
         let moved = match self.snapshots.poll_saving(&mut self.input) {
             Err(error) if error.kind() == ErrorKind::Io => {
                 self.snapshots.abandon(&mut self.input);
-                tracing::debug!(task = ?self.snapshots.task, id = id.0, %error, "the task declines");
+                tracing::debug!(
+                    target: LOG_TARGET,
+                    task = ?self.snapshots.task,
+                    id = id.0,
+                    %error,
+                    "the task declines"
+                );
                 self.reporter.send(Report::Declined(id, error));
                 true
             }
             other => other?,
         };
         if let Some(ack) = self.snapshots.poll_ack(&mut self.input, cx)? {
-            tracing::debug!(task = ?ack.task, id = id.0, ack.written_bytes, "the task acknowledges");
+            tracing::debug!(
+                target: LOG_TARGET,
+                task = ?ack.task,
+                id = id.0,
+                ack.written_bytes,
+                "the task acknowledges"
+            );
             self.reporter.send(Report::Acknowledged(Box::new(ack)));
         }
         Ok(moved)
@@ -283,7 +307,7 @@ impl Task {
 
     fn report(&mut self, milestone: Milestone) {
         if !std::mem::replace(&mut self.reported[milestone as usize], true) {
-            self.reporter.send(Report::Passed(milestone));
+            self.reporter.send(Report::MilestoneReached(milestone));
         }
     }
 

@@ -16,7 +16,8 @@ pub(crate) struct Snapshots {
     pub attempt: u64,
     /// Missing if the job has no state folder. Then only sinks take part.
     pub store: Option<StoreHandle>,
-    pub staging: InFlightStaging,
+    /// The memory through which in-flight records are copied to their file.
+    pub copy_buffers: InFlightStaging,
     /// Whether a checkpoint during recovery copies the unread records, and does not refer to them.
     pub copy_backlog: bool,
     /// Whether each acknowledgement carries every inline layer again.
@@ -28,7 +29,7 @@ pub(crate) struct Snapshots {
 pub(crate) struct Running {
     ack: Ack,
     /// Saves the in-flight records. `None` once they are durable, or if there is no state folder.
-    flight: Option<InFlightSaver>,
+    in_flight_saver: Option<InFlightSaver>,
     state_is_saving: bool,
 }
 
@@ -43,15 +44,16 @@ impl Snapshots {
         let contents = Contents::InFlight;
         let file =
             FileId { attempt: self.attempt, checkpoint: barrier.id, task: self.task, contents };
-        let saver = |store| InFlightSaver::new(store, file, self.staging.clone(), self.parallelism);
+        let new_saver =
+            |store| InFlightSaver::new(store, file, self.copy_buffers.clone(), self.parallelism);
         let mut running = Running {
             ack: Ack { id: barrier.id, task: self.task, ..Ack::default() },
-            flight: self.store.clone().map(saver),
+            in_flight_saver: self.store.clone().map(new_saver),
             state_is_saving: false,
         };
         input.tails(&mut |tail| match tail {
             Tail::Exchange(exchange) => {
-                exchange.mark(barrier, &mut |position, held| running.save(position, held));
+                exchange.mark(barrier, &mut |position, records| running.save(position, records));
                 Ok(())
             }
             Tail::Sink(sink) => sink.prepare(barrier.id, &mut running.ack.pending),
@@ -79,10 +81,10 @@ impl Snapshots {
         &mut self,
         id: CheckpointId,
         position: BacklogPosition,
-        held: InFlight,
+        records: InFlight,
     ) {
         if let Some(running) = self.running.as_mut().filter(|running| running.ack.id == id) {
-            running.save(position, held);
+            running.save(position, records);
         }
     }
 
@@ -100,12 +102,12 @@ impl Snapshots {
         }
         let all_barriers_in =
             input.gated().is_none_or(|gated| gated.gate.has_all_barriers(running.ack.id));
-        if let Some(flight) = &mut running.flight {
-            moved |= flight.poll()?;
-            if all_barriers_in && let Some((extents, bytes)) = flight.poll_durable()? {
+        if let Some(saver) = &mut running.in_flight_saver {
+            moved |= saver.poll()?;
+            if all_barriers_in && let Some((extents, bytes)) = saver.poll_durable()? {
                 running.ack.in_flight = extents;
                 running.ack.written_bytes += bytes;
-                running.flight = None;
+                running.in_flight_saver = None;
             }
         }
         Ok(moved)
@@ -118,7 +120,7 @@ impl Snapshots {
         cx: &mut Context<'_>,
     ) -> Result<Option<Ack>> {
         let Some(running) = &self.running else { return Ok(None) };
-        let mut durable = running.flight.is_none() && !running.state_is_saving;
+        let mut durable = running.in_flight_saver.is_none() && !running.state_is_saving;
         input.tails(&mut |tail| {
             if let Tail::Sink(sink) = tail {
                 durable &= sink.poll_durable(cx)?;
@@ -137,9 +139,9 @@ impl Snapshots {
 }
 
 impl Running {
-    fn save(&mut self, position: BacklogPosition, held: InFlight) {
-        if let Some(flight) = &mut self.flight {
-            flight.save(position, held);
+    fn save(&mut self, position: BacklogPosition, records: InFlight) {
+        if let Some(saver) = &mut self.in_flight_saver {
+            saver.save(position, records);
         }
     }
 
@@ -147,15 +149,15 @@ impl Running {
     /// to read. Both are taken in one step, so no restored record is missed or saved twice.
     fn cut_input(&mut self, gated: &mut GateInput, copy: bool) {
         let mut any_recovered = false;
-        gated.gate.cut(&mut |position, held| {
+        gated.gate.cut(&mut |position, records| {
             any_recovered |= position.part == Part::Recovered;
-            self.save(position, held);
+            self.save(position, records);
         });
-        if let (Some(unread), Some(flight)) = (gated.recovery.unread(), &mut self.flight) {
+        if let (Some(unread), Some(saver)) = (gated.recovery.unread(), &mut self.in_flight_saver) {
             let position = BacklogPosition { receiver: self.ack.task, part: Part::Recovered };
             self.ack.during_recovery = any_recovered || !unread.is_empty();
             Rare::CheckpointDuringRecovery.reached_if(self.ack.during_recovery);
-            if copy { flight.copy(position, unread) } else { flight.refer(position, unread) }
+            if copy { saver.copy(position, unread) } else { saver.refer(position, unread) }
         }
     }
 }
