@@ -121,20 +121,21 @@ impl<E: Serialize + DeserializeOwned + 'static> Persist for List<E> {
     }
 
     fn encode(&mut self, saved: &mut SaveId, as_patch: bool, to: &mut Vec<u8>) -> Result<()> {
-        let start = if as_patch { self.kept } else { 0 };
+        let (start, before) = (if as_patch { self.kept } else { 0 }, to.len());
         if as_patch {
             record::append(&self.dropped, to)?;
         }
         self.append_range(start.., to)?;
-        self.stored.note(saved, as_patch, self.len() - start);
+        self.stored.note(saved, as_patch, self.len() - start, to.len() - before);
         (self.kept, self.dropped) = (self.len(), 0);
         Ok(())
     }
 
     fn decode(bytes: &mut &[u8], saved: &mut SaveId) -> Result<Self> {
+        let before = bytes.len();
         let elements: VecDeque<E> = record::take(bytes)?;
         let mut list = Self { kept: elements.len(), elements, ..Self::default() };
-        list.stored.note(saved, false, list.kept);
+        list.stored.note(saved, false, list.kept, before - bytes.len());
         Ok(list)
     }
 
@@ -143,7 +144,7 @@ impl<E: Serialize + DeserializeOwned + 'static> Persist for List<E> {
         if dropped > self.len() {
             return Err(frame::malformed());
         }
-        self.stored.add(added.len());
+        self.stored.add_patch(added.len(), patch.len());
         self.elements.drain(..dropped);
         self.elements.extend(added);
         self.kept = self.len();

@@ -140,24 +140,28 @@ where
     }
 
     fn encode(&mut self, saved: &mut SaveId, as_patch: bool, to: &mut Vec<u8>) -> Result<()> {
-        let changed = std::mem::take(&mut self.changed);
-        self.stored.note(saved, as_patch, if as_patch { changed.len() } else { self.len() });
-        if !as_patch {
-            return record::append(&self.entries, to);
+        let (changed, before) = (std::mem::take(&mut self.changed), to.len());
+        if as_patch {
+            record::append(&changed.len(), to)?;
+            changed.iter().try_for_each(|name| record::append(&(name, self.get(name)), to))?;
+        } else {
+            record::append(&self.entries, to)?;
         }
-        record::append(&changed.len(), to)?;
-        changed.iter().try_for_each(|name| record::append(&(name, self.entries.get(name)), to))
+        let elements = if as_patch { changed.len() } else { self.len() };
+        self.stored.note(saved, as_patch, elements, to.len() - before);
+        Ok(())
     }
 
     fn decode(bytes: &mut &[u8], saved: &mut SaveId) -> Result<Self> {
+        let before = bytes.len();
         let mut map = Self { entries: record::take(bytes)?, ..Self::default() };
-        map.stored.note(saved, false, map.entries.len());
+        map.stored.note(saved, false, map.entries.len(), before - bytes.len());
         Ok(map)
     }
 
     fn apply_patch(&mut self, patch: &[u8]) -> Result<()> {
         let changes: Vec<(K, Option<V>)> = record::deserialize(patch)?;
-        self.stored.add(changes.len());
+        self.stored.add_patch(changes.len(), patch.len());
         for (name, value) in changes {
             match value {
                 Some(value) => self.entries.insert(name, value),
