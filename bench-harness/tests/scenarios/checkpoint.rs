@@ -45,8 +45,8 @@ fn resending_handles_makes_both_kinds_of_message_grow() {
 }
 
 #[test]
-fn a_state_that_does_not_fit_is_audited_and_has_no_time_of_its_restore() {
+fn a_state_that_does_not_fit_is_audited_and_its_restore_ends() {
     let result =
         checkpoint("--keys 50k --checkpoints 3 --key-distribution zipf --state-memory 256KiB");
-    assert!(result["metrics"]["restore_s"].is_null(), "{result}");
+    assert!(metric(&result, "restore_s") > 0.0);
 }

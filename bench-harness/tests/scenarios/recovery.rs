@@ -85,12 +85,11 @@ fn drawn_keys_go_on_exactly_through_crashes_and_a_rescale() {
 }
 
 #[test]
-fn a_state_that_does_not_fit_is_looked_up_and_has_no_time_of_its_restore() {
+fn a_state_that_does_not_fit_is_looked_up_and_its_restore_ends() {
     let line = "recovery --in-flight 1MB --keys 8k --state-size 8MiB --state-memory 1MiB,1GiB";
     let results = measure(line);
     assert!(metric(&results[0], "state_misses") > 4e3);
-    assert!(results[0]["metrics"]["state_restored_s"].is_null());
-    assert!(metric(&results[1], "state_restored_s") > 0.0);
+    assert!(results.iter().all(|result| metric(result, "state_restored_s") > 0.0));
 }
 
 #[test]

@@ -133,9 +133,9 @@ pub(super) fn feed(
 fn fetch(queue: &VecDeque<Segment>, consumer: &mut dyn Consume, limit: usize) -> Result<usize> {
     let mut ready = 0;
     for hash in queue.iter().take(1).flat_map(hashes).take(limit) {
-        if let Some(hash) = hash
-            && consumer.fetch(hash, ready == 0)? != Fetch::Ready
-        {
+        // No call feeds records past another kind of frame.
+        let Some(hash) = hash else { return Ok(ready.max(1)) };
+        if consumer.fetch(hash, ready == 0)? != Fetch::Ready {
             let later = queue.iter().flat_map(hashes).skip(ready + 1).take(RECORDS_FETCHED_AHEAD);
             for hash in later.flatten() {
                 if consumer.fetch(hash, false)? == Fetch::Full {

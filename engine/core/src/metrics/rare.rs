@@ -64,6 +64,7 @@ rare_states! {
     PatchRead,
     TimersRead,
     TimersShed,
+    FiredTimersSkipped,
     TimerOfStoredKey,
     StoredKeyDrained,
     SavepointLinked,

@@ -51,6 +51,12 @@ pub(crate) trait GateOperator: Consume + Chain {
         false
     }
 
+    /// Checks up to `limit` timers that may have been cancelled, so that [`Self::has_timers`] comes
+    /// to be exact. Says whether it got anywhere.
+    fn check_timers(&mut self, _limit: usize) -> Result<bool> {
+        Ok(false)
+    }
+
     fn watermarks(&self) -> Vec<(GroupRange, i64)> {
         Vec::new()
     }

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::ids::{BucketIndex, GroupRange, KeyHash};
 use crate::record::{Key, Record};
 use crate::state::{
-    ErasedTable, KeyTimers, StateSpec, StateStore, StateValue, Table, TimerIndex, Value,
+    ErasedTable, KeyTimers, NextTimer, StateSpec, StateStore, StateValue, Table, TimerIndex, Value,
 };
 
 /// How a keyed stream finds a record's key. [`key_by`](crate::Stream::key_by) and
@@ -163,6 +163,16 @@ impl<T: Record, K: KeySelector<T>, U: Record, L: Logic<T, K::Key, U>> GateOperat
 
     fn has_timers(&self) -> bool {
         self.store.timers.earliest().is_some()
+    }
+
+    fn check_timers(&mut self, limit: usize) -> Result<bool> {
+        for done in 0..limit {
+            let next = self.store.drop_stale_hint(&mut self.table)?;
+            if matches!(next, NextTimer::NoneDue | NextTimer::Waiting) {
+                return Ok(done > 0);
+            }
+        }
+        Ok(true)
     }
 
     fn watermarks(&self) -> Vec<(GroupRange, i64)> {

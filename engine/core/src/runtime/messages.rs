@@ -21,8 +21,8 @@ const LOG_TARGET: &str = "resurge::runtime::messages";
 pub enum JobEvent {
     /// All tasks run, and a checkpoint can complete.
     Running,
-    /// All keyed state is in memory. Records are processed before that, so it may come after
-    /// [`Recovered`](Self::Recovered). It does not come if the state is too large for the memory.
+    /// All keyed state is in memory, or has been found too large for it. Records are processed before
+    /// that, so it may come after [`Recovered`](Self::Recovered).
     StateRestored,
     /// All restored records have been processed.
     Recovered,

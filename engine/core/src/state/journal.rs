@@ -57,6 +57,8 @@ pub struct Journal {
     durable: u32,
     changes: Vec<Changes>,
     changed: usize,
+    /// How many of the changed buckets were made and have gone again.
+    vanished: usize,
     /// Oldest first. Only the first is being written.
     frozen: VecDeque<Frozen>,
     /// Whether the next flush must look at every bucket, since some changes are in no list.
@@ -124,6 +126,7 @@ impl Journal {
             durable: 0,
             changes: no_changes(groups),
             changed: 0,
+            vanished: 0,
             frozen: VecDeque::new(),
             needs_retry: false,
             captured_bytes: 0,
@@ -188,9 +191,14 @@ impl Journal {
         Some((index, (hash.group() + unwritten).checked_sub(self.groups.end)?))
     }
 
-    /// How many buckets have changed in this epoch, those that have gone again included.
+    /// Notes that an [unsaved](Self::is_unsaved) bucket has gone.
+    pub fn note_vanished(&mut self) {
+        self.vanished += 1;
+    }
+
+    /// How many buckets a flush of this epoch would write.
     pub fn changed(&self) -> usize {
-        self.changed
+        self.changed.saturating_sub(self.vanished)
     }
 
     pub fn has_unfrozen_changes(&self) -> bool {
@@ -231,7 +239,7 @@ impl Journal {
         };
         let changes = std::mem::replace(&mut self.changes, no_changes(self.groups)).into();
         self.frozen.push_back(Frozen { kind, epochs: first..=self.epoch, changes });
-        (self.epoch, self.changed) = (self.epoch + 1, 0);
+        (self.epoch, self.changed, self.vanished) = (self.epoch + 1, 0, 0);
         Ok(())
     }
 

@@ -1,17 +1,13 @@
 //! Estimates a task's memory for keyed state, and frees some when it is short.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::budget::StateBudget;
-use super::table::{ErasedTable, Sweep};
+use super::heap::HeapEstimate;
+use super::table::{ErasedTable, ShardPass};
 
-/// The heap of the entries is estimated from this many of them.
-const SAMPLES: usize = 128;
-/// A step that changed the table pays for visiting this many parts of a value.
-const SAMPLE_WORK_PER_STEP: isize = 32;
-/// A step of a sweep visits about this many buckets.
-const SWEEP_BUCKETS_PER_STEP: usize = 4096;
+/// A step of a pass visits about this many buckets.
+const PASS_BUCKETS_PER_STEP: usize = 4096;
 /// Tables shrink once they have been mostly empty for this long. A job that fills and empties them
 /// with every window so keeps its room.
 const SHRINK_AFTER: Duration = Duration::from_secs(1);
@@ -22,11 +18,7 @@ pub(super) struct Memory {
     /// Less than this would leave no room for a batch.
     least_limit: usize,
     shrink_from_bytes: usize,
-    samples: VecDeque<usize>,
-    sample_credit: isize,
-    /// What the samples come to: the mean heap of an entry, and the largest.
-    mean_heap: usize,
-    largest_heap: usize,
+    pub heap: HeapEstimate,
     pub used: usize,
     pub limit: usize,
     /// The eviction clock's next shard, and how many it has passed since it last freed anything.
@@ -45,10 +37,7 @@ impl Memory {
             budget,
             least_limit,
             shrink_from_bytes: SHRINK_FROM_BLOCKS * block_bytes,
-            samples: VecDeque::new(),
-            sample_credit: 0,
-            mean_heap: 0,
-            largest_heap: 0,
+            heap: HeapEstimate::default(),
             used: 0,
             hand: 0,
             fruitless_shards: 0,
@@ -71,39 +60,19 @@ impl Memory {
     }
 
     pub(super) fn mean_heap(&self) -> usize {
-        self.mean_heap
+        self.heap.mean
     }
 
-    /// Looks at a few more entries, after a step that has changed the table.
     pub(super) fn sample(&mut self, table: &mut dyn ErasedTable) {
-        self.sample_credit = SAMPLE_WORK_PER_STEP.min(self.sample_credit + SAMPLE_WORK_PER_STEP);
-        let mut any = false;
-        while self.sample_credit > 0
-            && let Some(estimate) = table.sample()
-        {
-            if self.samples.len() == SAMPLES {
-                self.samples.pop_front();
-            }
-            self.samples.push_back(estimate.bytes);
-            self.sample_credit -= estimate.work.max(SAMPLE_WORK_PER_STEP as usize / 2) as isize;
-            any = true;
-        }
-        if any {
-            // A sample stands for many entries, but one huge key must not pass for many huge keys.
-            let stands_for = (table.entries() / self.samples.len()).max(1);
-            let most = |bytes: usize| bytes.max(self.limit / 16) / stands_for;
-            let total: usize = self.samples.iter().map(|&bytes| bytes.min(most(bytes))).sum();
-            self.mean_heap = total / self.samples.len();
-            self.largest_heap = self.samples.iter().copied().max().unwrap_or(0);
-        }
+        self.heap.sample(table, self.limit);
     }
 
     /// Works out `used` and `limit`. `other_bytes` is what the task holds outside the table.
     pub(super) fn measure(&mut self, table: &mut dyn ErasedTable, other_bytes: usize) {
-        let heap = table.entries().saturating_mul(self.mean_heap);
+        let heap = table.entries().saturating_mul(self.heap.mean);
         self.used = table.table_bytes().0 + heap + table.journal().captured_bytes() + other_bytes;
         // A key that is larger than the budget would otherwise be written and read for each record.
-        self.limit = self.budget.limit(self.used).max(self.least_limit).max(2 * self.largest_heap);
+        self.limit = self.budget.limit(self.used).max(self.least_limit).max(2 * self.heap.largest);
     }
 
     /// Says that some buckets may have become evictable.
@@ -117,11 +86,16 @@ impl Memory {
     }
 
     /// Moves the clock on until enough is freed, for one step at most.
-    pub(super) fn evict(&mut self, table: &mut dyn ErasedTable, sweep: Sweep, other_bytes: usize) {
+    pub(super) fn evict(
+        &mut self,
+        table: &mut dyn ErasedTable,
+        pass: ShardPass,
+        other_bytes: usize,
+    ) {
         let mut visited = 0;
-        while self.is_short() && visited < SWEEP_BUCKETS_PER_STEP && !self.is_stuck(table) {
+        while self.is_short() && visited < PASS_BUCKETS_PER_STEP && !self.is_stuck(table) {
             self.hand = (self.hand + 1) % table.shards();
-            let (buckets, dropped) = table.sweep(self.hand, sweep);
+            let (buckets, dropped) = table.pass_over(self.hand, pass);
             visited += buckets + 1;
             self.fruitless_shards += 1;
             if dropped > 0 {
@@ -152,8 +126,8 @@ impl Memory {
             return Some(due);
         };
         let mut visited = 0;
-        while shard < table.shards() && visited < SWEEP_BUCKETS_PER_STEP {
-            visited += table.sweep(shard, Sweep::Tidy { shrink }).0 + 8;
+        while shard < table.shards() && visited < PASS_BUCKETS_PER_STEP {
+            visited += table.pass_over(shard, ShardPass::Tidy { shrink }).0 + 8;
             shard += 1;
         }
         self.tidying = (shard < table.shards()).then_some((shard, shrink));

@@ -17,6 +17,7 @@ mod collections;
 mod compaction;
 mod flush;
 mod footprint;
+mod heap;
 mod item;
 mod journal;
 mod layer;

@@ -111,6 +111,13 @@ impl<S: Elements> Task<S> {
         panic!("the store is stuck");
     }
 
+    fn earliest_timer(&mut self) -> Option<i64> {
+        self.until(|Self { table, store, .. }| {
+            let is_done = store.drop_stale_hint(table).unwrap() == NextTimer::NoneDue;
+            is_done.then(|| store.timers.earliest())
+        })
+    }
+
     /// Takes the next timer that is due, and gives its key.
     fn fire(&mut self, until: i64) -> Option<(Key, i64)> {
         self.until(|Self { table, store, .. }| {
@@ -274,6 +281,11 @@ impl<S: Elements> Job<S> {
             "seed {}: a timer was lost",
             self.seed
         );
+        // As when the input is idle.
+        if self.rng.u8(..4) == 0 {
+            let checked = self.tasks.iter_mut().filter_map(Task::earliest_timer).min();
+            assert_eq!(checked, earliest.copied(), "seed {}: a stale hint stays", self.seed);
+        }
     }
 
     fn work(&mut self, records: u64) {
@@ -392,6 +404,7 @@ fn histories<S: Elements>(seeds: std::ops::Range<u64>, rare: &[Rare]) {
         Rare::FlushQueued,
         Rare::HashShared,
         Rare::TimersShed,
+        Rare::FiredTimersSkipped,
         Rare::TimerOfStoredKey,
         Rare::StoredKeyDrained,
     ];

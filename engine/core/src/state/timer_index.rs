@@ -8,11 +8,12 @@ use std::collections::btree_map::{BTreeMap, Entry};
 use std::rc::Rc;
 use std::task::Poll;
 
-use super::layer::{LayerFile, LiveLayer, PageScan};
+use super::layer::{LayerFile, LiveLayer, PageScan, Seek};
 use crate::error::Result;
 use crate::ids::KeyHash;
 use crate::metrics::Rare;
 use crate::record;
+use crate::store::page::PageKind;
 
 /// How many of the latest hints of one time are searched for one that is cancelled.
 const SEARCHED_MAX: usize = 64;
@@ -34,7 +35,7 @@ pub(crate) struct TimerIndex {
     latest: Option<i64>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum NextTimer {
     Due(i64, KeyHash),
     NoneDue,
@@ -54,6 +55,7 @@ struct Hints {
 struct Cursor {
     file: Rc<LayerFile>,
     from: i64,
+    seek: Option<Seek>,
     scan: Option<PageScan>,
 }
 
@@ -149,13 +151,18 @@ impl TimerIndex {
 
     /// Moves one page of a layer's hints into memory.
     fn read_page(&mut self, index: usize, layers: &[LiveLayer]) -> Result<NextTimer> {
-        let Cursor { file, from, scan } = &mut self.cursors[index];
-        let range = file.layout.timers_offset..file.layout.bytes;
+        let Cursor { file, from, seek, scan } = &mut self.cursors[index];
+        let Poll::Ready(start) =
+            seek.get_or_insert_with(|| Seek::timers(file, *from)).poll(file)?
+        else {
+            return Ok(NextTimer::Waiting);
+        };
+        Rare::FiredTimersSkipped.reached_if(start > file.layout.timers_offset);
+        let range = start..file.layout.bytes;
         let scan = scan.get_or_insert_with(|| PageScan::new(file.clone(), range, false));
         match scan.poll_next()? {
             Poll::Pending => return Ok(NextTimer::Waiting),
-            Poll::Ready(None) => drop(self.cursors.swap_remove(index)),
-            Poll::Ready(Some(_)) => {
+            Poll::Ready(Some(PageKind::Timers)) => {
                 Rare::TimersRead.reached();
                 let parts = layers.iter().filter(|layer| Rc::ptr_eq(&layer.file, file));
                 let live: Vec<_> = parts.map(|layer| layer.live).collect();
@@ -170,6 +177,7 @@ impl TimerIndex {
                 }
                 *from = time.max(*from);
             }
+            Poll::Ready(_) => drop(self.cursors.swap_remove(index)),
         }
         Ok(NextTimer::Reading)
     }
@@ -179,8 +187,8 @@ impl TimerIndex {
         let Some(from) = file.layout.timers_from(time) else { return };
         match self.cursors.iter_mut().find(|cursor| Rc::ptr_eq(&cursor.file, file)) {
             Some(cursor) if cursor.from < from => {}
-            Some(cursor) => (cursor.from, cursor.scan) = (from, None),
-            None => self.cursors.push(Cursor { file: file.clone(), from, scan: None }),
+            Some(cursor) => (cursor.from, cursor.seek, cursor.scan) = (from, None, None),
+            None => self.cursors.push(Cursor { file: file.clone(), from, seek: None, scan: None }),
         }
     }
 

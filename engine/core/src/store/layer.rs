@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::names::FileId;
 use super::page::PageRef;
 use crate::error::Error;
-use crate::ids::{GroupRange, KEY_GROUPS};
+use crate::ids::{GroupRange, KEY_GROUPS, KeyHash};
 
 /// An immutable, indexed set of keys' state in hash order, and the key groups in it that still count.
 ///
@@ -27,7 +27,7 @@ pub struct Layer {
 /// What is known of a layer without reading it. Offsets count from the layer's start.
 ///
 /// ```text
-/// records and leaves | branches | timers
+/// records and leaves | branches | timers | their branches
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LayerLayout {
@@ -40,6 +40,8 @@ pub struct LayerLayout {
     pub root: PageRef,
     pub branches_offset: u64,
     pub timers_offset: u64,
+    /// The root of a tree over the timers, by their [places](Self::timer_place).
+    pub timers_root: PageRef,
     pub bytes: u64,
     pub timers: u64,
     /// The times of the first timer and the last, if there are any.
@@ -58,6 +60,7 @@ impl LayerLayout {
             root,
             branches_offset,
             timers_offset,
+            timers_root: PageRef::default(),
             bytes,
             timers,
             timer_span,
@@ -67,6 +70,13 @@ impl LayerLayout {
     /// The part of `total` that falls to `groups`, if keys are spread evenly.
     pub fn share(&self, total: u64, groups: GroupRange) -> u64 {
         (u128::from(total) * groups.count() as u128 / self.groups.count() as u128) as u64
+    }
+
+    /// Scales a time in the span of the timers to 32 bits, so that it can stand in a fence.
+    pub fn timer_place(&self, time: i64) -> KeyHash {
+        let (first, last) = self.timer_span.unwrap_or_default();
+        let shift = 32_u32.saturating_sub(last.abs_diff(first).leading_zeros());
+        KeyHash((time.min(last).max(first).abs_diff(first) >> shift) as u32)
     }
 
     /// The time of the first timer that may lie at `time` or later, if any does.
@@ -90,8 +100,10 @@ impl Layer {
 
     pub(super) fn is_well_formed(&self) -> bool {
         let LayerLayout { groups, root, branches_offset, timers_offset, bytes, .. } = self.layout;
-        let root_end = root.offset.saturating_add(root.bytes.into());
-        [branches_offset, root_end, timers_offset, bytes, 1 << 60].is_sorted()
+        let end = |page: PageRef| page.offset.saturating_add(page.bytes.into());
+        [branches_offset, end(root), timers_offset, bytes, 1 << 60].is_sorted()
+            && end(self.layout.timers_root) <= bytes
+            && root.bytes > 0
             && self.offset < 1 << 60
             && self.layout.records > 0
             && groups.end <= KEY_GROUPS

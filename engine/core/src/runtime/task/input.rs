@@ -133,7 +133,9 @@ impl GateInput {
             let fed =
                 if allowed > 0 { self.gate.feed(&mut *self.operator, allowed)? } else { None };
             let Some(fed) = fed else {
-                return Ok(if left < limit || self.time > time_before {
+                let is_idle = self.gate.watermark() == Watermark::Idle;
+                let has_checked = is_idle && self.operator.check_timers(limit)?;
+                return Ok(if left < limit || self.time > time_before || has_checked {
                     BatchOutcome::Last
                 } else {
                     BatchOutcome::Nothing
@@ -146,7 +148,7 @@ impl GateInput {
             self.counters.processed_bytes.add(fed.bytes as u64);
             self.recovery.count_processed(fed.bytes);
             if let Some((store, _)) = self.operator.state() {
-                store.count_records(fed.records);
+                store.count_input(fed.records, fed.bytes);
             }
             left = left.saturating_sub(fed.records.max(fed.bytes.div_ceil(RECORD_WORTH_BYTES)));
         }

@@ -163,8 +163,7 @@ impl Task {
             Some(gated) => (gated.restore()?, gated.recovery.has_ended()),
             None => (false, true),
         };
-        let state =
-            self.input.state().map(|(store, _)| (store.has_been_loaded(), store.is_verified()));
+        let state = self.input.state().map(|(store, _)| (store.is_loaded(), store.is_verified()));
         let (is_loaded, is_verified) = state.unwrap_or((true, true));
         for (milestone, is_passed) in [
             (Milestone::Running, true),

@@ -4,11 +4,11 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::task::Poll;
 
-use super::files::{LayerFiles, Lease};
+use super::files::{FileLease, LayerFiles, ScanHandle};
 use super::index::{FilterKey, Subtree};
 use crate::error::{Error, Result};
 use crate::ids::{CheckpointId, GroupRange, KeyHash};
-use crate::io::{BlockFile, Buffer, Mode, RangeRead};
+use crate::io::{BlockFile, Buffer, RangeRead};
 use crate::store::page::{self, PageKind, PageRef};
 use crate::store::{FileId, Layer, LayerLayout, damaged_page};
 
@@ -26,7 +26,7 @@ pub(crate) struct LayerFile {
 pub(super) enum Backing {
     /// Too small to be worth a file. The coordinator stores a copy.
     Inline(Vec<u8>),
-    Named(Lease),
+    Named(FileLease),
     /// A file without a name, which lasts as long as this handle.
     Spilled(BlockFile),
 }
@@ -95,8 +95,8 @@ impl LayerFile {
     }
 
     /// A handle of its own for a long scan, so that the system reads ahead of it.
-    pub(super) fn open_for_scan(&self) -> Option<BlockFile> {
-        matches!(self.backing, Backing::Named(_)).then(|| self.files.open(self.id, Mode::Read))
+    pub(super) fn open_for_scan(&self) -> Option<ScanHandle> {
+        if let Backing::Named(_) = self.backing { self.files.for_scan(self.id) } else { None }
     }
 
     /// Starts to read `bytes` from `offset` in the layer, through `handle` if there is one.

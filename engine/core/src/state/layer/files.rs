@@ -27,6 +27,8 @@ pub(crate) struct LayerFiles {
     /// Handles for lookups. They are all closed when there would be more than `open_max`.
     open: RefCell<BTreeMap<FileId, BlockFile>>,
     open_max: usize,
+    /// Each scan that has a handle of its own holds a clone of this.
+    scans: Rc<()>,
     /// Buffers for lookups are cut from the task's own segments, which the ring has registered.
     segments: Account,
     buffers: RefCell<Vec<SegmentPart>>,
@@ -35,11 +37,16 @@ pub(crate) struct LayerFiles {
 }
 
 /// While it lives, no checkpoint's sweep deletes its file.
-pub(super) struct Lease {
+pub(super) struct FileLease {
     files: Rc<LayerFiles>,
     id: FileId,
     /// Whether the file goes with the lease: it exists, and no checkpoint can refer to it.
     pub removes_file: Cell<bool>,
+}
+
+pub(super) struct ScanHandle {
+    pub file: BlockFile,
+    _count: Rc<()>,
 }
 
 impl LayerFiles {
@@ -53,7 +60,7 @@ impl LayerFiles {
     ) -> Rc<Self> {
         // Buffers are kept for as long as there are misses, so they must not be borrowed.
         segments.allow_floating(false);
-        let (next_number, leased, open, buffers, index_bytes) = Default::default();
+        let (next_number, leased, open, scans, buffers, index_bytes) = Default::default();
         Rc::new(Self {
             io,
             dir,
@@ -63,6 +70,7 @@ impl LayerFiles {
             leased,
             open,
             open_max,
+            scans,
             segments,
             buffers,
             index_bytes,
@@ -119,9 +127,9 @@ impl LayerFiles {
         FileId { attempt: self.attempt, checkpoint, task: self.task, contents }
     }
 
-    pub(super) fn lease(self: &Rc<Self>, id: FileId) -> Lease {
+    pub(super) fn lease(self: &Rc<Self>, id: FileId) -> FileLease {
         *self.leased.borrow_mut().entry(id).or_default() += 1;
-        Lease { files: self.clone(), id, removes_file: Cell::new(false) }
+        FileLease { files: self.clone(), id, removes_file: Cell::new(false) }
     }
 
     pub(super) fn open(&self, id: FileId, mode: Mode) -> BlockFile {
@@ -139,12 +147,18 @@ impl LayerFiles {
         open.entry(id).or_insert_with(|| self.open(id, Mode::ReadRandom)).clone()
     }
 
+    /// A quarter as many scans as lookups may have handles. The rest share those of the lookups.
+    pub(super) fn for_scan(&self, id: FileId) -> Option<ScanHandle> {
+        let has_room = Rc::strong_count(&self.scans) <= self.open_max.div_ceil(4);
+        has_room.then(|| ScanHandle { file: self.open(id, Mode::Read), _count: self.scans.clone() })
+    }
+
     pub(super) fn path(&self, id: FileId) -> PathBuf {
         self.dir.as_ref().map_or("a spill file".into(), |dir| dir.join(Name::Data(id).to_string()))
     }
 }
 
-impl Drop for Lease {
+impl Drop for FileLease {
     fn drop(&mut self) {
         let Self { files, id, removes_file } = self;
         let mut leased = files.leased.borrow_mut();

@@ -61,6 +61,8 @@ pub(super) fn append_node(fences: &[Fence], hashes: &[KeyHash], to: &mut Vec<u8>
 
 pub(super) struct Node {
     firsts: Box<[KeyHash]>,
+    /// The least of them and the greatest, so that a search need not load them.
+    span: (u32, u32),
     pages: Box<[PageRef]>,
     below: Below,
 }
@@ -90,7 +92,8 @@ impl Node {
             }
             _ => return Err(malformed()),
         };
-        Ok(Self { firsts: fences.map(|fence| KeyHash(fence as u32)).collect(), pages, below })
+        let firsts: Box<[_]> = fences.map(|fence| KeyHash(fence as u32)).collect();
+        Ok(Self { span: (firsts[0].0, firsts[count - 1].0), firsts, pages, below })
     }
 
     pub(super) fn is_leaf(&self) -> bool {
@@ -102,9 +105,16 @@ impl Node {
         self.pages[self.child_of(hash).unwrap_or(0)]
     }
 
+    /// Hashes are spread evenly, so interpolating misses the cache once, where bisecting would
+    /// miss it four times in turn.
     #[inline]
     fn child_of(&self, hash: KeyHash) -> Option<usize> {
-        self.firsts.partition_point(|&first| first <= hash).checked_sub(1)
+        let (least, greatest) = self.span;
+        let (past, width) = (hash.0.checked_sub(least)?, greatest.saturating_sub(least).max(1));
+        let last = self.firsts.len() as u64 - 1;
+        let guess = (u64::from(past.min(width)) * last / u64::from(width)) as usize;
+        let after = self.firsts[guess + 1..].iter().take_while(|&&first| first <= hash).count();
+        self.firsts[..=guess + after].iter().rposition(|&first| first <= hash)
     }
 
     fn own_bytes(&self) -> usize {

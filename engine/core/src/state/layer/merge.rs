@@ -14,6 +14,9 @@ use crate::store::page::PageKind;
 /// Handling a record takes about as long as copying this many bytes more.
 const RECORD_WORK: usize = 64;
 
+/// A hash and its body, which is empty if its keys are gone.
+type Bucket<'a> = (KeyHash, &'a [u8]);
+
 pub(crate) struct Merge {
     /// The layers whose live groups the merge has not reached, the nearest last. Each has its age.
     waiting: Vec<(usize, LiveLayer)>,
@@ -52,8 +55,8 @@ impl Merge {
         self.work
     }
 
-    /// The next hash and its body, which is empty if its keys are gone. Gives `None` after the last.
-    pub(crate) fn poll_next(&mut self) -> Result<Poll<Option<(KeyHash, &[u8])>>> {
+    /// Gives `None` after the last bucket.
+    pub(crate) fn poll_next(&mut self) -> Result<Poll<Option<Bucket<'_>>>> {
         let hash = match self.poll_least()? {
             Poll::Ready(Some(hash)) => hash,
             other => return Ok(other.map(|_| None)),

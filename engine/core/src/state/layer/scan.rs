@@ -5,16 +5,18 @@ use std::rc::Rc;
 use std::task::Poll;
 
 use super::file::{LayerFile, PageRead};
+use super::files::ScanHandle;
 use super::index::Node;
 use crate::error::Result;
 use crate::ids::KeyHash;
-use crate::io::{BlockFile, Buffer, RangeRead, block};
+use crate::io::{Buffer, RangeRead, block};
 use crate::store::page::{self, PageKind};
 
 /// A scan's reads double from one page up to this many, so that its start costs little.
 const CHUNK_PAGES_MAX: usize = 16;
 
-/// Finds the page at which a key group begins. It keeps no index page, so eviction cannot undo it.
+/// Finds the page at which a key group, or a time in the list of timers, begins.
+/// It keeps no index page, so eviction cannot undo it.
 pub(crate) struct Seek {
     hash: KeyHash,
     offset: u64,
@@ -30,10 +32,27 @@ impl Seek {
         Self { hash, offset: root.offset, read: Some(file.read_page(root, Buffer::default())) }
     }
 
+    pub(crate) fn timers(file: &LayerFile, from: i64) -> Self {
+        let (layout, root) = (&file.layout, file.layout.timers_root);
+        // Timers of one place can lie in several pages, so this looks for the place before.
+        match layout.timer_place(from).0.checked_sub(1).map(KeyHash) {
+            Some(hash) => Self {
+                hash,
+                offset: root.offset,
+                read: Some(file.read_page(root, Buffer::default())),
+            },
+            None => Self { hash: KeyHash(0), offset: layout.timers_offset, read: None },
+        }
+    }
+
     /// Gives the page's offset.
     pub(crate) fn poll(&mut self, file: &LayerFile) -> Result<Poll<u64>> {
         while let Some(read) = &mut self.read {
             let Poll::Ready(page) = read.poll(file)? else { return Ok(Poll::Pending) };
+            if page.kind == PageKind::Timers {
+                self.read = None;
+                break;
+            }
             let node = Node::decode(&page, self.offset)?;
             let below = node.page_from(self.hash);
             self.offset = below.offset;
@@ -47,7 +66,7 @@ impl Seek {
 pub(crate) struct PageScan {
     file: Rc<LayerFile>,
     /// Opened once the scan has proved to be a long one.
-    handle: Option<BlockFile>,
+    handle: Option<ScanHandle>,
     may_open: bool,
     /// The part of the layer that has not arrived.
     rest: Range<u64>,
@@ -135,7 +154,8 @@ impl PageScan {
             self.handle = self.file.open_for_scan();
         }
         let bytes = (self.read_bytes.max(least_bytes) as u64).min(self.rest.end - self.rest.start);
-        let read = self.file.read(self.handle.as_ref(), self.rest.start, bytes as usize, into);
+        let handle = self.handle.as_ref().map(|handle| &handle.file);
+        let read = self.file.read(handle, self.rest.start, bytes as usize, into);
         self.read = Some((read, bytes as usize));
         self.read_bytes = most.min(2 * self.read_bytes);
     }

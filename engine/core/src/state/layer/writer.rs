@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::task::Poll;
 
 use super::file::{Backing, LayerFile};
-use super::files::{LayerFiles, Lease};
+use super::files::{FileLease, LayerFiles};
 use super::index::{FENCE_BYTES, Fence, append_node};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{CheckpointId, GroupRange, KeyHash};
@@ -27,7 +27,7 @@ pub(crate) struct LayerWriter {
     files: Rc<LayerFiles>,
     id: FileId,
     /// Taken before the file exists, since a sweep may come between its naming and its creation.
-    lease: Option<Lease>,
+    lease: Option<FileLease>,
     layout: LayerLayout,
     phase: Phase,
     output: Output,
@@ -39,6 +39,8 @@ pub(crate) struct LayerWriter {
     leaves: Vec<Fence>,
     /// A heap, so that the sorting is spread over the steps that write them.
     timers: BinaryHeap<Reverse<(i64, KeyHash)>>,
+    /// The pages of timers so far, each with its first time.
+    timer_pages: Vec<(i64, PageRef)>,
 }
 
 enum Phase {
@@ -67,7 +69,7 @@ impl LayerWriter {
     ) -> Self {
         let id = files.next_id(checkpoint);
         let layout = LayerLayout::empty(block::address(&Name::Data(id).to_string(), 0), groups);
-        let (output, page, fences, hashes, leaves, timers) = Default::default();
+        let (output, page, fences, hashes, leaves, timers, timer_pages) = Default::default();
         Self {
             files: files.clone(),
             id,
@@ -80,6 +82,7 @@ impl LayerWriter {
             hashes,
             leaves,
             timers,
+            timer_pages,
         }
     }
 
@@ -142,6 +145,7 @@ impl LayerWriter {
             if !self.timers.is_empty() {
                 return Ok(Poll::Pending);
             }
+            self.finish_timers();
             self.layout.bytes = self.output.offset + self.output.buffer.len() as u64;
             // A layer within a page, which is 4 KiB, travels in the acknowledgement.
             let block_room = self.files.io.block_bytes() - HEADROOM_BYTES;
@@ -211,7 +215,22 @@ impl LayerWriter {
         self.close_page();
         self.close_leaf();
         self.layout.branches_offset = self.output.offset + self.output.buffer.len() as u64;
-        let mut level = std::mem::take(&mut self.leaves);
+        let leaves = std::mem::take(&mut self.leaves);
+        self.layout.root = self.add_branches(leaves);
+        self.layout.timers_offset = self.output.offset + self.output.buffer.len() as u64;
+        self.layout.timers = self.timers.len() as u64;
+    }
+
+    fn finish_timers(&mut self) {
+        let pages = std::mem::take(&mut self.timer_pages);
+        if !pages.is_empty() {
+            let fences = pages.iter().map(|&(time, page)| (self.layout.timer_place(time), page));
+            self.layout.timers_root = self.add_branches(fences.collect());
+        }
+    }
+
+    /// Gives the root.
+    fn add_branches(&mut self, mut level: Vec<Fence>) -> PageRef {
         while level.len() > 1 {
             let fences_max = self.fences_max();
             let branch = |fences: &[Fence]| {
@@ -221,14 +240,12 @@ impl LayerWriter {
             };
             level = level.chunks(fences_max).map(branch).collect();
         }
-        self.layout.root = level[0].1;
-        self.layout.timers_offset = self.output.offset + self.output.buffer.len() as u64;
-        self.layout.timers = self.timers.len() as u64;
+        level[0].1
     }
 
     /// Each timer is its time less the one before it in the page, in postcard, and its hash.
     fn add_timer_page(&mut self) -> Result<()> {
-        let (start, mut before) = (self.begin(PageKind::Timers), 0);
+        let (start, mut first, mut before) = (self.begin(PageKind::Timers), None, 0);
         while self.output.buffer.len() - start < self.files.page_bytes()
             && let Some(Reverse((time, hash))) = self.timers.pop()
         {
@@ -237,9 +254,10 @@ impl LayerWriter {
                 &mut self.output.buffer,
             )?;
             self.layout.timer_span.get_or_insert((time, time)).1 = time;
-            before = time;
+            (first, before) = (first.or(Some(time)), time);
         }
-        self.seal(start);
+        let page = self.seal(start);
+        self.timer_pages.extend(first.map(|time| (time, page)));
         Ok(())
     }
 

@@ -74,7 +74,8 @@ impl StateStore {
 
     /// Counts processed records as hits, apart from one for each lookup.
     #[inline]
-    pub(crate) fn count_records(&mut self, records: usize) {
+    pub(crate) fn count_input(&mut self, records: usize, bytes: usize) {
+        self.memory.heap.count_input(bytes);
         let misses = self.uncounted_misses.min(records);
         self.uncounted_misses -= misses;
         self.counters.state_hits.add((records - misses) as u64);
@@ -95,6 +96,18 @@ impl StateStore {
         Rare::TimerOfStoredKey.reached();
         self.timers.put_back(time, hash);
         self.fetch_upcoming(table, until).map(|()| NextTimer::Waiting)
+    }
+
+    /// Drops the earliest hint if its timer is not set, and gives it as due. Gives `NoneDue` once
+    /// [`TimerIndex::earliest`](crate::state::TimerIndex::earliest) is exact.
+    pub(crate) fn drop_stale_hint(&mut self, table: &mut impl ErasedTable) -> Result<NextTimer> {
+        match self.next_timer(table, i64::MAX)? {
+            NextTimer::Due(time, hash) if table.has_timer(hash, time) => {
+                self.timers.put_back(time, hash);
+                Ok(NextTimer::NoneDue)
+            }
+            other => Ok(other),
+        }
     }
 
     fn fetch_upcoming(&mut self, table: &mut dyn ErasedTable, until: i64) -> Result<()> {

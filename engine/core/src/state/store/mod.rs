@@ -36,6 +36,7 @@ use super::warm::Warmer;
 use crate::ids::{GroupRange, KeyHash};
 use crate::metrics::TaskCounters;
 
+const LOG_TARGET: &str = "resurge::state";
 /// One step of background work covers about this many blocks' worth of bytes, which is 256 KiB.
 const STEP_BLOCKS: usize = 8;
 
@@ -70,7 +71,7 @@ pub(crate) struct StateStore {
 
     startup: Startup,
     warmer: Option<Warmer>,
-    has_been_loaded: bool,
+
     scrub: Scrub,
     saving: Saving,
     compaction: Option<Compaction>,
@@ -99,7 +100,7 @@ impl StateStore {
             uncounted_misses: 0,
             startup: Startup::Ready,
             warmer: None,
-            has_been_loaded: false,
+
             scrub: Scrub::new(&layers, files.page_bytes()),
             saving: Saving::new(restored.checkpoint),
             compaction: None,

@@ -1,11 +1,13 @@
 //! Makes a store ready for its first record (I15), and then warms its table.
 
-use super::StateStore;
+use std::task::Poll;
+
 use super::upkeep::Workload;
+use super::{LOG_TARGET, StateStore};
 use crate::error::Result;
 use crate::ids::CheckpointId;
 use crate::metrics::Rare;
-use crate::state::layer::Layers;
+use crate::state::layer::{Layers, Merge};
 use crate::state::legacy::LegacyLoader;
 use crate::state::table::ErasedTable;
 use crate::state::warm::{self, Warmer};
@@ -40,10 +42,9 @@ pub(crate) struct Restored {
 pub(super) enum Startup {
     /// Format 1 has no index, so all of it is loaded as changes. The next flush stores it anew.
     Migrating(Box<LegacyLoader>),
-    /// One key is loaded first, so that a changed type is refused before any record is processed.
-    Probing {
-        then_warm: bool,
-    },
+    /// One key is decoded first, so that a changed type is refused before any record is processed.
+    /// It is from the oldest layer, which has no patches and hardly any deletions.
+    Probing(Box<Merge>),
     /// The whole state is loaded first.
     Loading,
     Ready,
@@ -58,9 +59,9 @@ impl StateStore {
         matches!(self.startup, Startup::Migrating(_))
     }
 
-    /// Whether all state has been in memory at some time.
-    pub(crate) fn has_been_loaded(&self) -> bool {
-        self.has_been_loaded
+    /// Whether all state is in memory, or as much as will be loaded without being asked for.
+    pub(crate) fn is_loaded(&self) -> bool {
+        self.is_ready() && !self.is_warming()
     }
 
     pub(crate) fn is_warming(&self) -> bool {
@@ -73,7 +74,6 @@ impl StateStore {
             return;
         }
         if self.layers.is_empty() {
-            self.has_been_loaded = true;
             return;
         }
         table.set_complete(false);
@@ -87,11 +87,12 @@ impl StateStore {
         let may_fit = least_bytes <= self.memory.target() as u64;
         let group_entries = if may_fit { keys as usize / self.groups.count() } else { 0 };
         table.split_for(group_entries);
-        self.warmer = Some(Warmer::new(&self.layers, group_entries));
         let is_small = self.counters.state_stored_bytes.get() <= self.step_bytes() as u64;
-        self.startup = match restored.mode {
-            RestoreMode::Lazy if !is_small => Startup::Probing { then_warm: may_fit },
-            _ => Startup::Loading,
+        let is_lazy = restored.mode == RestoreMode::Lazy && !is_small;
+        self.warmer = (may_fit || !is_lazy).then(|| Warmer::new(&self.layers, group_entries));
+        self.startup = match is_lazy {
+            true => Startup::Probing(Box::new(Merge::new(self.layers[..1].to_vec()))),
+            false => Startup::Loading,
         };
     }
 
@@ -108,16 +109,11 @@ impl StateStore {
                 *moved |= loader.poll(table, &self.counters)?;
                 if loader.is_done() {
                     table.for_each_timer(&mut |time, hash| self.timers.add(time, hash));
-                    (self.startup, self.has_been_loaded, *moved) = (Startup::Ready, true, true);
+                    (self.startup, *moved) = (Startup::Ready, true);
                 }
             }
-            Startup::Probing { then_warm } => {
-                self.warm(table, 1, moved)?;
-                // A long stretch of deletions is not searched to its end.
-                let has_probed =
-                    |warmer: &Warmer| warmer.loaded > 0 || warmer.work() > step_bytes / 64;
-                if self.warmer.as_ref().is_none_or(has_probed) {
-                    self.warmer.take_if(|_| !then_warm);
+            Startup::Probing(ref mut oldest) => {
+                if probe(oldest, table, step_bytes)?.is_ready() {
                     (self.startup, *moved) = (Startup::Ready, true);
                 }
             }
@@ -167,7 +163,7 @@ impl StateStore {
         self.counters.read_bytes.add(warmer.loaded_bytes - bytes_before);
         self.memory.sample(table);
         if ended.is_ready() {
-            tracing::debug!(groups = ?self.groups, keys = table.entries(), "the table is complete");
+            tracing::debug!(target: LOG_TARGET, groups = ?self.groups, keys = table.entries(), "the table is complete");
             self.warmer = None;
             self.complete_table(table);
         }
@@ -178,7 +174,7 @@ impl StateStore {
     pub(super) fn complete_table(&mut self, table: &mut dyn ErasedTable) {
         debug_assert!(!self.timers.is_shedding(), "a complete table's timers are all in memory");
         table.set_complete(true);
-        (self.has_been_loaded, self.is_evicting) = (true, false);
+        self.is_evicting = false;
         self.timers.close_lists();
         self.cancel_lookups();
         self.layers.iter().for_each(|layer| layer.file.drop_index());
@@ -190,7 +186,7 @@ impl StateStore {
     pub(super) fn stop_warming(&mut self) {
         if self.warmer.take().is_some() {
             Rare::WarmingStopped.reached();
-            tracing::debug!(groups = ?self.groups, "the state does not fit, so warming stops");
+            tracing::debug!(target: LOG_TARGET, groups = ?self.groups, "the state does not fit, so warming stops");
             self.cancel_lookups();
         }
     }
@@ -214,4 +210,17 @@ impl StateStore {
             self.warmer = Some(Warmer::new(&self.layers, 0));
         }
     }
+}
+
+/// Decodes the first key. More than `work_max` of deletions before it are not searched to their end.
+fn probe(layer: &mut Merge, table: &dyn ErasedTable, work_max: usize) -> Result<Poll<()>> {
+    while layer.work() < work_max {
+        match layer.poll_next()? {
+            Poll::Pending => return Ok(Poll::Pending),
+            Poll::Ready(Some((_, []))) => {}
+            Poll::Ready(Some((hash, body))) => return table.check(hash, body).map(Poll::Ready),
+            Poll::Ready(None) => break,
+        }
+    }
+    Ok(Poll::Ready(()))
 }

@@ -6,7 +6,7 @@
 use std::rc::Rc;
 use std::task::Poll;
 
-use super::StateStore;
+use super::{LOG_TARGET, StateStore};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::CheckpointId;
 use crate::metrics::Rare;
@@ -176,7 +176,7 @@ impl StateStore {
         table: &mut dyn ErasedTable,
     ) {
         let bytes = file.as_ref().map_or(0, |file| file.layout.bytes);
-        tracing::trace!(groups = ?self.groups, ?kind, bytes, "a flush is durable");
+        tracing::trace!(target: LOG_TARGET, groups = ?self.groups, ?kind, bytes, "a flush is durable");
         self.counters.state_flushed_bytes.add(bytes);
         let mut layers = self.layers.to_vec();
         if kind == FlushKind::Everything {
@@ -209,7 +209,7 @@ impl StateStore {
         if self.saving.failures > FAILURES_IN_A_ROW_MAX {
             return Err(error.within("keyed state cannot be moved out of memory"));
         }
-        tracing::warn!(%error, "a flush of keyed state has failed, and will be tried again");
+        tracing::warn!(target: LOG_TARGET, %error, "a flush of keyed state has failed, and will be tried again");
         Ok(())
     }
 

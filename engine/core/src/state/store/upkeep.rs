@@ -3,13 +3,13 @@
 use std::task::Poll;
 use std::time::Duration;
 
-use super::StateStore;
+use super::{LOG_TARGET, StateStore};
 use crate::error::{ErrorKind, Result};
 use crate::metrics::Rare;
 use crate::state::compaction::Compaction;
 use crate::state::journal::FlushKind;
 use crate::state::policy::{self, DEPTH_MAX, Limits};
-use crate::state::table::{ErasedTable, Sweep};
+use crate::state::table::{ErasedTable, ShardPass};
 
 /// Without haste, a step writes a byte for every so many nanoseconds since the last, which takes up
 /// to half as long. So a core that keeps up with its input is hardly delayed, and a busy one still
@@ -106,7 +106,7 @@ impl StateStore {
                 *moved = true;
             }
             if !self.memory.is_stuck(table) {
-                self.memory.evict(table, Sweep::Evict { keep: self.awaited }, other_bytes);
+                self.memory.evict(table, ShardPass::Evict { keep: self.awaited }, other_bytes);
                 *moved = true;
             }
         }
@@ -177,7 +177,9 @@ impl StateStore {
             Ok(Poll::Ready(output)) => output,
             // The inputs are all still there. The next flush has it planned again.
             Err(error) if error.kind() == ErrorKind::Io => {
-                tracing::warn!(%error, "a compaction of keyed state has failed");
+                tracing::warn!(target: LOG_TARGET, %error, "a compaction of keyed state has failed");
+                // A handle that has failed once stays failed.
+                self.files.release_handles();
                 (self.compaction, self.needs_plan, *moved) = (None, false, true);
                 return Ok(());
             }
@@ -185,7 +187,7 @@ impl StateStore {
         };
         Rare::StateCompacted.reached();
         let bytes = output.as_ref().map_or(0, |file| file.layout.bytes);
-        tracing::trace!(groups = ?self.groups, bytes, "a compaction is durable");
+        tracing::trace!(target: LOG_TARGET, groups = ?self.groups, bytes, "a compaction is durable");
         self.counters.state_compactions.add(1);
         self.counters.state_compacted_bytes.add(bytes);
         let layers = compaction.replace(&self.layers, output.clone());

@@ -20,7 +20,7 @@ const PREFETCHED: usize = 32;
 
 /// What a pass over the shards is for.
 #[derive(Clone, Copy)]
-pub enum Sweep {
+pub enum ShardPass {
     /// Drops the markers that a complete table does not need, and room that is long unused.
     Tidy { shrink: bool },
     /// Evicts the clean buckets that were not used since the last pass, except the one to `keep`.
@@ -43,19 +43,22 @@ pub trait ErasedTable {
 
     /// Makes a bucket resident with its stored body, unless it is already.
     fn load(&mut self, hash: KeyHash, body: &[u8]) -> Result<()>;
+    /// Fails as [`Self::load`] would, but leaves the table as it is.
+    fn check(&self, hash: KeyHash, body: &[u8]) -> Result<()>;
     /// Prepares for loading so many entries into each group.
     fn split_for(&mut self, entries_per_group: usize);
     fn reserve(&mut self, group: usize, entries: usize);
     /// Applies one group's delta of format 1, as changes.
     fn load_legacy(&mut self, group: usize, bytes: &[u8]) -> Result<()>;
     fn for_each_timer(&self, each: &mut dyn FnMut(i64, KeyHash));
+    fn has_timer(&self, hash: KeyHash, time: i64) -> bool;
 
     /// Encodes the next group of the flush in place of `to`. Says whether there was one.
     fn encode_next_group(&mut self, to: &mut Encoded) -> Result<bool>;
 
     fn shards(&self) -> usize;
     /// Gives how many buckets the shard had, and how many of them it dropped.
-    fn sweep(&mut self, shard: usize, sweep: Sweep) -> (usize, usize);
+    fn pass_over(&mut self, shard: usize, pass: ShardPass) -> (usize, usize);
     /// The heap of the next entry in turn, unless entries have none.
     fn sample(&mut self) -> Option<Estimate>;
 }
@@ -112,13 +115,14 @@ impl<K: Key + ?Sized, S: Persist, T: KeyTimers> ErasedTable for Table<K, S, T> {
             self.markers.insert(hash, stamp);
         }
         while !body.is_empty() {
-            let (key, value): (K::Owned, _) = Value::decode(&mut body)?;
-            if hash_key::<K>(key.borrow())? != hash {
-                return Err(changed_key::<K>());
-            }
+            let (key, value) = decode::<K, S, T>(hash, &mut body)?;
             self.shards.insert(Entry { hash, stamp, key, value });
         }
         Ok(())
+    }
+
+    fn check(&self, hash: KeyHash, mut body: &[u8]) -> Result<()> {
+        decode::<K, S, T>(hash, &mut body).map(drop)
     }
 
     fn split_for(&mut self, entries_per_group: usize) {
@@ -155,6 +159,12 @@ impl<K: Key + ?Sized, S: Persist, T: KeyTimers> ErasedTable for Table<K, S, T> {
         for entry in self.shards.iter() {
             entry.value.timers.iter().for_each(|time| each(time, entry.hash));
         }
+    }
+
+    fn has_timer(&self, hash: KeyHash, time: i64) -> bool {
+        let is_set =
+            |value: &Value<S, T>| value.timers.iter().find(|&set| set >= time) == Some(time);
+        self.find_by_hash(hash, is_set).is_some()
     }
 
     fn encode_next_group(&mut self, to: &mut Encoded) -> Result<bool> {
@@ -195,19 +205,19 @@ impl<K: Key + ?Sized, S: Persist, T: KeyTimers> ErasedTable for Table<K, S, T> {
         self.shards.count()
     }
 
-    fn sweep(&mut self, shard: usize, sweep: Sweep) -> (usize, usize) {
+    fn pass_over(&mut self, shard: usize, pass: ShardPass) -> (usize, usize) {
         let Self { shards, markers, journal, is_complete, .. } = self;
         if shards.is_unallocated(shard) && markers.is_unallocated(shard) {
             return (0, 0);
         }
         let before = shards.len() + markers.len();
-        let visited = match sweep {
-            Sweep::Tidy { shrink } => {
+        let visited = match pass {
+            ShardPass::Tidy { shrink } => {
                 let entries = if shrink { shards.shrink(shard) } else { 0 };
                 entries
                     + markers.retain(shard, |_, stamp| !(*is_complete && journal.is_clean(*stamp)))
             }
-            Sweep::Evict { keep } => {
+            ShardPass::Evict { keep } => {
                 debug_assert!(
                     journal.flushing() != Some(FlushKind::Everything),
                     "the flush would lose an evicted key (I16)"
@@ -236,6 +246,16 @@ impl<K: Key + ?Sized, S: Persist, T: KeyTimers> ErasedTable for Table<K, S, T> {
         let search = Estimate { bytes: 0, work: skipped };
         Some(footprint::of(&entry.key) + entry.value.footprint() + search)
     }
+}
+
+/// Takes one key off the front of a bucket's body.
+#[inline]
+fn decode<K: Key + ?Sized, S: Persist, T: KeyTimers>(
+    hash: KeyHash,
+    body: &mut &[u8],
+) -> Result<(K::Owned, Value<S, T>)> {
+    let (key, value): (K::Owned, _) = Value::decode(body)?;
+    if hash_key::<K>(key.borrow())? == hash { Ok((key, value)) } else { Err(changed_key::<K>()) }
 }
 
 #[cold]

@@ -10,7 +10,7 @@ use std::borrow::Borrow;
 use std::cell::Cell;
 
 pub use self::erased::ErasedTable;
-pub(super) use self::erased::Sweep;
+pub(super) use self::erased::ShardPass;
 use super::journal::{Encoded, FlushKind, Journal, Stamp};
 use super::markers::Markers;
 use super::shards::{Entry, Shards};
@@ -30,6 +30,8 @@ pub struct Table<K: Key + ?Sized, S: Persist, T> {
     pop_cursor: BucketIndex,
     sample_cursor: BucketIndex,
 }
+
+type Removed<K, S, T> = (<K as ToOwned>::Owned, Value<S, T>);
 
 /// Where a key is, or would be. Valid until the table next changes.
 pub enum Place<K> {
@@ -120,18 +122,18 @@ impl<K: Key + ?Sized, S: Persist, T: KeyTimers> Table<K, S, T> {
     }
 
     /// Removes any one entry.
-    pub fn pop(&mut self) -> Result<Option<(K::Owned, Value<S, T>)>> {
+    pub fn pop(&mut self) -> Result<Option<Removed<K, S, T>>> {
         let Some(index) = self.shards.next_held(self.pop_cursor) else { return Ok(None) };
         self.pop_cursor = index;
         self.pop_at(index).map(Some)
     }
 
     /// Removes an entry of this bucket.
-    pub fn pop_from(&mut self, hash: KeyHash) -> Result<Option<(K::Owned, Value<S, T>)>> {
+    pub fn pop_from(&mut self, hash: KeyHash) -> Result<Option<Removed<K, S, T>>> {
         self.shards.find(hash, |_| true).map(|index| self.pop_at(index)).transpose()
     }
 
-    fn pop_at(&mut self, index: BucketIndex) -> Result<(K::Owned, Value<S, T>)> {
+    fn pop_at(&mut self, index: BucketIndex) -> Result<Removed<K, S, T>> {
         let Entry { hash, stamp, .. } = *self.shards.get_mut(index).expect("it is held");
         self.prepare_change(hash, stamp)?;
         Ok(self.delete(index))
@@ -139,12 +141,14 @@ impl<K: Key + ?Sized, S: Persist, T: KeyTimers> Table<K, S, T> {
 
     /// Removes an entry whose change the journal has been told of.
     #[inline(never)]
-    pub fn delete(&mut self, index: BucketIndex) -> (K::Owned, Value<S, T>) {
+    pub fn delete(&mut self, index: BucketIndex) -> Removed<K, S, T> {
         let Entry { hash, stamp, key, value } = self.shards.remove(index);
         debug_assert!(self.journal.is_current(stamp), "the journal was not told of a deletion");
         // Without a marker, the value in an older layer would come back (I16).
         let needs_marker = !(self.is_complete && self.journal.is_unsaved(stamp));
-        if needs_marker && self.shards.find(hash, |_| true).is_none() {
+        if !needs_marker {
+            self.journal.note_vanished();
+        } else if self.shards.find(hash, |_| true).is_none() {
             self.markers.insert(hash, stamp);
         }
         (key, value)

@@ -22,6 +22,8 @@ use crate::io::block;
 use crate::record;
 use crate::store::Name;
 
+const LOG_TARGET: &str = "resurge::store";
+
 /// Several entries are kept, so that a listing that is not a snapshot still finds one.
 const ENTRIES_KEPT: usize = 4;
 const ENTRY_BYTES_MAX: u64 = 64 << 20;
@@ -129,7 +131,7 @@ impl FencingLog {
             let entry = Entry { attempt: attempts.max().unwrap_or(0) + 1, ..self.entry.clone() };
             if self.append(entry)? {
                 self.role = Role::Owner(BTreeSet::new());
-                tracing::debug!(attempt = self.entry.attempt, "earlier attempts are fenced out");
+                tracing::debug!(target: LOG_TARGET, attempt = self.entry.attempt, "earlier attempts are fenced out");
                 return Ok(self.entry.attempt);
             }
         }
@@ -170,7 +172,7 @@ impl FencingLog {
     }
 
     fn note_superseded(&mut self) {
-        tracing::debug!(attempt = self.entry.attempt, "this attempt is superseded");
+        tracing::debug!(target: LOG_TARGET, attempt = self.entry.attempt, "this attempt is superseded");
         self.role = Role::Superseded;
     }
 
@@ -216,7 +218,7 @@ impl FencingLog {
             return Ok(false);
         }
         (self.number, self.entry) = (number, entry);
-        tracing::trace!(number, "a ledger entry is written");
+        tracing::trace!(target: LOG_TARGET, number, "a ledger entry is written");
         self.delete_old_entries(&numbers);
         Ok(true)
     }
