@@ -3,6 +3,7 @@
 mod bad_jobs;
 mod cluster;
 mod event_time;
+mod large_state;
 mod logs;
 mod metrics;
 mod recovery;

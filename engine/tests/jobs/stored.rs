@@ -114,6 +114,19 @@ fn every_stored_version_opens() {
     assert!(versions.map(|version| assert_opens(&version.unwrap().path())).count() > 0);
 }
 
+#[test]
+fn the_first_checkpoint_migrates_the_state_of_version_1() {
+    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored/v1/deltas");
+    let scratch = copy_of(&sample);
+    start_deleting(scratch.path(), 2, Ration::shut(), &Collect::new()).stop().unwrap();
+    let has = |extension: &str| {
+        let mut files = fs::read_dir(scratch.path()).unwrap().map(|file| file.unwrap().path());
+        files.any(|file| file.extension().is_some_and(|own| own == extension))
+    };
+    assert!(has("layer") && !has("state"));
+    assert_deltas_open(scratch.path());
+}
+
 /// With `RESURGE_SAMPLE` naming a folder, this leaves a sample of today's format there.
 #[test]
 fn what_is_stored_today_opens() {
