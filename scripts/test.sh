@@ -22,7 +22,7 @@ lanes=(
   "12 scripts example clippy docs doctests api-guard"
   "19 simulate"
 )
-slow=(simulate-more faults fuzz memory package flink-cluster)
+slow=(simulate-more crash-loop faults fuzz memory package flink-cluster)
 
 # Runs a Cargo command, with clippy on each of the workspace's crates that it compiles.
 linted() {
@@ -103,6 +103,11 @@ step_simulate() {
 step_simulate-more() {
   linted find_binary
   "$RESURGE" simulate --seed 1600 --runs 8400
+}
+
+step_crash-loop() {
+  linted find_binary
+  scripts/checks/crash-loop.py "$RESURGE"
 }
 
 step_duckdb() {
