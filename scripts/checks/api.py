@@ -18,6 +18,10 @@ END_OF_RELEASED = "# Added since the last release\n"
 # The SHA-256 of the lines above END_OF_RELEASED. It changes when a release moves that line.
 RELEASED_DIGEST = "bcf84d030ec06dd2cafc6b14b1827ee74ab66292b1c0c6186dadeac74cb4f901"
 
+# A released bound, and a wider one that may stand in its place. A blanket implementation makes each
+# type that meets the first meet the second, and `engine/tests/jobs/state.rs` relies on that.
+WIDENED = {"where S: Serialize + DeserializeOwned + 'static,": "where S: StateValue,"}
+
 DECLARATION = re.compile(r'<pre class="rust item-decl">(.*?)</pre>', re.DOTALL)
 HEADER = re.compile(r'<h([34]) class="code-header">(.*?)</h\1>', re.DOTALL)
 # In a declaration, a member begins on a line that is indented once.
@@ -94,6 +98,12 @@ def complaint(lines: list[str], problem: str, remedy: str) -> list[str]:
     return [f"error: {problem}:", *lines, f"  try: {remedy}"] if lines else []
 
 
+def as_it_stands(line: str, actual: list[str]) -> str:
+    """A released line, with a wider bound if the API now has it so."""
+    widened = (line.replace(old, new) for old, new in WIDENED.items())
+    return next((wider for wider in widened if wider in actual), line)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pages", type=Path, help="usually target/doc/resurge")
@@ -104,10 +114,11 @@ def main() -> None:
     if hashlib.sha256(released.encode()).hexdigest() != RELEASED_DIGEST:
         sys.exit(f"error: the released lines of {LISTING} have changed\n  try: restore them")
     actual = documented(options.pages)
-    lost = [f"- {line}" for line in without(released.splitlines(), actual)]
+    kept = [as_it_stands(line, actual) for line in released.splitlines()]
+    lost = [f"- {line}" for line in without(kept, actual)]
     errors = complaint(lost, "released API has changed", "put it back, since programs rely on it")
 
-    added = without(actual, released.splitlines())
+    added = without(actual, kept)
     if options.update and not lost:
         listed = "".join(f"{line}\n" for line in added)
         LISTING.write_text(released + END_OF_RELEASED + listed, "utf-8")
