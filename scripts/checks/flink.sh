@@ -18,13 +18,15 @@ assert_nothing_is_left() {
 }
 
 # Throttled, so that the first checkpoint is asked for while most of the backlog is unread.
-"${recovery[@]}" --throttle 28k --runs 1 --report "$work/report.html" >"$work/result.json"
+"${recovery[@]}" --throttle 28k --key-distribution zipf --runs 1 --report "$work/report.html" >"$work/result.json"
 assert_json "$work/result.json" "both modes restore every record" '
   [.results[].params.during_recovery] == [false, true] and all(.results[];
     .audit.records > 90000 and .audit.lost + .audit.duplicated + .audit.reordered + .audit.corrupted == 0
     and (.metrics.in_flight_bytes.median / 8388608 | . > 0.9 and . < 1.1))'
 assert_json "$work/result.json" "without the switch, no checkpoint holds the backlog" '
   .results[0].metrics.first_checkpoint_written_bytes.median < 4194304'
+assert_json "$work/result.json" "progress is saved only after every task has had a record" '
+  all(.results[].metrics; .first_progress_checkpoint_s.median > .first_record_s.median)'
 grep -q "Recovery timeline" "$work/report.html" || fail "the report has no timeline"
 
 # Between them these read people, auctions and bids, and at this rate some sessions touch.

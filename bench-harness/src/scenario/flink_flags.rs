@@ -45,6 +45,8 @@ impl Switch {
 pub(crate) enum Backend {
     Heap,
     Rocksdb,
+    /// With the asynchronous state API
+    Forst,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,7 +1,7 @@
 //! `checkpoint` on Flink.
 
 use resurge_cli::{Failure, Result};
-use resurge_workload::{Moment, Workload};
+use resurge_workload::Moment;
 
 use super::protocol::{JobOutcome, JobSpec, Kind, Series, seconds};
 use super::session::local_path;
@@ -26,7 +26,7 @@ impl FlinkScenario for Checkpoint {
     }
 
     fn settings(&self, mode: Mode) -> Settings {
-        let settings = Settings::job(mode.backend, &self.engine).with_interval(ON_REQUEST_ONLY);
+        let settings = Settings::job(mode, &self.engine).with_interval(ON_REQUEST_ONLY);
         settings.with_prompt_flushes().with_compression().retaining().like_a_failover()
     }
 
@@ -47,14 +47,13 @@ impl FlinkScenario for Checkpoint {
 
 fn series_spec(point: &Checkpoint) -> JobSpec {
     let tasks = point.engine.tasks();
-    let stream = Workload::generated(point.keys, Checkpoint::RECORD_BYTES, tasks, point.seed);
     JobSpec {
         checkpoints: point.checkpoints,
         changed_records: point.changed_keys(),
         heartbeat_keys: point.heartbeat_keys(),
         rate: if point.throttle.is_some() { 0 } else { point.heartbeat_rate },
         throttle: point.throttle.unwrap_or_default(),
-        ..JobSpec::of(Kind::Series, &stream, tasks)
+        ..JobSpec::of(Kind::Series, &point.changes(), tasks)
     }
 }
 

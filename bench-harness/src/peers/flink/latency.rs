@@ -23,7 +23,7 @@ impl FlinkScenario for Latency {
     }
 
     fn settings(&self, mode: Mode) -> Settings {
-        Settings::job(mode.backend, &self.engine).with_prompt_flushes()
+        Settings::job(mode, &self.engine).with_prompt_flushes()
     }
 
     fn measure(&self, trial: &mut FlinkTrial<'_>) -> Result<Measurement> {

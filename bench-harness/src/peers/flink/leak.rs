@@ -35,7 +35,7 @@ impl FlinkScenario for Leak {
     }
 
     fn settings(&self, mode: Mode) -> Settings {
-        Settings::job(mode.backend, &self.engine)
+        Settings::job(mode, &self.engine)
     }
 
     fn measure(&self, trial: &mut FlinkTrial<'_>) -> Result<Measurement> {

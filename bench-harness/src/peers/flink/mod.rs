@@ -2,6 +2,7 @@
 //! and turns their outcomes into metrics.
 
 mod checkpoint;
+mod claimed;
 mod driver;
 mod install;
 mod latency;
@@ -24,9 +25,10 @@ use resurge_nexmark::Query;
 use resurge_workload::{Moment, WorkloadFlags};
 use serde_json::json;
 
+use crate::host;
 use crate::results::Params;
 use crate::scenario::flink_flags::{Backend, FlinkFlags};
-use crate::scenario::{CommonFlags, Measurement, Peer, Peers, Scenario, Trial, params};
+use crate::scenario::{CommonFlags, Measurement, Peer, Peers, Trial, params};
 use protocol::{JobOutcome, JobSpec};
 use session::{Flink, Session};
 use settings::{Mode, Settings};
@@ -38,7 +40,7 @@ pub(crate) use tools::{Installation, Java};
 const MAX_KEYS: u64 = 2_000_000_000;
 
 /// A scenario as Flink runs it.
-pub(crate) trait FlinkScenario: Scenario {
+pub(crate) trait FlinkScenario {
     /// Whether the switches for checkpoints during recovery make a difference.
     const RECOVERS: bool = false;
     /// Whether checkpoints come by the clock, and not on request.
@@ -73,6 +75,11 @@ impl<'a> Requirements<'a> {
     fn new(keys: u64, engine: &'a EngineFlags) -> Self {
         Self { keys, padding_bytes: 0, measures_state: false, engine, storage: None, query: None }
     }
+
+    /// Whether the heap back end can run, since it keeps all state in memory.
+    fn state_fits(&self) -> bool {
+        self.engine.state_memory.is_none_or(|bytes| self.padding_bytes <= bytes)
+    }
 }
 
 /// One trial of one Flink peer.
@@ -100,10 +107,11 @@ pub(crate) fn peers<S: FlinkScenario>(flags: &CommonFlags) -> Result<Peers<S>> {
     let switches = flags.flink.during_recovery.iter().map(|switch| switch.is_on());
     let switches: Vec<_> = if S::RECOVERS { switches.collect() } else { vec![false] };
     let backends = flags.flink.backends.clone().unwrap_or(vec![Backend::Heap, Backend::Rocksdb]);
+    let default_state_memory = host::probe_engine(resurge::IoMode::Auto)?.state_memory_bytes;
     let mut peers: Peers<S> = Vec::new();
     for backend in backends {
         for &during_recovery in &switches {
-            let mode = Mode { backend, during_recovery };
+            let mode = Mode { backend, during_recovery, default_state_memory };
             peers.push(Box::new(FlinkPeer { flink: Rc::clone(&flink), mode }));
         }
     }
@@ -125,25 +133,29 @@ impl<S: FlinkScenario> Peer<S> for FlinkPeer {
         unsupported([
             (requirements.keys > MAX_KEYS, "over 2G keys"),
             (
-                point.params().get("key_distribution").is_some_and(|it| it != "turn"),
-                "--key-distribution",
-            ),
-            (requirements.engine.state_memory.is_some(), "--state-memory"),
-            (
                 requirements.engine.checkpoint_every.0.is_some_and(|it| it.as_millis() < 10),
                 "checkpoints under 10ms apart",
             ),
         ])?;
         point.check_supported(flags)?;
-        Ok(self.mode.backend == Backend::Heap
-            || flags.backends.is_some()
-            || requirements.measures_state)
+        let is_heap = self.mode.backend == Backend::Heap;
+        if flags.backends.is_none() {
+            return Ok(if is_heap {
+                requirements.state_fits()
+            } else {
+                requirements.measures_state
+            });
+        }
+        let is_too_large = is_heap && !requirements.state_fits();
+        unsupported([(is_too_large, "a heap back end whose --state-size exceeds --state-memory")])?;
+        Ok(true)
     }
 
     fn params(&self, point: &S) -> Params {
         let requirements = point.requirements();
         let mut all = params(json!({
             "state_backend": self.mode.backend,
+            "state_memory": requirements.engine.state_memory,
             "during_recovery": S::RECOVERS.then_some(self.mode.during_recovery),
             "checkpoint_every_s": requirements.engine.checkpoint_every.as_setting(),
             "checkpoint_mode": requirements.engine.checkpoint_mode,
@@ -170,6 +182,10 @@ fn unsupported<const N: usize>(cases: [(bool, &str); N]) -> Result<()> {
         Err(Failure::usage(format!("the Flink peer does not run with {what}"))
             .with_hint("leaving that out, or --engine resurge"))
     })
+}
+
+fn has_forst(flags: &FlinkFlags) -> bool {
+    flags.backends.iter().flatten().any(|&backend| backend == Backend::Forst)
 }
 
 /// An existing cluster cannot read replay files, which are on this machine.

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::protocol::{JobSpec, Kind, NexmarkPlan, seconds};
 use super::settings::{Mode, Settings};
-use super::{FlinkFlags, FlinkScenario, FlinkTrial, Requirements};
+use super::{FlinkFlags, FlinkScenario, FlinkTrial, Requirements, has_forst, unsupported};
 use crate::scenario::{Measurement, Nexmark};
 
 /// Enough for the optimizing compiler to finish: a few seconds' worth.
@@ -30,13 +30,13 @@ impl FlinkScenario for Nexmark {
         Requirements { query: Some(self.query), ..Requirements::new(keys, &self.engine) }
     }
 
-    fn check_supported(&self, _: &FlinkFlags) -> Result<()> {
-        Ok(())
+    fn check_supported(&self, flags: &FlinkFlags) -> Result<()> {
+        unsupported([(has_forst(flags), "ForSt in this scenario")])
     }
 
     fn settings(&self, mode: Mode) -> Settings {
         // The source sends its watermarks itself, as often as Resurge's does.
-        Settings::job(mode.backend, &self.engine).with("pipeline.auto-watermark-interval", "0ms")
+        Settings::job(mode, &self.engine).with("pipeline.auto-watermark-interval", "0ms")
     }
 
     fn measure(&self, trial: &mut FlinkTrial<'_>) -> Result<Measurement> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use hdrhistogram::Histogram;
 use resurge_nexmark::Query;
-use resurge_workload::{Audit, AuditTotals, Workload, latency_histogram};
+use resurge_workload::{Audit, AuditTotals, KeySet, Workload, latency_histogram};
 use serde::{Deserialize, Serialize};
 
 use super::settings::Settings;
@@ -52,18 +52,23 @@ pub(super) struct JobSpec {
     pub name: String,
     pub kind: Kind,
     pub distributed: bool,
+    pub async_state: bool,
     pub parallelism: usize,
     /// The seed's bits, since Java has no unsigned numbers.
     pub seed: i64,
     pub keys: u64,
     pub splits: u64,
     pub record_size: usize,
+    pub draws: Option<Draws>,
     pub replay_files: Vec<ReplayFile>,
     pub pass_records: u64,
     pub records: u64,
+    pub untimed_records: u64,
+    pub awaits_checkpoint: bool,
     pub duration_nanos: u128,
     pub saved_records: u64,
     pub restored_records: u64,
+    pub drains_first: bool,
     pub padding_bytes: u64,
     pub checkpoints: u64,
     pub changed_records: u64,
@@ -81,6 +86,13 @@ pub(super) struct NexmarkPlan {
 }
 
 #[derive(Clone, PartialEq, Serialize)]
+pub(super) struct Draws {
+    sets: Vec<KeySet>,
+    after_passes: u64,
+    sample: [u64; 3],
+}
+
+#[derive(Clone, PartialEq, Serialize)]
 pub(super) struct ReplayFile {
     path: String,
     rows: u64,
@@ -92,8 +104,14 @@ impl JobSpec {
             .replay_files()
             .iter()
             .map(|file| ReplayFile { path: file.path.to_string_lossy().into(), rows: file.rows });
+        let draws = stream.draws().map(|draws| {
+            let (key, sequence) = (stream.keys() / 2, 3);
+            let sample = [key, sequence, stream.number_of(key as u32, sequence)];
+            Draws { sets: draws.sets.clone(), after_passes: draws.after_passes, sample }
+        });
         Self {
             kind,
+            draws,
             parallelism,
             seed: stream.seed.cast_signed(),
             keys: stream.keys(),
@@ -153,7 +171,8 @@ impl JobOutcome {
     }
 
     pub(super) fn checkpoints(&self) -> f64 {
-        self.cells("checkpoints").max().unwrap_or_default() as f64
+        let most = |column| self.cells(column).max().unwrap_or_default();
+        (most("checkpoints") - most("untimed_checkpoints")) as f64
     }
 
     pub(super) fn latencies(&self) -> Histogram<u64> {

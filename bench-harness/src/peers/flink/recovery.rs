@@ -1,14 +1,19 @@
 //! `recovery` on Flink.
 
-use resurge_cli::{CheckpointMode, Result};
+use resurge_cli::{CheckpointMode, EngineFlags, Result};
 use resurge_workload::Workload;
+use serde::de::IgnoredAny;
 use serde_json::json;
 
+use super::claimed::SpareLinks;
 use super::protocol::{JobOutcome, JobSpec, Kind};
 use super::session::{Network, local_path};
 use super::settings::{Mode, ON_REQUEST_ONLY, Settings};
-use super::{FlinkFlags, FlinkScenario, FlinkTrial, Requirements, replay_on_cluster, unsupported};
+use super::{
+    FlinkFlags, FlinkScenario, FlinkTrial, Requirements, has_forst, replay_on_cluster, unsupported,
+};
 use crate::host::page_cache;
+use crate::scenario::flink_flags::Backend;
 use crate::scenario::{Measurement, Recovery};
 
 const STOCK_SEGMENT_BYTES: u64 = 32 << 10;
@@ -32,6 +37,10 @@ impl FlinkScenario for Recovery {
             replay_on_cluster(&self.workload, flags),
             (self.crashes > 1, "--crashes"),
             (self.is_remote() && flags.storage.is_none(), "--state s3://… without --flink-storage"),
+            (
+                has_forst(flags) && flags.cluster.is_some(),
+                "ForSt on an existing cluster in recovery",
+            ),
             (self.cold && flags.cluster.is_some(), "--cold on an existing cluster"),
             (
                 self.engine.checkpoint_mode == CheckpointMode::Aligned,
@@ -45,16 +54,15 @@ impl FlinkScenario for Recovery {
             "execution.checkpointing.unaligned.recover-output-on-downstream.enabled",
             "execution.checkpointing.during-recovery.enabled",
         ];
-        let interval = self.engine.checkpoint_every.0.unwrap_or(ON_REQUEST_ONLY);
-        let settings = Settings::job(mode.backend, &self.engine)
-            .with_interval(interval)
-            .with_compression()
-            .like_a_failover();
+        let interval = self.engine.checkpoint_every.0.filter(|_| !drains_first(mode));
+        let interval = interval.unwrap_or(ON_REQUEST_ONLY);
+        let settings = job_settings(self, mode, self.to).with_interval(interval).like_a_failover();
         switches.into_iter().fold(settings, |all, key| all.with(key, mode.during_recovery))
     }
 
     fn measure(&self, trial: &mut FlinkTrial<'_>) -> Result<Measurement> {
-        let stream = trial.session.stream(&self.workload, self.from.max(self.to))?;
+        let stream =
+            trial.session.stream(&self.workload, self.from.max(self.to))?.with_first_pass();
         let backlog = self.backlog_records(stream.mean_size());
         let fill = JobSpec {
             saved_records: stream.records_per_pass() + backlog,
@@ -62,26 +70,54 @@ impl FlinkScenario for Recovery {
             ..JobSpec::of(Kind::Fill, &stream, self.from)
         };
         let network = network_holding(backlog, &stream, self.from);
-        let settings = Settings::job(trial.mode.backend, &self.engine);
-        let settings = settings.with_interval(ON_REQUEST_ONLY).with_compression().retaining();
+        let settings = job_settings(self, trial.mode, self.from);
+        let settings = settings.with_interval(ON_REQUEST_ONLY).retaining();
         let filled = trial.session.fill(&fill, &settings, network, trial.deadline)?;
 
         let settings = self.settings(trial.mode).restoring(&filled.checkpoint);
         let restored_records = filled.restored_records;
-        let restore =
-            JobSpec { kind: Kind::Restore, parallelism: self.to, restored_records, ..fill };
-        trial.session.warm_up(&restore, &settings, trial.deadline)?;
+        let restore = JobSpec {
+            kind: Kind::Restore,
+            parallelism: self.to,
+            restored_records,
+            drains_first: drains_first(trial.mode),
+            ..fill
+        };
         // The checkpoint's parent is the job's folder, which holds the shared files too.
-        if let Some(folder) = local_path(&filled.checkpoint).and_then(|it| it.parent()) {
+        let folder = local_path(&filled.checkpoint).and_then(|it| it.parent());
+        let spare = folder.filter(|_| settings.is_for_forst()).map(SpareLinks::of).transpose()?;
+        let put_back = || spare.as_ref().map_or(Ok(()), SpareLinks::put_back);
+        for _ in 0..trial.session.warm_ups_due(&restore, &settings) {
+            trial.session.run::<IgnoredAny>(&restore, &settings, trial.deadline)?;
+            put_back()?;
+        }
+        if let Some(folder) = folder {
             if self.cold { page_cache::evict(folder)? } else { page_cache::load(folder)? }
         }
         let restore = JobSpec { throttle: self.throttle.unwrap_or_default(), ..restore };
         let (outcome, mut measurement) = trial.time(&restore, &settings)?;
+        put_back()?;
         set_metrics(&outcome, &mut measurement);
+        if trial.session.is_local() {
+            measurement
+                .set_known([("first_progress_checkpoint_s", outcome.last("progress_saved_at"))]);
+        }
         let untimed = network.apply(Settings::default());
         measurement.params.insert("cluster_before_the_crash".into(), json!(untimed));
         Ok(measurement)
     }
+}
+
+/// Whether no checkpoint may be tried until the backlog has gone. Without checkpoints during recovery
+/// some tasks would decline it, and ForSt 2.3.0 fails once an aborted checkpoint's files are deleted.
+fn drains_first(mode: Mode) -> bool {
+    mode.backend == Backend::Forst && !mode.during_recovery
+}
+
+/// What the jobs before and after the crash have in common. Their `tasks` share the state's memory.
+fn job_settings(point: &Recovery, mode: Mode, tasks: usize) -> Settings {
+    let engine = EngineFlags { parallelism: Some(tasks), ..point.engine.clone() };
+    Settings::job(mode, &engine).with_compression().with_padded_state(point.state_size.is_some())
 }
 
 fn set_metrics(outcome: &JobOutcome, measurement: &mut Measurement) {

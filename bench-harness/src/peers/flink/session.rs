@@ -143,6 +143,11 @@ impl Session {
         self.remote.is_none()
     }
 
+    /// The folder that holds all of a local cluster's files.
+    pub(super) fn folder(&self) -> &Path {
+        self.scratch.path()
+    }
+
     /// The settings that are known only once the cluster has answered.
     pub(super) fn params(&self) -> Params {
         params(json!({"task_managers": self.remote.as_ref().map(|it| it.task_managers)}))
@@ -249,9 +254,11 @@ impl Session {
     fn request(&mut self, spec: JobSpec, settings: &Settings) -> JobRequest {
         self.jobs += 1;
         let settings = self.setup.with_overrides(settings.clone());
+        let async_state = settings.is_for_forst();
         JobRequest {
             settings: settings.with("execution.checkpointing.dir", &self.driver_config.storage),
             spec: JobSpec {
+                async_state,
                 name: format!("{}-{}", self.driver_config.job_prefix, self.jobs),
                 ..spec
             },

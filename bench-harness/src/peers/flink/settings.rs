@@ -10,11 +10,16 @@ use crate::scenario::flink_flags::{Address, Backend};
 
 /// Flink takes a checkpoint on request only if it takes them by the clock too.
 pub(super) const ON_REQUEST_ONLY: Duration = Duration::from_secs(100 * 365 * 86_400);
+const BACKEND: &str = "state.backend.type";
+/// How long the asynchronous state API waits for a batch of requests to fill.
+const ASYNC_TIMEOUT_MS: &str = "execution.async-state.active-buffer-timeout";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Mode {
     pub backend: Backend,
     pub during_recovery: bool,
+    /// What Resurge's state gets on this machine without `--state-memory`.
+    pub default_state_memory: u64,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize)]
@@ -60,7 +65,7 @@ impl Settings {
             .with("rest.retry.delay", "1s")
     }
 
-    pub(super) fn job(backend: Backend, engine: &EngineFlags) -> Self {
+    pub(super) fn job(mode: Mode, engine: &EngineFlags) -> Self {
         let is_unaligned = engine.checkpoint_mode == CheckpointMode::Unaligned;
         let settings = Self::default()
             .with("pipeline.object-reuse", true)
@@ -76,15 +81,46 @@ impl Settings {
             Some(interval) => settings.with_interval(interval),
             None => settings,
         };
-        match backend {
-            Backend::Heap => settings.with("state.backend.type", "hashmap"),
-            Backend::Rocksdb => settings
-                .with("state.backend.type", "rocksdb")
-                .with("execution.checkpointing.incremental", true)
-                .with("state.backend.rocksdb.memory.fixed-per-slot", "512mb")
-                .with("state.backend.rocksdb.use-bloom-filter", true)
-                .with("state.backend.rocksdb.use-ingest-db-restore-mode", true),
+        let slot_bytes =
+            engine.state_memory.unwrap_or(mode.default_state_memory) / engine.tasks() as u64;
+        match mode.backend {
+            Backend::Heap => settings.with(BACKEND, "hashmap"),
+            Backend::Rocksdb => settings.with(BACKEND, "rocksdb").with_store_defaults(slot_bytes),
+            Backend::Forst => settings
+                .with(BACKEND, "forst")
+                .with_store_defaults(slot_bytes)
+                // The file cache would only hold second copies of local files.
+                .with_store("cache.reserve-size", 0)
+                .with(ASYNC_TIMEOUT_MS, 10),
         }
+    }
+
+    fn with_store_defaults(self, slot_bytes: u64) -> Self {
+        self.with("execution.checkpointing.incremental", true)
+            .with_store("memory.fixed-per-slot", slot_bytes)
+            .with_store("use-bloom-filter", true)
+            .with_store("use-ingest-db-restore-mode", true)
+            .with_store("rescaling.use-delete-files-in-range", true)
+    }
+
+    /// Sets an option of RocksDB or ForSt, whichever is the back end.
+    fn with_store(self, option: &str, value: impl ToString) -> Self {
+        match self.0[BACKEND].as_str() {
+            "hashmap" => self,
+            store => {
+                let key = format!("state.backend.{store}.{option}");
+                self.with(&key, value)
+            }
+        }
+    }
+
+    pub(super) fn is_for_forst(&self) -> bool {
+        self.0[BACKEND] == "forst"
+    }
+
+    /// For padded state, which cannot be compressed.
+    pub(super) fn with_padded_state(self, is_padded: bool) -> Self {
+        if is_padded { self.with_store("compression.per.level", "NO_COMPRESSION") } else { self }
     }
 
     pub(super) fn with_interval(self, interval: Duration) -> Self {
@@ -93,7 +129,8 @@ impl Settings {
 
     /// For jobs that time single records, which would otherwise wait up to 100 ms in a buffer.
     pub(super) fn with_prompt_flushes(self) -> Self {
-        self.with("execution.buffer-timeout.interval", "1ms")
+        let settings = self.with("execution.buffer-timeout.interval", "1ms");
+        if settings.is_for_forst() { settings.with(ASYNC_TIMEOUT_MS, 1) } else { settings }
     }
 
     /// For snapshots whose restore is timed. The heap back end reads an uncompressed one without a
@@ -108,10 +145,11 @@ impl Settings {
         self.with(key, "RETAIN_ON_CANCELLATION")
     }
 
-    /// As after a failover, the next checkpoint may build on the restored files. They are not
-    /// claimed, since the next trial restores them again.
+    /// As after a failover, the next checkpoint may build on the restored files. ForSt claims
+    /// them, to read them where they lie. The others leave them for the next trial.
     pub(super) fn like_a_failover(self) -> Self {
-        self.with("execution.state-recovery.claim-mode", "LEGACY")
+        let mode = if self.is_for_forst() { "CLAIM" } else { "LEGACY" };
+        self.with("execution.state-recovery.claim-mode", mode)
     }
 
     pub(super) fn restoring(self, checkpoint: &str) -> Self {

@@ -46,6 +46,7 @@ impl Setup {
             .padding_bytes
             .saturating_mul(3)
             .saturating_add(requirements.keys * HEAP_BYTES_PER_KEY);
+        let state = if requirements.state_fits() { state } else { 0 };
         let fitting = state.clamp(LEAST_HEAP_BYTES, 1 << 50).next_power_of_two();
         self.flags.heap.unwrap_or(fitting)
     }

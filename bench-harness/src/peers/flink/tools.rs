@@ -23,9 +23,10 @@ macro_rules! sources {
 }
 
 const SOURCES: &[(&str, &str)] = &sources![
-    Auditor Clock Cluster Cursor Digest Driver EventSource Events FixedSource JobController JobSpec
-    Jobs KeyAudit LatencyHistogram Nexmark PlainQueries RecordReader RecordSource Records ReplayFile
-    ShortSplitReader Split TaskStats WindowQueries
+    AsyncAuditor Auditor Clock Cluster Consumer Cursor Digest Driver EventSource Events FixedSource
+    JobController JobSpec Jobs KeyAudit LatencyHistogram Nexmark PaddedAudit Permutation
+    PlainQueries RecordReader RecordSource Records ReplayFile Schedule ShortSplitReader Split
+    TaskStats WindowQueries
 ];
 
 /// A JDK: the one in `JAVA_HOME`, or else the one on the path.

@@ -22,7 +22,7 @@ final class JobController {
     final TaskStats taskStats;
     /** Sources may emit the records numbered below this. */
     volatile long limit;
-    /** When the first record is due; zero until all tasks run. */
+    /** When the first record is due; zero until all tasks run, and every key has its state. */
     volatile long startAt;
     volatile boolean stopped;
     volatile boolean throttled;
@@ -33,6 +33,7 @@ final class JobController {
     private volatile GlobalAggregateManager jobManager;
     private Thread thread;
     private int tasks;
+    private long checkpointsWhenFilled = -1;
     private long restoredSeen;
     private long restoredSeenAt = Clock.now();
 
@@ -48,7 +49,7 @@ final class JobController {
                 limit = Long.MAX_VALUE;
                 throttled = spec.throttle() > 0;
             }
-            default -> limit = 0;
+            default -> limit = spec.untimedRecords();
         }
     }
 
@@ -122,7 +123,11 @@ final class JobController {
             restoredSeen = restored;
             restoredSeenAt = now;
         }
-        if (taskStats.max(Column.FIRST_CHECKPOINT_AT) == 0) {
+        // The driver of a distributed job cannot see its tasks, so it asks for one checkpoint only.
+        boolean isSafe = spec.distributed()
+                ? taskStats.max(Column.FIRST_CHECKPOINT_AT) != 0
+                : taskStats.isWrittenByAllKeyOwners(Column.PROGRESS_SAVED_AT);
+        if (!isSafe) {
             return;
         }
         throttled = false;
@@ -133,8 +138,26 @@ final class JobController {
         }
     }
 
+    private boolean isFilled() {
+        if (taskStats.sum(Column.PROCESSED) < spec.untimedRecords()) {
+            return false;
+        }
+        if (checkpointsWhenFilled < 0) {
+            checkpointsWhenFilled = taskStats.max(Column.CHECKPOINTS);
+        }
+        // The next checkpoint to complete may have begun before the last key had its state.
+        return !spec.awaitsCheckpoint() || taskStats.max(Column.CHECKPOINTS) >= checkpointsWhenFilled + 2;
+    }
+
     private void controlLoad() {
-        startAt = taskStats.max(Column.OPENED_AT) + START_DELAY;
+        if (spec.untimedRecords() == 0) {
+            startAt = taskStats.max(Column.OPENED_AT) + START_DELAY;
+        } else if (startAt == 0) {
+            if (!isFilled()) {
+                return;
+            }
+            startAt = Clock.now();
+        }
         long elapsed = Clock.now() - startAt;
         // A latency source waits for each record's own time, so it can be released early.
         if (elapsed >= 0 || spec.kind() == JobSpec.Kind.LATENCY) {

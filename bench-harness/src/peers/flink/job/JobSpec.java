@@ -8,12 +8,17 @@ import java.util.List;
  *
  * @param name unique to the job
  * @param distributed the tasks may run in several JVMs
+ * @param asyncState the consumers use the asynchronous state API
+ * @param draws the random order of the keys; null if they come in turn
  * @param replayFiles one per split if the user's rows are replayed, and otherwise none
  * @param passRecords the stream repeats after this many: every key once, or every row once
  * @param records the job ends after the records numbered below this
+ * @param untimedRecords how many of those give every key its state, before the clock starts
+ * @param awaitsCheckpoint the clock also waits for a checkpoint of that state
  * @param durationNanos the sources stop after this long
  * @param savedRecords how many records a fill job emits; it holds its consumer after one pass
  * @param restoredRecords how many of those were in flight at its checkpoint
+ * @param drainsFirst the first checkpoint is asked for only once all of those are processed
  * @param paddingBytes what each key carries in its state, beside its audit
  * @param changedRecords how far the stream goes on between two checkpoints of a series
  * @param heartbeatKeys keys past {@code keys}, whose records flow whenever the stream stands still
@@ -26,17 +31,22 @@ record JobSpec(
         String name,
         Kind kind,
         boolean distributed,
+        boolean asyncState,
         int parallelism,
         long seed,
         int keys,
         int splits,
         int recordSize,
+        Schedule.Draws draws,
         List<ReplayFile> replayFiles,
         long passRecords,
         long records,
+        long untimedRecords,
+        boolean awaitsCheckpoint,
         long durationNanos,
         long savedRecords,
         long restoredRecords,
+        boolean drainsFirst,
         int paddingBytes,
         int checkpoints,
         long changedRecords,
@@ -67,6 +77,14 @@ record JobSpec(
     /** A restored job's sources write with this, which tells their records from the backlog. */
     long liveSeed() {
         return ~seed;
+    }
+
+    /**
+     * Whether audit and padding are one value. Only then does a record's work depend on the size of
+     * the state, which is what a throughput job is padded for.
+     */
+    boolean padsTheAudit() {
+        return kind == Kind.THROUGHPUT && paddingBytes > 0;
     }
 
     boolean restores() {

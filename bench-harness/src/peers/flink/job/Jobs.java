@@ -126,24 +126,27 @@ final class Jobs {
         JobID job = cluster.submit(graph).get();
         CompletableFuture<JobResult> result = cluster.client.requestJobResult(job);
         if (restores) {
-            retryCheckpoint(cluster, job, result);
+            saveProgress(cluster, spec, job, result);
         }
         JobExecutionResult outcome = outcome(result);
         long cpuNanos = cpuNanos() - cpuBefore;
 
         TaskStats taskStats = new TaskStats(spec.parallelism());
-        outcome.<List<long[][]>>getAccumulatorResult(Auditor.TASK_STATS).forEach(taskStats::merge);
+        outcome.<List<long[][]>>getAccumulatorResult(Consumer.TASK_STATS).forEach(taskStats::merge);
         CheckpointStatistics first =
                 restores ? cluster.statistics(job, taskStats.max(Column.FIRST_CHECKPOINT_ID)) : null;
         return new JobOutcome(
                 submittedAt,
                 taskStats.byColumn(),
-                outcome.getAccumulatorResult(Auditor.LATENCIES),
+                outcome.getAccumulatorResult(Consumer.LATENCIES),
                 cpuNanos,
                 first == null ? null : first.getCheckpointedSize());
     }
 
     private static JobGraph build(JobSpec spec, Configuration settings) {
+        if (spec.draws() != null) {
+            new Schedule(spec).confirm();
+        }
         var environment = new StreamExecutionEnvironment(settings);
         environment.setParallelism(spec.parallelism());
         // With event time, so that Flink tracks each split as it does in most real jobs.
@@ -158,11 +161,28 @@ final class Jobs {
                         PrimitiveArrayTypeInfo.BYTE_PRIMITIVE_ARRAY_TYPE_INFO)
                 .uid("records")
                 .keyBy(Records::key, Types.INT)
-                .transform("audit", Types.VOID, new Auditor(spec))
+                .transform("audit", Types.VOID, spec.asyncState() ? new AsyncAuditor(spec) : new Auditor(spec))
                 .uid("audit");
         var graph = environment.getStreamGraph();
         graph.setJobName(spec.name());
         return graph.getJobGraph();
+    }
+
+    /** Asks for checkpoints back to back until one saves progress, or for one if the tasks are out of sight. */
+    private static void saveProgress(Cluster cluster, JobSpec spec, JobID job, CompletableFuture<JobResult> end)
+            throws Exception {
+        JobController controller = JobController.join(spec);
+        try {
+            if (spec.drainsFirst()) {
+                await(end, () -> controller.taskStats.sum(Column.RESTORED) >= spec.restoredRecords());
+            }
+            Long id;
+            do {
+                id = retryCheckpoint(cluster, job, end);
+            } while (id != null && !spec.distributed() && !controller.taskStats.savesProgress(id));
+        } finally {
+            controller.leave();
+        }
     }
 
     /** The checkpoint's id; null if the job ended first. */

@@ -68,7 +68,10 @@ final class RecordReader implements SourceReader<byte[], Split> {
                 return sleep(early);
             }
         }
-        if (row.get(Column.STREAM_EMITTED) == 0) {
+        if (row.get(Column.FIRST_EMITTED_AT) == 0 && number >= spec.untimedRecords()) {
+            if (spec.untimedRecords() > 0) {
+                row.set(Column.CPU_AT_START, Jobs.cpuNanos());
+            }
             row.setToNow(Column.FIRST_EMITTED_AT);
         }
         output.collect(cursor.next());

@@ -11,7 +11,7 @@ final class Split implements SourceSplit {
     /** Records before this place, over every job that has read the split. */
     long emitted;
     long pass;
-    /** Within the pass: keys past the split's first, or bytes into its replay file. */
+    /** Within the pass: keys past the split's first, bytes into its replay file, or entries of the schedule. */
     int offset;
 
     Split(int index, boolean heartbeat, long emitted, long pass, int offset) {

@@ -28,13 +28,24 @@ final class TaskStats {
         OPENED_AT,
         /** Written by consumers alone, because a source opens only when it has sent its restored output. */
         READY_AT,
+        /** 1 for a consumer that owns a key. No other ever has a record. */
+        OWNS_KEYS,
+        /** Of the first timed record. */
         FIRST_EMITTED_AT,
+        /** The JVM's CPU time then. */
+        CPU_AT_START,
         FIRST_RECORD_AT,
         LAST_RESTORED_AT,
         FIRST_CHECKPOINT_AT,
         FIRST_CHECKPOINT_ID,
+        /** The first checkpoint whose snapshot followed one of the task's records. */
+        PROGRESS_CHECKPOINT_ID,
+        /** When that checkpoint, or a later one, was complete. */
+        PROGRESS_SAVED_AT,
         ENDED_AT,
+        CPU_AT_END,
         CHECKPOINTS,
+        UNTIMED_CHECKPOINTS,
         PROCESSED_AT_SNAPSHOT,
         DISTINCT,
         MISSING,
@@ -95,6 +106,15 @@ final class TaskStats {
 
     boolean allOpen() {
         return written(Column.OPENED_AT).length == rows.length;
+    }
+
+    boolean isWrittenByAllKeyOwners(Column column) {
+        return written(column).length == sum(Column.OWNS_KEYS);
+    }
+
+    /** Whether this completed checkpoint holds a record's effect for every task that can have one. */
+    boolean savesProgress(long checkpoint) {
+        return isWrittenByAllKeyOwners(Column.PROGRESS_CHECKPOINT_ID) && max(Column.PROGRESS_CHECKPOINT_ID) <= checkpoint;
     }
 
     long[][] copy() {
