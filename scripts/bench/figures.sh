@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
-# Regenerates every published figure, chart and flamegraph. It takes over an hour on a quiet machine.
+# Regenerates every published figure, chart and flamegraph. It takes over two hours on a quiet machine.
 # Name some figures to make only those. RESURGE names a release binary, and saves the build.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
 figures=(recovery slow-consumer backlog modes cold scale throughput checkpoint-cost latency
-  incremental pause handles state processes nexmark run leak detach aids flamegraphs)
+  incremental pause handles state state-growth state-drain state-throughput state-cold state-io
+  processes nexmark run run-keys run-churn leak detach aids flamegraphs)
 out=target/figures
 
 # measure NAME SCENARIO FLAGS...: three runs, unless the flags say otherwise.
@@ -81,7 +82,41 @@ figure_handles() {
 }
 
 figure_state() {
-  measure state recovery --engine resurge,flink --flink-during-recovery off --state-size 1GiB --keys 1M --in-flight 1MiB
+  measure state recovery --engine resurge,flink --flink-backend heap,rocksdb,forst \
+    --state-size 1GiB --keys 1M --in-flight 1MiB
+}
+
+# About 1 KiB a key. STATE_URL names a prefix on S3 to measure there too.
+figure_state-growth() {
+  local size
+  for size in 16MiB:16k 4GiB:4M; do
+    local name=state-growth-${size%:*} point=(recovery --state-size "${size%:*}" --keys "${size#*:}" --in-flight 1MiB)
+    measure "$name" "${point[@]}"
+    measure "$name-cold" "${point[@]}" --cold
+    [ -z "${STATE_URL:-}" ] || measure "$name-s3" "${point[@]}" --state "$STATE_URL"
+  done
+}
+
+figure_state-drain() {
+  # The backlog holds one record for each key, and 5% more.
+  measure state-drain recovery --engine resurge,flink --flink-backend heap,rocksdb,forst --restore lazy,eager \
+    --state-size 1GiB --keys 1M --in-flight 100MiB
+}
+
+exceeding_memory=(throughput --state-size 2GiB --keys 2M --state-memory 256MiB --duration 10s)
+
+figure_state-throughput() {
+  measure state-throughput "${exceeding_memory[@]}" --key-distribution uniform,zipf \
+    --engine resurge,flink --flink-backend rocksdb,forst
+}
+
+figure_state-cold() {
+  measure state-cold "${exceeding_memory[@]}" --key-distribution uniform,zipf --cold \
+    --engine resurge,flink --flink-backend rocksdb,forst
+}
+
+figure_state-io() {
+  measure state-io "${exceeding_memory[@]}" --key-distribution uniform --cold --io uring,blocking --runs 5
 }
 
 figure_processes() {
@@ -103,6 +138,64 @@ figure_run() {
     scripts/bench/run.py "$FLIGHTS" --key carrier --values distance,dep_delay --copies "$copies" \
       --binary "$RESURGE" --work-dir "$out" >"$out/run-$copies.json"
   done
+}
+
+# write_keys COUNT FILE: each row has a key of its own, and each second has 100,000 rows.
+write_keys() {
+  awk -v count="$1" 'BEGIN { print "k,t"; for (k = 0; k < count; k++) printf "%d,%d\n", k, k / 100000 }' >"$2"
+  sync "$2"
+}
+
+figure_run-keys() {
+  local folder case keys memory
+  folder=$(mktemp -d -p "$out")
+  write_keys 1000000 "$folder/1M.csv"
+  write_keys 10000000 "$folder/10M.csv"
+  echo keys,state_memory,time_s,peak_rss_kib >"$out/run-keys.csv"
+  for _ in 1 2 3; do
+    for case in 1M: 10M: 10M:256MiB; do
+      keys=${case%:*} memory=${case#*:}
+      command time -a -o "$out/run-keys.csv" -f "$keys,$memory,%e,%M" \
+        "$RESURGE" run "$folder/$keys.csv" --key k --out "$folder/out" ${memory:+--state-memory "$memory"}
+      check_rows "$folder/out" $((${keys%M} * 1000000))
+      rm -r "$folder/out"
+    done
+  done
+  rm -r "$folder"
+  echo "$out/run-keys.csv"
+}
+
+# check_rows FOLDER COUNT
+check_rows() {
+  local rows
+  rows=$(find "$1" -name 'part-*' -exec cat {} + | wc -l)
+  ((rows == $2)) || { echo "error: $1 holds $rows rows, not $2" >&2 && exit 1; }
+}
+
+# Windows make and delete the keys. The job is killed every three seconds, and each life is a row.
+figure_run-churn() {
+  local folder keys=${CHURN_KEYS:-100000000} status=137 began job saved restart_us
+  folder=$(mktemp -d -p "$out")
+  write_keys "$keys" "$folder/in.csv"
+  echo first_checkpoint_us,peak_rss_kib,store_bytes >"$out/run-churn.csv"
+  while ((status == 137)); do
+    touch "$folder/began"
+    began=${EPOCHREALTIME/[.,]/} saved=
+    command time -q -o "$folder/rss" -f %M timeout --foreground -s KILL 3 \
+      "$RESURGE" run "$folder/in.csv" --key k --time t --time-format seconds --window 1s --lateness 0 --out "$folder/out" &
+    job=$!
+    while [ -z "$saved" ] && kill -0 "$job" 2>/dev/null; do
+      sleep 0.002
+      saved=$(find "$folder/out/.state" -name 'checkpoint-*[0-9]' -newer "$folder/began" 2>/dev/null || true)
+    done
+    restart_us=$((${EPOCHREALTIME/[.,]/} - began))
+    wait "$job" && status=0 || status=$?
+    echo "$restart_us,$(<"$folder/rss"),$(du -sb "$folder/out/.state" | cut -f1)" >>"$out/run-churn.csv"
+  done
+  ((status == 0)) || exit "$status"
+  check_rows "$folder/out" "$keys"
+  rm -r "$folder"
+  echo "$out/run-churn.csv"
 }
 
 figure_leak() {
