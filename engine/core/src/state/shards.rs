@@ -129,8 +129,13 @@ impl<K, V> Shards<K, V> {
         self.shards[index].iter_hash_mut(spread(hash)).filter(move |entry| entry.hash == hash)
     }
 
-    pub(super) fn of_group_mut(&mut self, group: usize) -> impl Iterator<Item = &mut Entry<K, V>> {
-        self.shards[group - self.first_group..].iter_mut().step_by(self.groups).flatten()
+    /// The indices of a group's shards.
+    pub(super) fn of_group(&self, group: usize) -> impl Iterator<Item = usize> + use<K, V> {
+        (group - self.first_group..self.shards.len()).step_by(self.groups)
+    }
+
+    pub(super) fn entries_mut(&mut self, index: usize) -> impl Iterator<Item = &mut Entry<K, V>> {
+        self.shards[index].iter_mut()
     }
 
     /// Removes each of a shard's entries that `may_go`, with all others of its hash. Gives the
@@ -262,7 +267,10 @@ mod tests {
         }
         assert!(shards.mask > 100 && shards.shards.len() > shards.round);
         for group in groups.start..groups.end {
-            let mut keys: Vec<_> = shards.of_group_mut(group).map(|it| it.key).collect();
+            let mut keys = Vec::new();
+            for index in shards.of_group(group) {
+                keys.extend(shards.entries_mut(index).map(|it| it.key));
+            }
             keys.sort_unstable();
             assert!(keys.into_iter().eq((0..500).filter(|&key| hashes[key].group() == group)));
         }

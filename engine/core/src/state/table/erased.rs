@@ -2,7 +2,7 @@
 
 use std::borrow::Borrow;
 
-use super::{Table, encode_entry};
+use super::{Table, encode_entry, prefetch_keys};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::KeyHash;
 use crate::metrics::Rare;
@@ -180,12 +180,19 @@ impl<K: Key + ?Sized, S: Persist, T: KeyTimers> ErasedTable for Table<K, S, T> {
             Some(hashes) => {
                 for hashes in hashes.chunks(PREFETCHED) {
                     hashes.iter().for_each(|&hash| _ = shards.guess(hash));
+                    prefetch_keys::<K, _>(hashes.iter().flat_map(|&hash| shards.with_hash(hash)));
                     for &hash in hashes {
                         shards.with_hash_mut(hash).try_for_each(&mut put)?;
                     }
                 }
             }
-            None => shards.of_group_mut(group).try_for_each(put)?,
+            None => {
+                for index in shards.of_group(group) {
+                    let entries = shards.entries_mut(index).map(|entry| &*entry);
+                    prefetch_keys::<K, _>(entries.filter(|entry| due.includes(entry.stamp)));
+                    shards.entries_mut(index).try_for_each(&mut put)?;
+                }
+            }
         }
         // A type that cannot be read back must fail now, and not at the restore that needs it.
         let mut bodies = to.index.iter().map(|(_, range)| &to.bytes[range.clone()]);

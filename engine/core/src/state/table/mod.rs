@@ -18,6 +18,7 @@ use super::times::KeyTimers;
 use super::value::{Persist, Value};
 use crate::error::Result;
 use crate::ids::{BucketIndex, GroupRange, KeyHash};
+use crate::memory::prefetch;
 use crate::metrics::Rare;
 use crate::record::Key;
 
@@ -124,6 +125,11 @@ impl<K: Key + ?Sized, S: Persist, T: KeyTimers> Table<K, S, T> {
     /// Removes any one entry.
     pub fn pop(&mut self) -> Result<Option<Removed<K, S, T>>> {
         let Some(index) = self.shards.next_held(self.pop_cursor) else { return Ok(None) };
+        if index.shard != self.pop_cursor.shard {
+            prefetch_keys::<K, _>(
+                self.shards.entries_mut(index.shard as usize).map(|entry| &*entry),
+            );
+        }
         self.pop_cursor = index;
         self.pop_at(index).map(Some)
     }
@@ -200,6 +206,18 @@ impl<K: Key + ?Sized, S: Persist, T: KeyTimers> Table<K, S, T> {
             captured.add(hash, |_| Ok(()))?;
             shards.with_hash_mut(hash).try_for_each(|entry| encode_entry(entry, kind, captured))
         })
+    }
+}
+
+/// Keys on the heap lie in the order in which they came, so going through a table would otherwise
+/// wait for memory at each.
+#[inline]
+fn prefetch_keys<'a, K: Key + ?Sized, V: 'a>(
+    entries: impl Iterator<Item = &'a Entry<K::Owned, V>>,
+) {
+    if std::mem::needs_drop::<K::Owned>() {
+        entries
+            .for_each(|entry| prefetch(std::ptr::from_ref::<K>(entry.key.borrow()).cast::<u8>()));
     }
 }
 
