@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use resurge::connectors::RowSource;
 use resurge::{Dataflow, Out, Sink, State, Throttle};
-use serde_bytes::Bytes;
 
 use super::entry::{Aside, CELL_END, Entries, Entry};
 use super::flags::{Emit, OnBadRow};
+use super::key::Key;
 use super::packer::Packer;
 use super::query::Query;
 use super::totals::Totals;
@@ -28,13 +28,13 @@ pub(crate) fn build(
     let keyed = flow
         .source("rows", source.keep_bad_rows(true))
         .flat_map::<Entries>(move |row, out| packer.pack(row, out))
-        .key_by(|entry| Bytes::new(entry.key))
+        .key_by(|entry| Key::new(entry.key))
         .throttle(throttle);
     let results = match query.window.as_ref().map(|window| window.size_ms) {
         None => keyed.process_to_end::<Totals, Entries>(
             "totals",
             move |state, entry, out| each_row.add(state, entry, out),
-            move |key, totals, out| at_end.emit_if(Emit::Final, &key, &totals, out),
+            move |key, totals, out| at_end.emit_if(Emit::Final, key.bytes(), &totals, out),
         ),
         // The window is part of the key, so a checkpoint writes only the windows that changed.
         Some(size_ms) => keyed.process_with_timers::<Totals, Entries>(
@@ -58,7 +58,7 @@ pub(crate) fn build(
             },
             move |key, state, _, _, out| {
                 if let Some(totals) = state.take() {
-                    at_end.emit_if(Emit::Final, key, &totals, out);
+                    at_end.emit_if(Emit::Final, &key.0, &totals, out);
                 }
             },
         ),

@@ -5,6 +5,7 @@
 mod entry;
 mod flags;
 mod flow;
+mod key;
 mod launch;
 mod number;
 mod packer;
