@@ -113,7 +113,9 @@ impl<S: Elements> Task<S> {
 
     fn earliest_timer(&mut self) -> Option<i64> {
         self.until(|Self { table, store, .. }| {
+            let firing = store.timers.latest;
             let is_done = store.drop_stale_hint(table).unwrap() == NextTimer::NoneDue;
+            assert_eq!(store.timers.latest, firing, "later hints could no longer be shed");
             is_done.then(|| store.timers.earliest())
         })
     }

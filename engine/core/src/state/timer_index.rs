@@ -31,8 +31,8 @@ pub(crate) struct TimerIndex {
     cursors: Vec<Cursor>,
     /// How many timers have been set since hints were last shed.
     added: usize,
-    /// The time of the latest hint that was given out.
-    latest: Option<i64>,
+    /// The time of the latest hint that was given out to fire.
+    pub(super) latest: Option<i64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -101,7 +101,11 @@ impl StateStore {
     /// Drops the earliest hint if its timer is not set, and gives it as due. Gives `NoneDue` once
     /// [`TimerIndex::earliest`](crate::state::TimerIndex::earliest) is exact.
     pub(crate) fn drop_stale_hint(&mut self, table: &mut impl ErasedTable) -> Result<NextTimer> {
-        match self.next_timer(table, i64::MAX)? {
+        // This hint does not fire, and must not keep those of its time from being shed.
+        let latest = self.timers.latest;
+        let next = self.next_timer(table, i64::MAX)?;
+        self.timers.latest = latest;
+        match next {
             NextTimer::Due(time, hash) if table.has_timer(hash, time) => {
                 self.timers.put_back(time, hash);
                 Ok(NextTimer::NoneDue)

@@ -43,8 +43,11 @@ pub(super) enum Startup {
     /// Format 1 has no index, so all of it is loaded as changes. The next flush stores it anew.
     Migrating(Box<LegacyLoader>),
     /// One key is decoded first, so that a changed type is refused before any record is processed.
-    /// It is from the oldest layer, which has no patches and hardly any deletions.
-    Probing(Box<Merge>),
+    /// If the layers begin with too many deletions, it is taken from the oldest alone.
+    Probing {
+        layers: Box<Merge>,
+        may_retry: bool,
+    },
     /// The whole state is loaded first.
     Loading,
     Ready,
@@ -91,7 +94,10 @@ impl StateStore {
         let is_lazy = restored.mode == RestoreMode::Lazy && !is_small;
         self.warmer = (may_fit || !is_lazy).then(|| Warmer::new(&self.layers, group_entries));
         self.startup = match is_lazy {
-            true => Startup::Probing(Box::new(Merge::new(self.layers[..1].to_vec()))),
+            true => Startup::Probing {
+                layers: Box::new(Merge::new(self.layers.to_vec())),
+                may_retry: true,
+            },
             false => Startup::Loading,
         };
     }
@@ -112,10 +118,16 @@ impl StateStore {
                     (self.startup, *moved) = (Startup::Ready, true);
                 }
             }
-            Startup::Probing(ref mut oldest) => {
-                if probe(oldest, table, step_bytes)?.is_ready() {
-                    (self.startup, *moved) = (Startup::Ready, true);
+            Startup::Probing { ref mut layers, ref mut may_retry } => {
+                let Poll::Ready(is_checked) = probe(layers, table, step_bytes)? else {
+                    return Ok(());
+                };
+                if !is_checked && std::mem::take(may_retry) {
+                    **layers = Merge::new(self.layers[..1].to_vec());
+                } else {
+                    self.startup = Startup::Ready;
                 }
+                *moved = true;
             }
             Startup::Loading => {
                 self.warm(table, step_bytes, moved)?;
@@ -212,15 +224,17 @@ impl StateStore {
     }
 }
 
-/// Decodes the first key. More than `work_max` of deletions before it are not searched to their end.
-fn probe(layer: &mut Merge, table: &dyn ErasedTable, work_max: usize) -> Result<Poll<()>> {
-    while layer.work() < work_max {
-        match layer.poll_next()? {
+/// Decodes the first key, if there is one. Gives false if it lies behind `work_max` of deletions.
+fn probe(layers: &mut Merge, table: &dyn ErasedTable, work_max: usize) -> Result<Poll<bool>> {
+    while layers.work() < work_max {
+        match layers.poll_next()? {
             Poll::Pending => return Ok(Poll::Pending),
             Poll::Ready(Some((_, []))) => {}
-            Poll::Ready(Some((hash, body))) => return table.check(hash, body).map(Poll::Ready),
-            Poll::Ready(None) => break,
+            Poll::Ready(Some((hash, body))) => {
+                return table.check(hash, body).map(|()| Poll::Ready(true));
+            }
+            Poll::Ready(None) => return Ok(Poll::Ready(true)),
         }
     }
-    Ok(Poll::Ready(()))
+    Ok(Poll::Ready(false))
 }
