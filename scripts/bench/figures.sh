@@ -6,7 +6,7 @@ cd "$(dirname "$0")/../.."
 
 figures=(recovery slow-consumer backlog modes cold scale throughput checkpoint-cost latency
   incremental pause handles state state-growth state-drain state-throughput state-cold state-io
-  processes nexmark run run-keys run-churn leak detach aids flamegraphs)
+  processes nexmark run run-keys churn leak detach aids flamegraphs)
 out=target/figures
 
 # measure NAME SCENARIO FLAGS...: three runs, unless the flags say otherwise.
@@ -90,7 +90,7 @@ figure_state() {
 figure_state-growth() {
   local size
   for size in 16MiB:16k 4GiB:4M; do
-    local name=state-growth-${size%:*} point=(recovery --state-size "${size%:*}" --keys "${size#*:}" --in-flight 1MiB)
+    local name=state-growth-${size%:*} point=(recovery --state-size "${size%:*}" --keys "${size#*:}")
     measure "$name" "${point[@]}"
     measure "$name-cold" "${point[@]}" --cold
     [ -z "${STATE_URL:-}" ] || measure "$name-s3" "${point[@]}" --state "$STATE_URL"
@@ -103,7 +103,7 @@ figure_state-drain() {
     --state-size 1GiB --keys 1M --in-flight 100MiB
 }
 
-exceeding_memory=(throughput --state-size 2GiB --keys 2M --state-memory 256MiB --duration 10s)
+exceeding_memory=(throughput --state-size 1GiB --keys 1M --state-memory 128MiB --duration 10s)
 
 figure_state-throughput() {
   measure state-throughput "${exceeding_memory[@]}" --key-distribution uniform,zipf \
@@ -140,7 +140,7 @@ figure_run() {
   done
 }
 
-# write_keys COUNT FILE: each row has a key of its own, and each second has 100,000 rows.
+# write_keys COUNT FILE: each row has a key of its own.
 write_keys() {
   awk -v count="$1" 'BEGIN { print "k,t"; for (k = 0; k < count; k++) printf "%d,%d\n", k, k / 100000 }' >"$2"
   sync "$2"
@@ -172,30 +172,8 @@ check_rows() {
   ((rows == $2)) || { echo "error: $1 holds $rows rows, not $2" >&2 && exit 1; }
 }
 
-# Windows make and delete the keys. The job is killed every three seconds, and each life is a row.
-figure_run-churn() {
-  local folder keys=${CHURN_KEYS:-100000000} status=137 began job saved restart_us
-  folder=$(mktemp -d -p "$out")
-  write_keys "$keys" "$folder/in.csv"
-  echo first_checkpoint_us,peak_rss_kib,store_bytes >"$out/run-churn.csv"
-  while ((status == 137)); do
-    touch "$folder/began"
-    began=${EPOCHREALTIME/[.,]/} saved=
-    command time -q -o "$folder/rss" -f %M timeout --foreground -s KILL 3 \
-      "$RESURGE" run "$folder/in.csv" --key k --time t --time-format seconds --window 1s --lateness 0 --out "$folder/out" &
-    job=$!
-    while [ -z "$saved" ] && kill -0 "$job" 2>/dev/null; do
-      sleep 0.002
-      saved=$(find "$folder/out/.state" -name 'checkpoint-*[0-9]' -newer "$folder/began" 2>/dev/null || true)
-    done
-    restart_us=$((${EPOCHREALTIME/[.,]/} - began))
-    wait "$job" && status=0 || status=$?
-    echo "$restart_us,$(<"$folder/rss"),$(du -sb "$folder/out/.state" | cut -f1)" >>"$out/run-churn.csv"
-  done
-  ((status == 0)) || exit "$status"
-  check_rows "$folder/out" "$keys"
-  rm -r "$folder"
-  echo "$out/run-churn.csv"
+figure_churn() {
+  cargo run --quiet --release --package resurge-audited-job --example churn | tee "$out/churn.txt"
 }
 
 figure_leak() {
