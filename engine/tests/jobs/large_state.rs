@@ -174,7 +174,7 @@ fn a_changed_key_type_is_refused_before_any_record_is_processed() {
     drop(counts.advance(counts.config(2), KEYS));
     let flow = Dataflow::new("counts");
     flow.source("numbers", Generator::new(LAPS * KEYS, |number| number % KEYS))
-        .key_by_value(|key| key.to_string())
+        .key_by_value(|&key| key as i64)
         .process::<(u64, String), u64>("count", |_, _, _| panic!("a record was processed"))
         .sink("out", counts.out.clone());
     assert_eq!(
