@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 
 figures=(recovery slow-consumer backlog modes cold scale throughput checkpoint-cost latency
-  incremental pause handles state state-growth state-drain state-throughput state-cold state-io
+  incremental pause handles state-growth state-drain state-throughput state-cold state-io
   processes nexmark run run-keys churn leak detach aids flamegraphs)
 out=target/figures
 
@@ -81,11 +81,6 @@ figure_handles() {
   measure handles-resent checkpoint --keys 10k --checkpoints 100 --send-handles
 }
 
-figure_state() {
-  measure state recovery --engine resurge,flink --flink-backend heap,rocksdb,forst \
-    --state-size 1GiB --keys 1M --in-flight 1MiB
-}
-
 # About 1 KiB a key. STATE_URL names a prefix on S3 to measure there too.
 figure_state-growth() {
   local size
@@ -116,7 +111,7 @@ figure_state-cold() {
 }
 
 figure_state-io() {
-  measure state-io "${exceeding_memory[@]}" --key-distribution uniform --cold --io uring,blocking --runs 5
+  measure state-io "${exceeding_memory[@]}" --key-distribution uniform --cold --io uring,blocking
 }
 
 figure_processes() {
