@@ -41,7 +41,6 @@ figure_cold() {
 
 figure_scale() {
   measure scale-backlog recovery --in-flight 1GiB,10GiB
-  measure scale-keys checkpoint --keys 1M,10M --checkpoints 1
 }
 
 figure_throughput() {
