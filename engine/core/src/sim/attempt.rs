@@ -10,6 +10,7 @@ use super::world::{Faults, Shared};
 use super::{Checked, Simulation, audit, job};
 use crate::io::Disk;
 use crate::memory::Pool;
+use crate::metrics::Rare;
 use crate::runtime::{Report, Request};
 use crate::store::Folder;
 use crate::{
@@ -26,6 +27,8 @@ pub(super) struct AttemptOutcome {
     pub checkpoints: Vec<CheckpointInfo>,
     pub stats: Stats,
     pub memory_bytes: u64,
+    /// Whether a task of any process has compacted its state.
+    has_compacted: bool,
     /// Whether it finished or stopped, and tidied up after itself.
     pub tidy: bool,
     saved_to: Option<PathBuf>,
@@ -87,6 +90,7 @@ impl Simulation {
             return Err(format!("a filter held {} source segments", stats.source_segments_peak));
         }
         // Where nothing was processed, no state has changed and no record is half gathered.
+        // A task that is short of memory may still compact, and so write its state again.
         let bounded = plan.config.recovery_checkpoints == RecoveryCheckpoints::Refer
             && stats.processed_records == 0;
         let bound = memory_bytes + stats.spilled_bytes * 2;
@@ -94,7 +98,7 @@ impl Simulation {
             bounded
                 && plan.rate == Some(0)
                 && !self.script.steps.contains(&Step::Rebalance)
-                && info.written_bytes > bound
+                && info.written_bytes > bound + u64::from(outcome.has_compacted) * info.state_bytes
         }) {
             Some(info) => {
                 Err(format!("{info:?} wrote more than the slab and the spill, {bound} bytes"))
@@ -134,6 +138,7 @@ impl Simulation {
             return Ok(());
         };
         outcome.memory_bytes = scheduler.memory_bytes;
+        let compactions = Rare::StateCompacted.visits();
 
         let (sender, answer) = mpsc::channel();
         let savepoint = self.place(&format!("savepoint-{}", self.summary.attempts));
@@ -168,6 +173,7 @@ impl Simulation {
                 "a superseded attempt completed a checkpoint".into(),
             ));
         }
+        outcome.has_compacted = Rare::StateCompacted.visits() > compactions;
         (outcome.checkpoints, outcome.stats) = (completed.get().clone(), scheduler.links.stats());
         if scheduler.controller.has_ended() {
             drop(scheduler.cores);
