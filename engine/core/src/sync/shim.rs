@@ -1,7 +1,7 @@
 //! The standard library's primitives, or loom's under `--cfg resurge_loom`.
 
 #[cfg(resurge_loom)]
-pub use loom::{
+pub(crate) use loom::{
     cell::UnsafeCell,
     sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence},
     sync::{Arc, Mutex, MutexGuard},
