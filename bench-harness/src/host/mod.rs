@@ -19,7 +19,7 @@ pub(crate) use limits::limits;
 pub(crate) use procfs::cpu_of_group;
 pub(crate) use resources::resources_held;
 pub(crate) use state_folder::StateFolder;
-pub(crate) use storage::{bytes_under, files_under, scratch_in};
+pub(crate) use storage::{bytes_under, files_under, scratch_in, write_back};
 
 pub(crate) fn describe() -> Result<Host> {
     let platform = probe_engine(resurge::IoMode::Auto)?;

@@ -37,3 +37,9 @@ pub(super) fn file_system_of(folder: &Path) -> Option<String> {
     let above = mounts.filter(|(place, _)| folder.starts_with(place.replace("\\040", " ")));
     above.max_by_key(|(place, _)| place.len()).map(|(_, kind)| kind.to_owned())
 }
+
+/// Syncs the file system, so that a trial's own syncs do not wait for what the last one left.
+pub(crate) fn write_back(folder: &Path) -> Result<()> {
+    let synced = std::fs::File::open(folder).and_then(|folder| Ok(rustix::fs::syncfs(folder)?));
+    synced.map_err(|cause| Failure::io("sync", folder, cause))
+}

@@ -159,6 +159,7 @@ fn measure<S>(
 ) -> Result<Measurement> {
     interrupt::check()?;
     let scratch = host::scratch_in(scratch)?;
+    host::write_back(scratch.path())?;
     let trial = Trial { scratch: scratch.path(), deadline: Instant::now() + flags.timeout };
     let began = Moment::now();
     let measurement = peer.measure(point, &trial)?;
