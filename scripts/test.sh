@@ -31,7 +31,7 @@ linted() {
 
 step_format() {
   cargo fmt --all --check
-  rustfmt --check --edition 2024 examples/*/src/main.rs fuzz/*.rs fuzz/targets/*.rs
+  rustfmt --check --edition 2024 examples/balances/src/main.rs fuzz/*.rs fuzz/targets/*.rs
 }
 
 step_build() {
@@ -58,11 +58,12 @@ step_clippy() {
   linted build_tests --quiet
   # Features leak across a workspace, so only this sees the engine as its users do.
   linted cargo check --locked --package resurge
+  linted cargo check --locked --package resurge --features testing,tokio
 }
 
 step_docs() {
   # Rustdoc reports a broken link only in the crate where it is written.
-  RUSTDOCFLAGS="--deny warnings" linted cargo doc --locked --no-deps \
+  RUSTDOCFLAGS="--deny warnings" linted cargo doc --locked --no-deps --features testing,tokio \
     --package resurge --package resurge-core --package resurge-connectors
   scripts/checks/api.py "$target/doc/resurge"
 }

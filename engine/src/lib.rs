@@ -22,7 +22,8 @@
 //!
 //! A program that uses what these pages show keeps working in later releases. That leaves out the
 //! `internals` feature, and the text of messages and of `Debug` output. The only other crates in
-//! the API are `serde` 1 and, for [`Plain`], `bytemuck` 1.
+//! the API are `serde` 1, `bytemuck` 1 for [`Plain`], and with the `tokio` feature `tokio` 1 and
+//! `futures-core` 0.3.
 //!
 //! A later release also opens the checkpoints and savepoints of this one. The job's own stored types
 //! may change too: see "Changing a job" at [`Dataflow`].

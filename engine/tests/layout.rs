@@ -7,7 +7,7 @@ use proc_macro2::{TokenStream, TokenTree};
 
 /// The modules of `core/src`. Each imports only from the rows below its own.
 const ROWS: &[&[&str]] = &[
-    &["internals", "testing"],
+    &["internals", "testing", "test_support"],
     &["sim"],
     &["connectors"],
     &["dataflow"],
@@ -22,7 +22,7 @@ const ROWS: &[&[&str]] = &[
     &["io", "schema"],
     &["memory"],
     &["sync"],
-    &["ids", "error"],
+    &["ids", "error", "retry"],
 ];
 /// The only modules of the engine, all in the core, that may say `unsafe`.
 const MAY_BE_UNSAFE: [&str; 3] = ["sync", "memory", "io"];

@@ -40,7 +40,7 @@ echo 'pub fn leaked() {}' >>engine/core/src/lib.rs
 # The dependencies come from the real tree's build. Cargo keeps what a wrapper has compiled apart,
 # so the copy's own crates cannot later be taken for the real ones.
 RUSTC_WORKSPACE_WRAPPER=$(command -v env) CARGO_TARGET_DIR=$target \
-  cargo doc --quiet --locked --no-deps --package resurge 2>log || fail "$(<log)"
+  cargo doc --quiet --locked --no-deps --package resurge --features testing,tokio 2>log || fail "$(<log)"
 
 refused "an item removed from each crate, and one that leaks" \
   '^- Cluster: .*silence_timeout' '^- connectors::Generator: .*timed' '^- verify: ' '^+ leaked: '

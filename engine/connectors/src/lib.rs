@@ -7,6 +7,8 @@
 mod file_sink;
 mod generator;
 mod rows;
+#[cfg(feature = "tokio")]
+mod stream;
 
 pub use file_sink::FileSink;
 pub use generator::Generator;
@@ -14,3 +16,5 @@ pub use resurge_core::connectors::{
     BlockingSink, BlockingSource, Discard, Feed, Part, PartId, SourceBatch,
 };
 pub use rows::{DecimalMark, Row, RowSource, Rows, TimeFormat};
+#[cfg(feature = "tokio")]
+pub use stream::StreamSource;

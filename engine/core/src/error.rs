@@ -1,6 +1,11 @@
 //! The one error type: what happened, where, and what to do about it.
 
-use std::{any::Any, fmt, io, path::Path};
+use std::any::Any;
+use std::error::Error as StdError;
+use std::panic::AssertUnwindSafe;
+use std::path::Path;
+use std::sync::Arc;
+use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
@@ -52,13 +57,17 @@ struct Details {
     kind: ErrorKind,
     message: String,
     hint: Option<String>,
+    /// Nothing changes it, so an error stays safe to keep across a panic.
+    source: Option<Arc<AssertUnwindSafe<Cause>>>,
 }
+
+type Cause = Box<dyn StdError + Send + Sync>;
 
 impl Error {
     /// An error whose message says what happened and where.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Details { kind, message: message.into(), hint: None }))
+        Self(Box::new(Details { kind, message: message.into(), hint: None, source: None }))
     }
 
     /// Adds what to try next.
@@ -68,22 +77,44 @@ impl Error {
         self
     }
 
+    /// Keeps the error that led to this one, for [`source`](StdError::source). It stays in the process
+    /// in which it arose.
+    #[must_use]
+    pub fn with_source(mut self, source: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
+        self.0.source = Some(Arc::new(AssertUnwindSafe(source.into())));
+        self
+    }
+
+    /// For an error of any type that the job's own code gives.
+    #[cold]
+    pub(crate) fn of_cause(cause: Cause) -> Self {
+        match cause.downcast::<Self>().map_err(|other| other.downcast::<io::Error>()) {
+            Ok(own) => *own,
+            Err(Ok(io)) => Self::of_io(io.to_string(), *io),
+            Err(Err(other)) => Self::new(ErrorKind::Other, other.to_string()).with_source(other),
+        }
+    }
+
     /// A failed file operation: "cannot `action` `path`: `cause`".
     #[cold]
     pub fn io(action: &str, path: &Path, cause: io::Error) -> Self {
-        let message = format!("cannot {action} {}: {cause}", path.display());
+        Self::of_io(format!("cannot {action} {}: {cause}", path.display()), cause)
+    }
+
+    fn of_io(message: String, cause: io::Error) -> Self {
         if let Some(own) = cause.get_ref().and_then(|inner| inner.downcast_ref::<Self>()) {
             return Self(Box::new(Details { message, ..*own.0.clone() }));
         }
-        let error = Self::new(ErrorKind::Io, message);
-        match cause.kind() {
+        let (kind, code) = (cause.kind(), cause.raw_os_error());
+        let error = Self::new(ErrorKind::Io, message).with_source(cause);
+        match kind {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
                 error.with_hint("free some space on that disk, then start the job again")
             }
             io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
                 error.with_hint("check the permissions, or choose another place")
             }
-            _ if cause.raw_os_error() == Some(libc::EMFILE) => {
+            _ if code == Some(libc::EMFILE) => {
                 error.with_hint("a higher limit on open files (ulimit -n), or a lower parallelism")
             }
             _ => error,
@@ -121,7 +152,7 @@ impl Error {
 
     /// Runs the job's own code, and turns a panic in it into an error.
     pub(crate) fn catch<T>(place: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        std::panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
             Err(Self::of_panic(&*panic).within(format_args!("{place} panicked")))
         })
     }
@@ -167,4 +198,20 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.0.source.as_ref().map(|source| &*source.0 as _)
+    }
+}
+
+/// Lets `?` pass an I/O error on. [`Error::io`] also says which file it was about.
+///
+/// It needs the `io-error` feature, because with it the compiler no longer infers the error type of
+/// some closures in programs that were written without it.
+#[cfg(feature = "io-error")]
+impl From<io::Error> for Error {
+    #[cold]
+    fn from(cause: io::Error) -> Self {
+        Self::of_io(cause.to_string(), cause)
+    }
+}

@@ -7,12 +7,14 @@ use std::sync::Arc;
 use crate::channel::Exchange;
 use crate::error::Result;
 use crate::ids::{GroupRange, KeyHash};
+use crate::io::WallClock;
 use crate::metrics::TaskCounters;
 use crate::operator::{
-    BatchInterrupt, ErasedSink, ErasedSource, GateOperator, SourceOperator, TaskInfo, Throttle,
+    BatchInterrupt, ErasedSink, ErasedSource, GateOperator, SideInputLatch, SourceOperator,
+    TaskInfo, Throttle,
 };
 use crate::schema::{Migration, StoredType};
-use crate::state::{SkipKey, StateSpec};
+use crate::state::{Lifetime, SkipKey, StateSpec};
 use crate::store::StageKind;
 
 #[derive(Default)]
@@ -77,11 +79,16 @@ pub(crate) struct KeyedPlan {
     /// How it cuts time into windows, if it does.
     pub windows: Option<String>,
     pub sets_aside: bool,
+    pub lifetime: Option<Lifetime>,
 }
 
 pub(crate) type CheckKey = Box<dyn Fn(KeyHash, &[u8]) -> Result<()> + Send + Sync>;
 
 impl StagePlan {
+    pub(crate) fn is_side_input(&self) -> bool {
+        matches!(self.head, HeadPlan::Source { is_side_input: true, .. })
+    }
+
     pub(crate) fn sets_aside(&self) -> bool {
         self.keyed.as_ref().is_some_and(|keyed| keyed.sets_aside)
     }
@@ -91,7 +98,7 @@ impl StagePlan {
 pub(crate) type Build<T> = Box<dyn Fn(&mut Wiring) -> Result<Box<T>> + Send + Sync>;
 
 pub(crate) enum HeadPlan {
-    Source { source: Arc<dyn ErasedSource>, build: Build<dyn SourceOperator> },
+    Source { source: Arc<dyn ErasedSource>, build: Build<dyn SourceOperator>, is_side_input: bool },
     Gate { throttle: Option<Throttle>, build: Build<dyn GateOperator> },
 }
 
@@ -100,6 +107,7 @@ pub(crate) enum HeadPlan {
 pub(crate) struct Edge {
     pub from: usize,
     pub to: usize,
+    pub leads_to_calls: bool,
 }
 
 pub(crate) struct SinkPlan {
@@ -114,6 +122,8 @@ pub(crate) struct Wiring {
     pub groups: GroupRange,
     pub interrupt: Rc<BatchInterrupt>,
     pub counters: Arc<TaskCounters>,
+    pub wall_clock: WallClock,
+    pub side_inputs: Arc<SideInputLatch>,
     pub splits: Vec<Vec<u8>>,
     pub watermarks: Vec<(GroupRange, i64)>,
     /// For a keyed stage.

@@ -1,4 +1,6 @@
-//! Names for tasks, checkpoints and ranges of keys.
+//! Names for tasks, checkpoints, clocks and ranges of keys.
+
+use std::ops::{Index, IndexMut};
 
 use serde::{Deserialize, Serialize};
 
@@ -47,6 +49,44 @@ pub enum Watermark {
 impl Watermark {
     /// Holds event time back altogether.
     pub const START: Self = Self::At(i64::MIN);
+}
+
+/// One of a job's two clocks. Both count milliseconds since the epoch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimeDomain {
+    /// The time of the records, which watermarks move on.
+    Event,
+    /// The time of the machine.
+    Wall,
+}
+
+pub(crate) const DOMAINS: [TimeDomain; 2] = [TimeDomain::Event, TimeDomain::Wall];
+
+/// A value for each clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ByDomain<T>(pub [T; 2]);
+
+impl<T> ByDomain<T> {
+    #[inline]
+    pub fn from_fn(make: impl FnMut(TimeDomain) -> T) -> Self {
+        Self(DOMAINS.map(make))
+    }
+}
+
+impl<T> Index<TimeDomain> for ByDomain<T> {
+    type Output = T;
+
+    #[inline]
+    fn index(&self, domain: TimeDomain) -> &T {
+        &self.0[domain as usize]
+    }
+}
+
+impl<T> IndexMut<TimeDomain> for ByDomain<T> {
+    #[inline]
+    fn index_mut(&mut self, domain: TimeDomain) -> &mut T {
+        &mut self.0[domain as usize]
+    }
 }
 
 /// A key's hash. It travels with the record, so a key is hashed once.

@@ -1,11 +1,16 @@
 //! Whole jobs on real threads and files, through the public API.
 
+mod async_calls;
 mod bad_jobs;
+mod clocks;
 mod cluster;
 mod commits;
 mod event_time;
+mod expiry;
 mod faulty_sink;
 mod hidden_changes;
+mod in_tokio;
+mod joins;
 mod large_state;
 mod logs;
 mod metrics;
@@ -15,6 +20,7 @@ mod recovery;
 mod restarts;
 mod savepoints;
 mod serde_types;
+mod side_inputs;
 mod state;
 mod stopping;
 mod stored;

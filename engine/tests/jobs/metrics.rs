@@ -1,14 +1,4 @@
-use resurge::Metrics;
-
-use crate::support::{RECORDS, Sums, until};
-
-/// The sum of the series whose names and labels begin so.
-fn total(metrics: &Metrics, start: &str) -> f64 {
-    let page = metrics.render();
-    let lines = page.lines().filter(|line| line.starts_with(&format!("resurge_{start}")));
-    let values = lines.map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap());
-    values.reduce(|sum, value| sum + value).unwrap_or_else(|| panic!("no {start} in {page}"))
-}
+use crate::support::{RECORDS, Sums, total, until};
 
 #[test]
 fn a_stalled_job_shows_where_it_waits_and_what_it_holds() {

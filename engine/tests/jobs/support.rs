@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use resurge::connectors::Generator;
-use resurge::{Config, Dataflow, Job, Result, Sink, SinkWriter, TaskInfo, Throttle};
+use resurge::{Config, Dataflow, Job, Metrics, Result, Sink, SinkWriter, TaskInfo, Throttle};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -183,6 +183,24 @@ impl Sums {
 
 pub fn config(state: &Path, parallelism: usize) -> Config {
     Config::default().state_dir(state).parallelism(parallelism).cores(2).checkpoint_every(None)
+}
+
+pub fn ms(milliseconds: u64) -> Duration {
+    Duration::from_millis(milliseconds)
+}
+
+/// The sum of the series whose names and labels begin so.
+pub fn total(metrics: &Metrics, start: &str) -> f64 {
+    let page = metrics.render();
+    let lines = page.lines().filter(|line| line.starts_with(&format!("resurge_{start}")));
+    let values = lines.map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap());
+    values.reduce(|sum, value| sum + value).unwrap_or_else(|| panic!("no {start} in {page}"))
+}
+
+/// Runs `simulation` with many seeds, which must between them crash the job often.
+pub fn with_seeds(mut simulation: impl FnMut(u64) -> resurge::testing::Simulated) {
+    let crashes: u64 = (0..12).map(|seed| simulation(seed).crashes).sum();
+    assert!(crashes >= 24, "only {crashes} crashes");
 }
 
 /// The limit is only there so that a hang fails.

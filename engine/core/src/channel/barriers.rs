@@ -86,7 +86,7 @@ impl Barriers {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::barrier;
+    use crate::test_support::barrier;
 
     #[test]
     fn a_newer_barrier_replaces_the_round_and_the_older_is_then_ignored() {

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::gather::Gatherer;
+use super::look_ahead::LookAhead;
 use crate::error::{Error, Result};
 use crate::ids::{BucketIndex, KeyHash, Watermark};
 use crate::memory::{Segment, prefetch};
@@ -49,6 +50,11 @@ pub(crate) trait Consume {
     /// Starts to bring in the state for this hash. `is_next` says that all else waits for it.
     fn fetch(&mut self, _hash: KeyHash, _is_next: bool) -> Result<Fetch> {
         Ok(Fetch::Ready)
+    }
+
+    /// Present if a record must have the answer to a call before it is fed.
+    fn look_ahead(&mut self) -> Option<&mut dyn LookAhead> {
+        None
     }
 
     /// Whether the batch must end now, so that the task can attend to its outputs or to an error.
@@ -97,6 +103,7 @@ pub(crate) struct FeedOutcome {
     pub bytes: usize,
     pub watermark: Option<Watermark>,
     pub finished_segment: bool,
+    pub started_calls: usize,
 }
 
 /// Consumes from the first segment: up to `limit` records, or else one frame of another kind.

@@ -7,6 +7,7 @@ use super::feed::{Consume, FeedOutcome, feed};
 use super::gather::Gatherer;
 use super::in_flight::{BacklogPosition, InFlight, Part, Side};
 use super::link::{Message, Receiver};
+use super::look_ahead::Cursor;
 use crate::error::Result;
 use crate::ids::{Barrier, CheckpointId, TaskId, Watermark};
 use crate::io::Io;
@@ -34,6 +35,7 @@ enum Phase {
     Recovering {
         queue: Box<SpillQueue>,
         gatherer: Gatherer,
+        calls: Cursor,
     },
     Live,
 }
@@ -42,6 +44,7 @@ struct Input {
     link: Receiver,
     queue: VecDeque<Segment>,
     gatherer: Gatherer,
+    calls: Cursor,
     /// How many segments have left the queue.
     consumed: u64,
     watermark: Watermark,
@@ -49,6 +52,14 @@ struct Input {
 }
 
 impl Input {
+    /// Its watermark, unless it is idle or at its end.
+    fn time(&self) -> Option<i64> {
+        match self.watermark {
+            Watermark::At(time) if !self.has_ended() => Some(time),
+            _ => None,
+        }
+    }
+
     fn has_ended(&self) -> bool {
         self.closed && self.queue.is_empty()
     }
@@ -63,20 +74,25 @@ impl Gate {
         io: &Io,
     ) -> Self {
         let gatherer = || Gatherer::new(io.clone(), GATHER_KEEP_BYTES);
-        let input = |link| Input {
+        let input = |(index, link)| Input {
             link,
             queue: VecDeque::new(),
             gatherer: gatherer(),
+            calls: Cursor::new(index),
             consumed: 0,
             watermark: Watermark::START,
             closed: false,
         };
-        let recovering = |queue| Phase::Recovering { queue: Box::new(queue), gatherer: gatherer() };
+        let recovering = |queue| Phase::Recovering {
+            queue: Box::new(queue),
+            gatherer: gatherer(),
+            calls: Cursor::new(links.len()),
+        };
         Self {
             task,
             phase: recovery.map_or(Phase::Live, recovering),
             barriers: Barriers::new(links.len()),
-            inputs: links.into_iter().map(input).collect(),
+            inputs: links.into_iter().enumerate().map(input).collect(),
             turn: 0,
         }
     }
@@ -92,7 +108,7 @@ impl Gate {
     /// Goes live if all restored data has been consumed. Says whether the gate is live.
     pub(crate) fn consume_sentinel(&mut self) -> Result<bool> {
         match &self.phase {
-            Phase::Recovering { queue, gatherer } if queue.is_drained() => gatherer.end()?,
+            Phase::Recovering { queue, gatherer, .. } if queue.is_drained() => gatherer.end()?,
             Phase::Recovering { .. } => return Ok(false),
             Phase::Live => return Ok(true),
         }
@@ -158,7 +174,7 @@ impl Gate {
 
     /// At an unaligned barrier, gives `save` everything that has arrived and is not yet consumed.
     pub(crate) fn cut(&mut self, save: &mut dyn FnMut(BacklogPosition, InFlight)) {
-        if let Phase::Recovering { queue, gatherer } = &mut self.phase {
+        if let Phase::Recovering { queue, gatherer, .. } = &mut self.phase {
             let position = BacklogPosition { receiver: self.task, part: Part::Recovered };
             queue.flush();
             save_unconsumed(gatherer, queue.ready(), |held| save(position, held));
@@ -195,7 +211,10 @@ impl Gate {
         consumer: &mut dyn Consume,
         limit: usize,
     ) -> Result<Option<FeedOutcome>> {
-        if let Phase::Recovering { queue, gatherer } = &mut self.phase {
+        if consumer.look_ahead().is_some() {
+            return self.feed_answered(consumer, limit);
+        }
+        if let Phase::Recovering { queue, gatherer, .. } = &mut self.phase {
             Rare::ConsumedBetweenBarriers
                 .reached_if(self.barriers.is_waiting() && !queue.ready().is_empty());
             // A restored watermark is not applied, since its channel no longer exists. Sources send
@@ -206,11 +225,47 @@ impl Gate {
         let input = &mut self.inputs[index];
         let fed = feed(&mut input.queue, &mut input.gatherer, consumer, limit)?;
         if let Some(fed) = &fed {
-            input.watermark = fed.watermark.unwrap_or(input.watermark);
-            input.consumed += u64::from(fed.finished_segment);
-            self.turn = index + usize::from(fed.finished_segment);
+            self.note_fed(index, fed);
         }
         Ok(fed)
+    }
+
+    /// Starts calls for all the inputs, and feeds from the first whose next record has its answer.
+    fn feed_answered(
+        &mut self,
+        consumer: &mut dyn Consume,
+        limit: usize,
+    ) -> Result<Option<FeedOutcome>> {
+        let (mut started, mut fed) = (0, None);
+        let operator = consumer.look_ahead().expect("the caller has seen it");
+        if let Phase::Recovering { queue, gatherer, calls } = &mut self.phase {
+            started = calls.start_calls(queue.ready(), gatherer, operator, limit)?;
+            fed = calls.feed(queue.ready(), gatherer, consumer, limit)?;
+        } else {
+            // Calls beyond an aligned barrier do no harm, since nothing is emitted for them.
+            for index in self.turns() {
+                let Input { queue, gatherer, calls, .. } = &mut self.inputs[index];
+                started += calls.start_calls(queue, gatherer, operator, limit - started)?;
+            }
+            for index in self.turns() {
+                let Input { queue, gatherer, calls, consumed, .. } = &mut self.inputs[index];
+                if !self.barriers.blocks(index, *consumed)
+                    && let Some(outcome) = calls.feed(queue, gatherer, consumer, limit)?
+                {
+                    self.note_fed(index, fed.insert(outcome));
+                    break;
+                }
+            }
+        }
+        let has_moved = started > 0 || fed.is_some();
+        Ok(has_moved.then(|| FeedOutcome { started_calls: started, ..fed.unwrap_or_default() }))
+    }
+
+    fn note_fed(&mut self, index: usize, fed: &FeedOutcome) {
+        let input = &mut self.inputs[index];
+        input.watermark = fed.watermark.unwrap_or(input.watermark);
+        input.consumed += u64::from(fed.finished_segment);
+        self.turn = index + usize::from(fed.finished_segment);
     }
 
     /// The least watermark of the inputs that are neither idle nor at their end.
@@ -218,19 +273,32 @@ impl Gate {
         if let Phase::Recovering { .. } = self.phase {
             return Watermark::START;
         }
-        let active = |input: &Input| match input.watermark {
-            Watermark::At(time) if !input.has_ended() => Some(time),
-            _ => None,
-        };
-        self.inputs.iter().filter_map(active).min().map_or(Watermark::Idle, Watermark::At)
+        self.inputs.iter().filter_map(Input::time).min().map_or(Watermark::Idle, Watermark::At)
+    }
+
+    /// An input with nothing queued that is the reason why `time` has not come: it has never given a
+    /// watermark, or another input has passed `time`.
+    pub(crate) fn input_that_holds_back(&self, time: i64) -> Option<usize> {
+        let times = || self.inputs.iter().filter_map(Input::time);
+        let least = times().min().filter(|&least| least < time)?;
+        let is_at_fault = least == i64::MIN || times().any(|other| other >= time);
+        let is_it = |input: &Input| input.time() == Some(least) && input.queue.is_empty();
+        self.inputs
+            .iter()
+            .position(is_it)
+            .filter(|_| is_at_fault && matches!(self.phase, Phase::Live))
     }
 
     pub(crate) fn has_ended(&self) -> bool {
         matches!(self.phase, Phase::Live) && self.inputs.iter().all(Input::has_ended)
     }
 
+    fn turns(&self) -> impl Iterator<Item = usize> + use<> {
+        (self.turn..self.inputs.len()).chain(0..self.turn)
+    }
+
     fn next_input(&self) -> Option<usize> {
-        (self.turn..self.inputs.len()).chain(0..self.turn).find(|&index| {
+        self.turns().find(|&index| {
             let input = &self.inputs[index];
             let blocked = self.barriers.blocks(index, input.consumed);
             Rare::InputBlockedForAlignment.reached_if(blocked && !input.queue.is_empty());

@@ -62,6 +62,17 @@ impl Gatherer {
         Ok(true)
     }
 
+    /// A copy of the record that this fragment would complete.
+    pub(super) fn joined_with(&self, place: FragmentPosition, last: &[u8]) -> Result<Vec<u8>> {
+        match &self.partial {
+            Some(prefix) if prefix.next == place => {
+                Ok([&prefix.buffer.borrow()[..place.offset], last].concat())
+            }
+            None if place.offset == 0 => Ok(last.to_vec()),
+            _ => Err(frame::malformed()),
+        }
+    }
+
     pub(crate) fn prefix(&self) -> Option<Prefix> {
         self.partial.clone()
     }

@@ -11,6 +11,7 @@ mod gate;
 mod gather;
 mod in_flight;
 mod link;
+mod look_ahead;
 mod output;
 mod remote;
 
@@ -22,6 +23,7 @@ pub(crate) use in_flight::Part;
 pub(crate) use in_flight::{BacklogPosition, InFlight, Side};
 pub(crate) use link::Sender;
 pub use link::{Receiver, RecoveryFlag, link};
+pub(crate) use look_ahead::LookAhead;
 pub(crate) use output::Output;
 pub(crate) use remote::{Connection, Incoming, Outgoing, remote_link};
 #[cfg(feature = "internals")]

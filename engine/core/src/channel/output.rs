@@ -109,9 +109,11 @@ impl Output {
         self.waiting.is_none() && self.queue.has_room()
     }
 
-    /// Sends a part-filled segment, unless the receiver is still busy with an earlier one.
-    pub(crate) fn flush_if_awaited(&mut self) {
-        if self.queue.has_unflushed() && self.queue.account().held() == 1 {
+    /// Sends a part-filled segment, unless the receiver is still busy with more than `busy_max` earlier
+    /// ones, or this would leave no segment to fill.
+    pub(crate) fn flush_if_awaited(&mut self, busy_max: usize) {
+        let account = self.queue.account();
+        if self.queue.has_unflushed() && account.held() <= 1 + busy_max && account.can_take() {
             self.queue.flush();
         }
     }

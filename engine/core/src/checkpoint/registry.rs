@@ -56,7 +56,7 @@ impl Registry {
             let known = used.get(&key).or(self.0.get(&key)).copied();
             let handle = known.or(is_new.then_some(Handle::File)).ok_or_else(|| unknown(key))?;
             used.insert(key, handle);
-            Ok(handle)
+            Ok::<_, Error>(handle)
         };
         for key in manifest.extents().map(|extent| extent.file) {
             look_up(key, key.attempt == attempt && key.checkpoint == checkpoint)?;
@@ -85,7 +85,7 @@ mod tests {
     use super::*;
     use crate::ids::{CheckpointId, GroupRange};
     use crate::store::{Layer, StageKind, StageRecord};
-    use crate::testing::layout;
+    use crate::test_support::layout;
 
     const KEY: FileId = FileId {
         attempt: 1,
@@ -96,8 +96,13 @@ mod tests {
 
     fn manifest(id: u64) -> Manifest {
         let live = GroupRange::of_task(0, 1);
-        let layer =
-            Layer { file: KEY, offset: 0, layout: layout(live, 3), live, timers_from: None };
+        let layer = Layer {
+            file: KEY,
+            offset: 0,
+            layout: layout(live, 3),
+            live,
+            timers_from: Default::default(),
+        };
         let stage =
             StageRecord { layers: vec![layer], ..StageRecord::empty("count", StageKind::Keyed) };
         Manifest { id: CheckpointId(id), stages: vec![stage], ..Manifest::default() }

@@ -79,6 +79,11 @@ pub trait BlockingSource: Clone + Send + Sync + 'static {
     /// Reads a task's splits from their positions to their ends. A job cannot end until this returns
     /// or uses `feed`, so a source that may wait for ever does it with [`Feed::pause`].
     fn read(&self, splits: Vec<SplitOf<Self>>, feed: &mut Feed<Self::Batch>) -> Result<()>;
+
+    /// Hears the positions that a checkpoint has made safe, as [`Source::acknowledge`] does.
+    fn confirm(&self, _splits: &mut dyn Iterator<Item = SplitOf<Self>>) -> Result<()> {
+        Ok(())
+    }
 }
 
 type SplitOf<S> = <<S as BlockingSource>::Batch as SourceBatch>::Split;
@@ -160,6 +165,10 @@ impl<S: BlockingSource> Source for S {
 
     fn splits(&self, saved: Option<Vec<Self::Split>>) -> Result<Vec<Self::Split>> {
         self.plan(saved)
+    }
+
+    fn acknowledge(&self, splits: &mut dyn Iterator<Item = Self::Split>) -> Result<()> {
+        self.confirm(splits)
     }
 
     fn open(&self, splits: Vec<Self::Split>, task: &TaskInfo) -> Result<Self::Reader> {

@@ -72,7 +72,9 @@ impl Grid {
 /// Finds the key of a partial sum.
 struct PartialKey<K: ?Sized>(PhantomData<fn(&K)>);
 
-impl<K: ?Sized> Sealed for PartialKey<K> {}
+impl<K: ?Sized> Sealed for PartialKey<K> {
+    type Written = ();
+}
 
 impl<K: ?Sized> Clone for PartialKey<K> {
     fn clone(&self) -> Self {
@@ -131,8 +133,8 @@ impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
     where
         S: Default + Serialize + DeserializeOwned + 'static,
     {
-        let Self { stream, selector, throttle, on_poison } = self;
-        windows.check(name, &stream);
+        windows.check(name, &self);
+        let Self { stream, selector, throttle, on_poison, .. } = self;
         let lengths = windows.size_and_slide().filter(|(size, _)| *size <= WINDOW_LENGTH_MAX);
         if lengths.is_none() || on_poison.is_some() {
             let message = format!("{name:?} cannot aggregate sessions, or set records aside");
@@ -145,7 +147,8 @@ impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
             move |next| Combiner::<T, K, S, _, _>::new(functions.instance(), grid.pane, next)
         });
         let selector = PartialKey::<K::Key>(PhantomData);
-        let keyed = KeyedStream { stream: partials, selector, throttle, on_poison: None };
+        let keyed =
+            KeyedStream { stream: partials, selector, throttle, on_poison: None, lifetime: None };
         let merge_panes = merge.clone();
         let both = keyed.process_with_timers::<OpenWindows<S>, OneOf<_, _>>(
             name,

@@ -49,6 +49,16 @@ impl Dataflow {
 
     /// The records of `source`.
     pub fn source<S: Source>(&self, name: &str, source: S) -> Stream<S::Record> {
+        self.add_source(name, source, true)
+    }
+
+    /// The records of a source that has no event time, such as commands. It counts as always
+    /// [idle](crate::Watermark::Idle), so timers and windows do not wait for it.
+    pub fn untimed_source<S: Source>(&self, name: &str, source: S) -> Stream<S::Record> {
+        self.add_source(name, source, false)
+    }
+
+    fn add_source<S: Source>(&self, name: &str, source: S, is_timed: bool) -> Stream<S::Record> {
         let mut builder = self.builder.borrow_mut();
         let (source, slot) = (Arc::new(source), Slot::new(builder.graph.stages.len()));
         let (opened, next) = (source.clone(), slot.clone());
@@ -56,12 +66,17 @@ impl Dataflow {
         let split_form = splits.form();
         let build = Box::new(move |wiring: &mut Wiring| -> Result<Box<dyn SourceOperator>> {
             let reader = opened.open(record::decode_all(&wiring.splits)?, &wiring.task)?;
-            Ok(Box::new(SourceHead::<S> { reader, split_form, next: next.build(wiring)? }))
+            Ok(Box::new(SourceHead::<S> {
+                reader,
+                split_form,
+                is_timed,
+                next: next.build(wiring)?,
+            }))
         });
         builder.add_stage(StagePlan {
             name: name.to_owned(),
             kind: StageKind::Source,
-            head: HeadPlan::Source { source, build },
+            head: HeadPlan::Source { source, build, is_side_input: false },
             records: None,
             state: Some(splits.into()),
             keyed: None,
@@ -82,7 +97,7 @@ impl Dataflow {
 
     pub(crate) fn into_graph(self) -> Result<Graph> {
         let mut builder = self.builder.borrow_mut();
-        if builder.graph.stages.is_empty() {
+        if builder.graph.stages.iter().all(StagePlan::is_side_input) {
             builder.refuse("the job has no source".into(), "add one with `Dataflow::source`");
         }
         if let Some(stage) = builder.open_ends.iter().position(|&open| open > 0) {

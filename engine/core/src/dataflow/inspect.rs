@@ -55,7 +55,7 @@ fn each_checkpoint<T>(
 mod tests {
     use super::*;
     use crate::connectors::Discard;
-    use crate::testing::OneNumber;
+    use crate::test_support::OneNumber;
     use crate::{Config, Dataflow, Throttle};
 
     #[test]

@@ -13,6 +13,7 @@ struct Both<L, R>(L, R);
 
 impl<L: Sealed, R: Sealed> Sealed for Both<L, R> {
     const SETS_ASIDE: bool = L::SETS_ASIDE || R::SETS_ASIDE;
+    type Written = ();
 }
 
 impl<L: Record, R: Record, KL, KR> KeySelector<OneOf<L, R>> for Both<KL, KR>
@@ -52,8 +53,12 @@ impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
                 "one `set_aside`, which covers both",
             );
         }
+        if self.lifetime.or(other.lifetime).is_some() {
+            let hint = "say it after `connect`; a join drops its state by itself";
+            left.refuse("the state of one input of an operator cannot expire".into(), hint);
+        }
         let on_poison = self.on_poison.or(other.on_poison);
-        KeyedStream { stream: left.union(right), selector, throttle, on_poison }
+        KeyedStream { stream: left.union(right), selector, throttle, on_poison, lifetime: None }
     }
 }
 

@@ -9,11 +9,11 @@ use super::slot::{Slot, Template};
 use super::stream::Stream;
 use crate::graph::{CheckKey, KeyedPlan, Wiring};
 use crate::operator::{
-    EventTime, KeySelector, Keyed, Logic, Out, PoisonGuard, PoisonRecord, Sealed, State, Throttle,
+    Clocks, KeySelector, Keyed, Logic, Out, PoisonGuard, PoisonRecord, Sealed, State, Throttle,
     Timed, Timers, Untimed,
 };
 use crate::record::{self, Record, hash_key, key_text};
-use crate::state::{KeyTimers, Persist, StateValue, changed_key_function, skip_key};
+use crate::state::{KeyTimers, Lifetime, Persist, StateValue, changed_key_function, skip_key};
 
 /// A stream whose records go to the task that owns their key.
 ///
@@ -35,6 +35,7 @@ pub struct KeyedStream<T: Record, K> {
     pub(super) selector: K,
     pub(super) throttle: Option<Throttle>,
     pub(super) on_poison: Option<OnPoison>,
+    pub(super) lifetime: Option<Lifetime>,
 }
 
 /// Describes where the next operator's poison records go, once that operator has its stage.
@@ -44,8 +45,9 @@ type OnPoison = Box<dyn FnOnce(Stream<PoisonRecord>)>;
 #[derive(Clone)]
 struct Guarded<K>(K);
 
-impl<K> Sealed for Guarded<K> {
+impl<K: Sealed> Sealed for Guarded<K> {
     const SETS_ASIDE: bool = true;
+    type Written = K::Written;
 }
 
 impl<T: Record, K: KeySelector<T>> KeySelector<T> for Guarded<K> {
@@ -54,6 +56,11 @@ impl<T: Record, K: KeySelector<T>> KeySelector<T> for Guarded<K> {
     #[inline]
     fn with_key<R>(&self, view: &T::View<'_>, then: impl FnOnce(&Self::Key) -> R) -> R {
         self.0.with_key(view, then)
+    }
+
+    #[inline]
+    fn event_time(&self, view: &T::View<'_>) -> Option<i64> {
+        self.0.event_time(view)
     }
 }
 
@@ -67,7 +74,7 @@ pub(super) type OwnedKey<T, K> = <<K as KeySelector<T>>::Key as ToOwned>::Owned;
 
 impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
     pub(super) fn new(stream: Stream<T>, selector: K) -> Self {
-        Self { stream, selector, throttle: None, on_poison: None }
+        Self { stream, selector, throttle: None, on_poison: None, lifetime: None }
     }
 
     /// Limits the rate at which the next operator takes records.
@@ -99,7 +106,7 @@ impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
         self,
         describe: impl FnOnce(Stream<PoisonRecord>) + 'static,
     ) -> KeyedStream<T, impl KeySelector<T, Key = K::Key>> {
-        let Self { stream, selector, throttle, on_poison } = self;
+        let Self { stream, selector, throttle, on_poison, lifetime } = self;
         if on_poison.is_some() {
             stream.refuse("one operator sets records aside twice".into(), "one `set_aside`");
         }
@@ -108,6 +115,7 @@ impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
             selector: Guarded(selector),
             throttle,
             on_poison: Some(Box::new(describe)),
+            lifetime,
         }
     }
 
@@ -140,6 +148,7 @@ impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
 
     /// Like [`process`](Self::process), with timers. As the watermark reaches one, `on_timer` is
     /// called with its key and time. Timers fire in order of time, and all fire when the input ends.
+    /// It is also called for [wall-clock timers](Timers::set_wall).
     pub fn process_with_timers<S, U>(
         self,
         name: &str,
@@ -158,7 +167,7 @@ impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
     {
         let functions = Template::new((on_record, on_timer));
         self.stage(name, move |wiring| {
-            let time = EventTime::new(wiring.groups, &wiring.watermarks, wiring.counters.clone());
+            let time = Clocks::new(wiring.groups, &wiring.watermarks, wiring.counters.clone());
             Timed::<S, _, _>::new(functions.instance(), time)
         })
     }
@@ -196,7 +205,7 @@ impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
         name: &str,
         logic: impl Fn(&Wiring) -> L + Send + Sync + 'static,
     ) -> Stream<U> {
-        let Self { stream, selector, throttle, on_poison } = self;
+        let Self { stream, selector, throttle, on_poison, lifetime } = self;
         let plan = KeyedPlan {
             key: record::stored_type::<OwnedKey<T, K>>(),
             skip_key: skip_key::<OwnedKey<T, K>>,
@@ -205,6 +214,7 @@ impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
             has_timers: L::Timers::CAN_BE_SET,
             windows: None,
             sets_aside: K::SETS_ASIDE,
+            lifetime,
         };
         let (senders, receivers) = (Template::new(selector.clone()), Template::new(selector));
         let hashes = move |_: &Wiring| {
@@ -221,7 +231,9 @@ impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
                 let counters = wiring.counters.clone();
                 guard = Some(Box::new(PoisonGuard::new(operator, slot.build(wiring)?, counters)));
             }
-            Ok(Keyed::new(receivers.instance(), logic(wiring), state, next, guard))
+            let restored_time = wiring.watermarks.iter().map(|(_, time)| *time).min();
+            let clocks = (wiring.wall_clock.clone(), restored_time.unwrap_or(i64::MIN));
+            Ok(Keyed::new((receivers.instance(), logic(wiring)), state, clocks, next, guard))
         });
         if let Some(describe) = on_poison {
             builder.borrow_mut().open_ends[poisoned.stage] += 1;

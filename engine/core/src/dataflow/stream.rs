@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::graph::{Edge, HeadPlan, KeyedPlan, SinkPlan, StagePlan, Wiring};
 use crate::ids::KeyHash;
 use crate::operator::{
-    FlatMap, Fork, GateOperator, KeySelector, Next, Out, Push, Route, Sealed, Sink, SinkTail,
+    FlatMap, Fork, GateOperator, KeySelector, Next, Out, Push, Route, Sealed, Sink, SinkTail, Tee,
     Throttle, Unkeyed,
 };
 use crate::record::{self, Key, Record};
@@ -124,6 +124,36 @@ impl<T: Record> Stream<T> {
         (Stream::new(self.builder.clone(), firsts), Stream::new(self.builder, seconds))
     }
 
+    /// Gives every record to each of `N` streams.
+    ///
+    /// ```
+    /// # use resurge::connectors::{Discard, Generator};
+    /// # use resurge::{Config, Dataflow};
+    /// let flow = Dataflow::new("three uses");
+    /// let [all, even, squared] = flow.source("numbers", Generator::new(100, |n| n)).tee();
+    /// all.sink("all", Discard::new());
+    /// even.filter(|n| n % 2 == 0).sink("even", Discard::new());
+    /// squared.map(|n| n * n).sink("squared", Discard::new());
+    /// flow.start(Config::default())?.wait()?;
+    /// # Ok::<(), resurge::Error>(())
+    /// ```
+    pub fn tee<const N: usize>(self) -> [Self; N]
+    where
+        for<'a> T::View<'a>: Clone,
+    {
+        const { assert!(N > 0, "a stream must lead somewhere") };
+        let mut copies = std::array::from_fn(|_| Self::new(self.builder.clone(), Vec::new()));
+        for end in self.ends {
+            self.builder.borrow_mut().open_ends[end.stage] += N - 1;
+            let slots: [Slot<T>; N] = std::array::from_fn(|_| Slot::new(end.stage));
+            copies.iter_mut().zip(&slots).for_each(|(copy, slot)| copy.ends.push(slot.clone()));
+            end.fill(move |wiring| {
+                slots.iter().map(|slot| slot.build(wiring)).collect::<Result<_>>().map(Tee)
+            });
+        }
+        copies
+    }
+
     /// The records of both streams, in no particular order between the two.
     pub fn union(mut self, other: Self) -> Self {
         if Rc::ptr_eq(&self.builder, &other.builder) {
@@ -205,7 +235,11 @@ impl<T: Record> Stream<T> {
         for end in self.ends {
             let (edge, hashes, records) =
                 (builder.graph.edges.len(), hashes.clone(), records.clone());
-            builder.graph.edges.push(Edge { from: end.stage, to: slot.stage });
+            builder.graph.edges.push(Edge {
+                from: end.stage,
+                to: slot.stage,
+                leads_to_calls: false,
+            });
             builder.open_ends[end.stage] -= 1;
             end.fill(move |wiring| {
                 let exchange = wiring.exchanges.remove(&edge).expect("each edge has its channels");
@@ -239,6 +273,12 @@ impl<T: Record> Stream<T> {
         stage.keyed.as_mut().expect("windows are keyed").windows = Some(definition);
     }
 
+    /// Says that the stage which this stream comes straight from makes async calls.
+    pub(super) fn mark_calls(&self) {
+        let edges = &mut self.builder.borrow_mut().graph.edges;
+        edges.iter_mut().for_each(|edge| edge.leads_to_calls |= edge.to == self.ends[0].stage);
+    }
+
     /// Notes a mistake in the job, for its start to report.
     pub(super) fn refuse(&self, message: String, hint: &str) {
         self.builder.borrow_mut().refuse(message, hint);
@@ -258,7 +298,9 @@ impl<T: Record> Stream<T> {
 
 struct Borrowed<F, K: ?Sized>(F, PhantomData<fn(&K)>);
 
-impl<F, K: ?Sized> Sealed for Borrowed<F, K> {}
+impl<F, K: ?Sized> Sealed for Borrowed<F, K> {
+    type Written = ();
+}
 
 impl<F: Clone, K: ?Sized> Clone for Borrowed<F, K> {
     fn clone(&self) -> Self {
@@ -281,7 +323,9 @@ where
 #[derive(Clone)]
 struct Computed<F>(F);
 
-impl<F> Sealed for Computed<F> {}
+impl<F> Sealed for Computed<F> {
+    type Written = ();
+}
 
 impl<T: Record, K: Key, F: Fn(&T::View<'_>) -> K + Clone + Send + 'static> KeySelector<T>
     for Computed<F>
@@ -298,7 +342,7 @@ impl<T: Record, K: Key, F: Fn(&T::View<'_>) -> K + Clone + Send + 'static> KeySe
 mod tests {
     use crate::Dataflow;
     use crate::connectors::Discard;
-    use crate::testing::OneNumber;
+    use crate::test_support::OneNumber;
 
     #[test]
     fn the_names_under_which_rebalances_are_stored_are_frozen() {

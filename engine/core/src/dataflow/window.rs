@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::keyed::{KeyedStream, OwnedKey};
 use super::open_windows::OpenWindows;
 use super::stream::Stream;
-use crate::operator::KeySelector;
+use crate::ids::TimeDomain;
+use crate::operator::{KeySelector, State, Timers};
 use crate::record::{Either, OneOf, Record};
 
 /// The most windows that may overlap. A record is added to each of its windows, so this bounds its
@@ -39,9 +40,9 @@ pub struct Window {
 /// ```
 pub struct Windows<S>(Shape<S>);
 
-enum Shape<S> {
+pub(super) enum Shape<S> {
     Sliding { size: i64, slide: i64 },
-    Session { gap: i64, merge: fn(&mut S, S) },
+    Session { gap: i64, merge: fn(&mut S, S), admits_late: bool },
 }
 
 impl<S> Windows<S> {
@@ -58,11 +59,32 @@ impl<S> Windows<S> {
     /// Each window ends once `gap` has passed without a record. When a record bridges two,
     /// `merge` adds the later to the earlier.
     pub fn session(gap: Duration, merge: fn(&mut S, S)) -> Self {
-        Self(Shape::Session { gap: milliseconds(gap), merge })
+        Self(Shape::Session { gap: milliseconds(gap), merge, admits_late: false })
+    }
+
+    /// Lets a record that is behind the watermark join a session that is still open, if it lies within
+    /// the gap of one. That session may then reach back over one that has been emitted.
+    ///
+    /// Other windows always take a record while they are open, so it changes nothing for them.
+    #[must_use]
+    pub fn admit_late(mut self) -> Self {
+        if let Shape::Session { admits_late, .. } = &mut self.0 {
+            *admits_late = true;
+        }
+        self
+    }
+
+    pub(super) fn shape(&self) -> Shape<S> {
+        self.0
     }
 
     /// Has the job refused if these windows, of the operator `name`, are not possible.
-    pub(super) fn check<T: Record>(&self, name: &str, stream: &Stream<T>) {
+    pub(super) fn check<T: Record, K>(&self, name: &str, keyed: &KeyedStream<T, K>) {
+        let stream = &keyed.stream;
+        if keyed.lifetime.is_some() {
+            let hint = "leave the expiry out, since a window's state goes when it is emitted";
+            stream.refuse(format!("the windows of {name:?} cannot expire"), hint);
+        }
         let is_possible = match self.0 {
             Shape::Sliding { size, slide } => {
                 (1..=size).contains(&slide) && size / slide <= OVERLAP_MAX
@@ -116,7 +138,7 @@ impl<S> fmt::Debug for Windows<S> {
 }
 
 /// The length in milliseconds. If that is not a whole number, this is 0, which is refused later.
-fn milliseconds(length: Duration) -> i64 {
+pub(super) fn milliseconds(length: Duration) -> i64 {
     let whole = length.subsec_nanos().is_multiple_of(1_000_000);
     if whole { i64::try_from(length.as_millis()).unwrap_or(0) } else { 0 }
 }
@@ -130,14 +152,44 @@ impl<S> Clone for Shape<S> {
 impl<S> Copy for Shape<S> {}
 
 impl<S: Default> Shape<S> {
+    /// Calls `add` for each open window of a record of this time. Gives false if the record is late.
+    #[inline(always)]
+    pub(super) fn add(
+        self,
+        state: &mut State<'_, OpenWindows<S>>,
+        timers: &mut Timers<'_>,
+        time: i64,
+        add: impl FnMut(&mut S),
+    ) -> bool {
+        let watermark = timers.watermark();
+        if self.is_late(state.get(), time, watermark) {
+            timers.count_late();
+            return false;
+        }
+        let open = state.or_default();
+        let armed = open.first().map(|window| window.end);
+        self.assign(open, time, watermark, add);
+        // One timer, at the end of the key's first window, is enough: each firing sets the next.
+        let end = open.at(0).0.end;
+        if armed.is_none_or(|armed| end < armed) {
+            timers.set(end);
+        }
+        true
+    }
+
     #[inline]
-    fn is_late(self, time: i64, watermark: i64) -> bool {
+    fn is_late(self, open: Option<&OpenWindows<S>>, time: i64, watermark: i64) -> bool {
         match self {
             Self::Sliding { size, slide } => {
                 time < watermark && last_start(time, slide).saturating_add(size) <= watermark
             }
             // An older record might belong to a session that has already been emitted.
-            Self::Session { .. } => time < watermark,
+            Self::Session { admits_late: false, .. } => time < watermark,
+            Self::Session { gap, .. } => {
+                let joins =
+                    |(it, _): &(Window, S)| it.start < time.saturating_add(gap) && time < it.end;
+                time < watermark && !open.is_some_and(|open| open.iter().any(joins))
+            }
         }
     }
 
@@ -174,7 +226,7 @@ impl<S: Default> Shape<S> {
                     add(open.or_default(window));
                 }
             }
-            Self::Session { gap, merge } => {
+            Self::Session { gap, merge, .. } => {
                 let own = Window { start: time, end: time.saturating_add(gap) };
                 let place = open.count_while(|window| window.end <= own.start);
                 let overlaps = |open: &OpenWindows<S>, place| {
@@ -198,6 +250,22 @@ impl<S: Default> Shape<S> {
     }
 }
 
+/// At a timer: takes the key's first window if that has ended, and sets the timer for the next.
+#[inline(always)]
+pub(super) fn close_first<S>(
+    state: &mut State<'_, OpenWindows<S>>,
+    timers: &mut Timers<'_>,
+    time: i64,
+) -> Option<(Window, S)> {
+    let open = state.get_mut()?;
+    let closed = if open.at(0).0.end <= time { open.remove(0) } else { None };
+    match open.first() {
+        Some(window) => timers.set(window.end),
+        None => drop(state.take()),
+    }
+    closed
+}
+
 #[inline]
 fn last_start(time: i64, slide: i64) -> i64 {
     time.saturating_sub(time.rem_euclid(slide))
@@ -217,7 +285,7 @@ pub(super) type WithLate<U, T> = (Stream<U>, Stream<T>);
 impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
     /// Adds each record to its key's windows, and emits each window once the watermark reaches its
     /// end. The second stream has the records whose windows had all been emitted, which for
-    /// sessions is any record older than the watermark.
+    /// sessions is any record older than the watermark, unless they [admit](Windows::admit_late) it.
     ///
     /// `time` gives a record's event time. A later window operator should take `end - 1` as a result's.
     ///
@@ -249,36 +317,22 @@ impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
     where
         S: Default + Serialize + DeserializeOwned + 'static,
     {
-        windows.check(name, &self.stream);
+        windows.check(name, &self);
         let shape = windows.0;
-        // One timer, at the end of the key's first window, is enough: each firing sets the next.
         let both = self
             .process_with_timers::<OpenWindows<S>, OneOf<(OwnedKey<T, K>, Window, S), T>>(
                 name,
                 move |state, timers, view, out| {
-                    let (time, watermark) = (time(&view), timers.watermark());
-                    if shape.is_late(time, watermark) {
-                        timers.count_late();
-                        return out.emit(Either::Right(view));
-                    }
-                    let open = state.or_default();
-                    let armed = open.first().map(|window| window.end);
-                    shape.assign(open, time, watermark, |state| add(state, &view));
-                    let end = open.at(0).0.end;
-                    if armed.is_none_or(|armed| end < armed) {
-                        timers.set(end);
+                    if !shape.add(state, timers, time(&view), |state| add(state, &view)) {
+                        out.emit(Either::Right(view));
                     }
                 },
                 |key, state, timers, time, out| {
-                    let Some(open) = state.get_mut() else { return };
-                    if open.at(0).0.end <= time
-                        && let Some((window, result)) = open.remove(0)
+                    // A program with early results may have left wall-clock timers.
+                    if timers.firing() == Some(TimeDomain::Event)
+                        && let Some((window, result)) = close_first(state, timers, time)
                     {
                         out.emit(Either::Left((key.to_owned(), window, result)));
-                    }
-                    match open.first() {
-                        Some(window) => timers.set(window.end),
-                        None => drop(state.take()),
                     }
                 },
             );
@@ -309,7 +363,7 @@ mod tests {
         let expected = [(-10, 0, vec![-1]), (-5, 5, vec![0, -1]), (0, 10, vec![0])];
         assert_eq!(windows_of(sliding(), &[0, -1], i64::MIN), expected);
         assert_eq!(windows_of(sliding(), &[7], 10), [(5, 15, vec![7])]);
-        assert!(!sliding().0.is_late(7, 14) && sliding().0.is_late(7, 15));
+        assert!(!sliding().0.is_late(None, 7, 14) && sliding().0.is_late(None, 7, 15));
         assert_eq!(windows_of(sliding(), &[i64::MIN, i64::MAX], i64::MIN).len(), 3);
     }
 

@@ -19,12 +19,12 @@ mod uring;
 pub(crate) use backend::Backend;
 #[cfg(test)]
 pub(crate) use backend::Op;
-#[cfg(any(test, feature = "internals"))]
+#[cfg(any(test, feature = "simulator"))]
 pub(crate) use backend::{Outcome, Request};
 pub(crate) use blocking::Blocking;
 pub(crate) use disk::{Disk, File, LocalDisk, Mode, Scratch};
 pub(crate) use driver::{BlockFile, Completion, Io};
-pub(crate) use park::{Clock, Parker, Spawner, wall_time};
+pub(crate) use park::{Clock, Parker, Spawner, WallClock, wall_time};
 pub(crate) use range::{Buffer, RangeRead};
 pub(crate) use reader::BlockReader;
 pub(crate) use socket::Socket;

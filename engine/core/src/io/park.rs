@@ -3,6 +3,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::thread::{Builder, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -24,6 +25,9 @@ impl Clock {
         self.0.elapsed()
     }
 }
+
+/// Gives [`wall_time`], or the simulator's.
+pub(crate) type WallClock = Arc<dyn Fn() -> Duration + Send + Sync>;
 
 /// The time since the epoch. It may jump, so no protocol waits for it.
 pub(crate) fn wall_time() -> Duration {

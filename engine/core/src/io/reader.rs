@@ -72,7 +72,7 @@ mod tests {
     use super::*;
     use crate::error::ErrorKind;
     use crate::io::{Mode, SpareCpu, block};
-    use crate::testing::{Rig, SEGMENT_BYTES, on_both_back_ends};
+    use crate::test_support::{Rig, SEGMENT_BYTES, on_both_back_ends};
 
     const BLOCKS: u8 = 40;
     const PAYLOAD_BYTES: usize = SEGMENT_BYTES - size_of::<block::Header>();

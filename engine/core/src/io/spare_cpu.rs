@@ -31,7 +31,7 @@ impl SpareCpu {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::doorbell;
+    use crate::test_support::doorbell;
 
     #[test]
     fn each_parked_core_lends_its_cpu_to_one_other() {

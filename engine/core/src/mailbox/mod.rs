@@ -145,7 +145,7 @@ fn rose(seen: &mut u64, current: u64) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{barrier, doorbell};
+    use crate::test_support::{barrier, doorbell};
 
     #[test]
     fn control_passes_a_full_mailbox_and_goes_first() {

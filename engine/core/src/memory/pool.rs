@@ -155,7 +155,7 @@ impl Account {
 
 #[cfg(test)]
 mod tests {
-    use crate::testing::pool;
+    use crate::test_support::pool;
 
     #[test]
     fn a_greedy_account_leaves_the_others_their_reserve() {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::custom::MetricGroup;
-use super::series::{Buckets, Name, Number, Series, Stopwatch, Value};
+use super::series::{Buckets, Name, Number, Series, Stopwatch, Timestamp, Value};
 use super::tree::{Attached, Group, Tree};
 
 const CHECKPOINT_SECONDS: &[f64] = &[0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 60.0];
@@ -35,7 +35,7 @@ macro_rules! series {
 
 series! {
     /// The control thread's numbers.
-    JobCounters at _now {
+    JobCounters at now {
         checkpoints: Number => counter() "checkpoints_total"
             "Checkpoints completed.",
         failed_checkpoints: Number => counter() "checkpoint_failures_total"
@@ -44,6 +44,8 @@ series! {
             "From a completed checkpoint's trigger to the end of its commit.",
         commit_seconds: CheckpointTimes => histogram() "commit_duration_seconds"
             "From the start of a checkpoint's commit to its end, with any retries.",
+        committing: Stopwatch => counter(now) "committing_seconds_total"
+            "Time spent in commits, the present one included.",
         failed_commits: Number => counter() "commit_failures_total"
             "Tries at a commit that failed.",
         restarts: Number => counter() "restarts_total"
@@ -86,6 +88,16 @@ series! {
             "Records that came too late for their windows.",
         set_aside_records: Number => counter() "set_aside_records_total"
             "Records that an operator could not process, and set aside.",
+        watermark: Timestamp => gauge() "watermark_seconds"
+            "How far event time has come in the task's output, since the epoch.",
+        timers: Number => gauge() "timers"
+            "Timers in memory. Some may have been cancelled.",
+        calls_in_flight: Number => gauge() "calls_in_flight"
+            "Async calls that have no answer yet.",
+        failed_calls: Number => counter() "call_failures_total"
+            "Tries at an async call that failed or timed out.",
+        held_for_commit: Stopwatch => counter(now) "held_for_commit_seconds_total"
+            "The part of the back-pressure that was a wait for a slow commit.",
         back_pressured: Stopwatch => counter(now) "back_pressured_seconds_total"
             "Time spent waiting for room in a channel or a sink.",
         idle: Stopwatch => counter(now) "idle_seconds_total"
@@ -98,6 +110,10 @@ series! {
             "The most source segments that the recovery filter has held.",
         backlog_bytes: Number => gauge() "recovery_backlog_bytes"
             "An estimate of the restored bytes still to be processed.",
+        state_keys: Number => gauge() "state_keys"
+            "Keys in memory.",
+        state_expired_keys: Number => counter() "state_expired_keys_total"
+            "Keys whose state a sweep of the memory found expired.",
         state_resident_bytes: Number => gauge() "state_resident_bytes"
             "An estimate of the memory that keyed state takes.",
         state_stored_bytes: Number => gauge() "state_stored_bytes"

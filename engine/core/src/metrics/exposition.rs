@@ -134,6 +134,7 @@ fn histogram(
 }
 
 fn line(f: &mut impl Write, name: &str, suffix: &str, labels: &str, value: f64) -> fmt::Result {
+    let value: &dyn fmt::Display = if value == f64::NEG_INFINITY { &"-Inf" } else { &value };
     match labels.strip_suffix(',') {
         Some(labels) => writeln!(f, "{name}{suffix}{{{labels}}} {value}"),
         None => writeln!(f, "{name}{suffix} {value}"),

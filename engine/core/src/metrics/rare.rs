@@ -6,12 +6,12 @@ macro_rules! rare_states {
     ($($name:ident,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[cfg_attr(
-            not(any(test, feature = "internals")),
+            not(any(test, feature = "simulator")),
             expect(dead_code, reason = "only the simulator itself reaches some")
         )]
         pub enum Rare { $($name,)* }
 
-        #[cfg(any(test, feature = "internals"))]
+        #[cfg(any(test, feature = "simulator"))]
         impl Rare {
             pub const ALL: [Rare; [$(Rare::$name),*].len()] = [$(Rare::$name),*];
         }
@@ -88,9 +88,18 @@ rare_states! {
     RecordSetAside,
     PaneOutlivedWatermark,
     CombinerEmptied,
+    ExpiredInMemory,
+    ExpiredInLayer,
+    WallTimerFired,
+    WallTimerAwaitedBacklog,
+    CallRetried,
+    CallTimedOut,
+    CallForLargeRecord,
+    SideUpdateHeld,
+    SideInputAwaited,
 }
 
-#[cfg(any(test, feature = "internals"))]
+#[cfg(any(test, feature = "simulator"))]
 thread_local! {
     static VISITS: std::cell::RefCell<[u64; Rare::ALL.len()]> =
         const { std::cell::RefCell::new([0; Rare::ALL.len()]) };
@@ -99,7 +108,7 @@ thread_local! {
 impl Rare {
     #[inline]
     pub fn reached(self) {
-        #[cfg(any(test, feature = "internals"))]
+        #[cfg(any(test, feature = "simulator"))]
         VISITS.with_borrow_mut(|visits| visits[self as usize] += 1);
     }
 
@@ -111,7 +120,7 @@ impl Rare {
     }
 
     /// How often this thread has reached the state.
-    #[cfg(any(test, feature = "internals"))]
+    #[cfg(any(test, feature = "simulator"))]
     pub fn visits(self) -> u64 {
         VISITS.with_borrow(|visits| visits[self as usize])
     }

@@ -48,6 +48,23 @@ impl Number {
     }
 }
 
+/// A time in milliseconds, shown in seconds. It starts at the least, which shows as minus infinity.
+#[derive(Default)]
+pub(crate) struct Timestamp(Number);
+
+impl Timestamp {
+    pub(crate) fn set(&self, time: i64) {
+        self.0.set(time.abs_diff(i64::MIN));
+    }
+
+    pub(super) fn gauge(&self) -> Value {
+        Value::Gauge(match self.0.get() {
+            0 => f64::NEG_INFINITY,
+            above_least => i64::MIN.wrapping_add_unsigned(above_least) as f64 / 1e3,
+        })
+    }
+}
+
 /// Time spent in one state. A reader sees it rise even while the writer's core is parked, which is
 /// when back-pressure and idleness matter.
 #[derive(Default)]

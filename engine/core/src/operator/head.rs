@@ -3,10 +3,11 @@
 use super::batch::Next;
 use super::context::Context;
 use super::out::{Chain, Visit};
+use super::query::StateQuery;
 use super::source::SourceStatus;
 use crate::channel::Consume;
 use crate::error::Result;
-use crate::ids::{BucketIndex, GroupRange, KeyHash, Watermark};
+use crate::ids::{BucketIndex, CheckpointId, GroupRange, KeyHash, Watermark};
 use crate::record::Record;
 use crate::state::{ErasedTable, StateStore};
 
@@ -30,13 +31,32 @@ impl Progress {
 pub(crate) trait SourceOperator: Chain {
     /// Asks for about `limit` records. Gives the number that came.
     fn poll(&mut self, limit: usize, cx: &mut Context<'_>) -> Result<(SourceStatus, usize)>;
-    fn positions(&self) -> Result<Vec<Vec<u8>>>;
+    /// Gives the splits for this checkpoint.
+    fn snapshot(&mut self, id: CheckpointId) -> Result<Vec<Vec<u8>>>;
+    /// Every checkpoint up to this one has been completed or aborted.
+    fn end_checkpoint(&mut self, _id: CheckpointId) {}
     fn watermark(&self) -> Watermark;
 }
 
 /// The head of a stage that has a gate.
 pub(crate) trait GateOperator: Consume + Chain {
     fn state(&mut self) -> Option<(&mut StateStore, &mut dyn ErasedTable)> {
+        None
+    }
+
+    /// Before each batch until the input ends, does up to `limit` of what the passing of real time has made due, and asks to
+    /// be woken for the next. `is_live` says that no restored record is left.
+    fn tick(&mut self, _is_live: bool, _limit: usize, _cx: &mut Context<'_>) -> Result<Progress> {
+        Ok(Progress::Done)
+    }
+
+    /// Gives the query back if its key is being read. The core will then be woken.
+    fn answer(&mut self, _query: StateQuery) -> Result<Option<StateQuery>> {
+        unreachable!("only keyed operators are asked")
+    }
+
+    /// The next event time at which it has something to do.
+    fn awaited_time(&self) -> Option<i64> {
         None
     }
 

@@ -10,10 +10,11 @@ use super::batch::{Batch, Next};
 use super::keyed::Current;
 use super::out::{BatchInterrupt, Chain, Out, Push, Visit};
 use crate::error::{Error, Result};
+use crate::ids::{ByDomain, DOMAINS};
 use crate::metrics::{Rare, TaskCounters};
 use crate::record::{self, Encoding, Record};
 use crate::schema::{Form, Forms};
-use crate::state::{KeyTimers, Persist};
+use crate::state::{KeyTimers, Persist, WriteTime};
 
 /// A record that an operator could not process. See [`set_aside`](crate::KeyedStream::set_aside).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,7 +36,7 @@ pub(crate) struct PoisonGuard<U: Record> {
     state_form: Form,
     /// The key's state and timers before the call.
     state: Vec<u8>,
-    times: Vec<i64>,
+    times: ByDomain<Vec<i64>>,
     output: HeldOutput<U>,
     /// It holds nothing back, so `output` has all that was emitted.
     batch: Batch<U>,
@@ -74,20 +75,22 @@ impl<U: Record> PoisonGuard<U> {
     }
 
     /// Gives the panic of `call`, if it had one. The key's value is then as it was before.
-    pub(super) fn run<S: Persist, R: KeyTimers>(
+    pub(super) fn run<S: Persist, R: KeyTimers, W: WriteTime>(
         &mut self,
-        Current { hash, value, changed, timers }: Current<'_, S, R>,
+        Current { hash, value, changed, timers, moment }: Current<'_, S, R, W>,
         interrupt: &BatchInterrupt,
-        call: impl FnOnce(Current<'_, S, R>, &mut Out<'_, U>),
+        call: impl FnOnce(Current<'_, S, R, W>, &mut Out<'_, U>),
     ) -> Result<Option<Error>> {
         self.state.clear();
         let had_state = value.state.is_some();
         value.state.iter().try_for_each(|state| state.encode(self.state_form, &mut self.state))?;
-        self.times.splice(.., value.timers.iter());
+        for domain in DOMAINS {
+            self.times[domain].splice(.., value.timers.iter(domain));
+        }
         self.output.clear();
 
         let out = &mut Out::new(&mut self.output, &mut self.batch, interrupt);
-        let current = Current { hash, value: &mut *value, changed, timers: &mut *timers };
+        let current = Current { hash, value: &mut *value, changed, timers: &mut *timers, moment };
         let Err(panic) = catch_unwind(AssertUnwindSafe(|| call(current, out))) else {
             return self.output.error.take().map_or(Ok(None), Err);
         };
@@ -96,13 +99,17 @@ impl<U: Record> PoisonGuard<U> {
         let decode = || S::decode(&mut &self.state[..], &mut S::Saved::default());
         value.state = had_state.then(decode).transpose()?;
         value.forget_saved();
-        let after = Vec::from_iter(value.timers.iter());
         let only_in = |times: &[i64], others: &[i64]| {
             Vec::from_iter(times.iter().copied().filter(|time| others.binary_search(time).is_err()))
         };
-        only_in(&after, &self.times).into_iter().for_each(|time| timers.withdraw(time, hash));
-        only_in(&self.times, &after).into_iter().for_each(|time| timers.add(time, hash));
-        value.timers = R::from_stored(self.times.iter().copied())?;
+        for domain in DOMAINS {
+            let (before, after) = (&self.times[domain], Vec::from_iter(value.timers.iter(domain)));
+            only_in(&after, before)
+                .into_iter()
+                .for_each(|time| timers[domain].withdraw(time, hash));
+            only_in(before, &after).into_iter().for_each(|time| timers[domain].add(time, hash));
+        }
+        value.timers = R::from_stored(|domain| self.times[domain].iter().copied())?;
         Ok(Some(Error::of_panic(&*panic)))
     }
 

@@ -8,7 +8,7 @@ use super::context::{Context, TaskInfo};
 use super::head::SourceOperator;
 use super::out::{Chain, Out, Visit};
 use crate::error::Result;
-use crate::ids::Watermark;
+use crate::ids::{CheckpointId, Watermark};
 use crate::record::{self, Record};
 use crate::schema::Form;
 
@@ -81,6 +81,15 @@ pub trait Source: Send + Sync + 'static {
 
     /// Opens one task's reader. There may be no splits for it.
     fn open(&self, splits: Vec<Self::Split>, task: &TaskInfo) -> Result<Self::Reader>;
+
+    /// Hears the positions of a checkpoint whose output has been published. No restart reads what
+    /// lies before them, so that may be acknowledged upstream.
+    ///
+    /// It runs in rank 0, as the last part of the [commit](crate::Sink::commit), and may block, fail
+    /// and be repeated as that may. It also runs at a start, for the restored checkpoint.
+    fn acknowledge(&self, _splits: &mut dyn Iterator<Item = Self::Split>) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Reads one task's splits. Its methods must not block.
@@ -119,9 +128,10 @@ pub enum SourceStatus {
     Finished,
 }
 
-/// A source of any type, as the start of a job sees it.
+/// A source of any type, as the start of a job and its commits see it.
 pub(crate) trait ErasedSource: Send + Sync {
     fn deal(&self, restored: Option<&[Vec<u8>]>, form: Form) -> Result<Vec<Vec<u8>>>;
+    fn acknowledge(&self, splits: &[Vec<u8>]) -> Result<()>;
 }
 
 impl<S: Source> ErasedSource for S {
@@ -129,11 +139,19 @@ impl<S: Source> ErasedSource for S {
         let restored = restored.map(record::decode_all).transpose()?;
         record::encode_all(&self.splits(restored)?, form)
     }
+
+    /// Splits are decoded as they are taken, so a source that takes none pays nothing.
+    fn acknowledge(&self, splits: &[Vec<u8>]) -> Result<()> {
+        let decode = |bytes| record::deserialize(bytes).expect("it has been read back (I17)");
+        Source::acknowledge(self, &mut splits.iter().map(Vec::as_slice).map(decode))
+    }
 }
 
 pub(crate) struct SourceHead<S: Source> {
     pub reader: S::Reader,
     pub split_form: Form,
+    /// Whether the reader's watermark counts.
+    pub is_timed: bool,
     pub next: Next<S::Record>,
 }
 
@@ -151,11 +169,11 @@ impl<S: Source> SourceOperator for SourceHead<S> {
         Ok((status, out.room.abs_diff(limit as isize)))
     }
 
-    fn positions(&self) -> Result<Vec<Vec<u8>>> {
+    fn snapshot(&mut self, _: CheckpointId) -> Result<Vec<Vec<u8>>> {
         record::encode_all(&self.reader.positions(), self.split_form)
     }
 
     fn watermark(&self) -> Watermark {
-        self.reader.watermark()
+        if self.is_timed { self.reader.watermark() } else { Watermark::Idle }
     }
 }

@@ -47,3 +47,25 @@ impl<U: Record, V: Record, F> Chain for Fork<U, V, F> {
         self.first.tails(visit).and_then(|()| self.second.tails(visit))
     }
 }
+
+/// Gives each of several outputs every record.
+pub(crate) struct Tee<T: Record>(pub Vec<Next<T>>);
+
+impl<T: Record> Push<T> for Tee<T>
+where
+    for<'a> T::View<'a>: Clone,
+{
+    #[inline(always)]
+    fn push(&mut self, view: T::View<'_>) {
+        if let Some((last, others)) = self.0.split_last_mut() {
+            others.iter_mut().for_each(|next| next.out().emit(view.clone()));
+            last.out().emit(view);
+        }
+    }
+}
+
+impl<T: Record> Chain for Tee<T> {
+    fn tails(&mut self, visit: &mut Visit<'_>) -> Result<()> {
+        self.0.iter_mut().try_for_each(|next| next.tails(visit))
+    }
+}

@@ -4,37 +4,27 @@ use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use super::head::Progress;
-use super::keyed::{Current, Logic};
+use super::keyed::{Current, Keys, Logic};
 use super::out::Out;
 use super::state::State;
-use super::timers::{EventTime, Timers};
+use super::timers::{Clocks, Timers};
 use crate::error::{Error, Result};
-use crate::ids::GroupRange;
+use crate::ids::{GroupRange, TimeDomain};
 use crate::metrics::Rare;
 use crate::record::{Key, Record, key_text};
-use crate::state::{NextTimer, StateStore, StateValue, Table, TimerIndex, Times};
+use crate::state::{NextTimer, StateValue, TimerIndexes, Times, WriteTime};
 
 pub(crate) struct Timed<S, F, G> {
-    time: EventTime,
+    clocks: Clocks,
     on_record: F,
     on_timer: G,
     state: PhantomData<S>,
 }
 
 impl<S, F, G> Timed<S, F, G> {
-    pub(crate) fn new((on_record, on_timer): (F, G), time: EventTime) -> Self {
-        Self { time, on_record, on_timer, state: PhantomData }
+    pub(crate) fn new((on_record, on_timer): (F, G), clocks: Clocks) -> Self {
+        Self { clocks, on_record, on_timer, state: PhantomData }
     }
-}
-
-#[inline]
-fn handles<'a, S: StateValue>(
-    current: Current<'a, S, Times>,
-    time: &'a EventTime,
-) -> (State<'a, S>, Timers<'a>) {
-    let Current { hash, value, changed, timers } = current;
-    let timers = Timers::new(hash, &mut value.timers, changed, timers, time);
-    (State::new(&mut value.state, changed), timers)
 }
 
 impl<T: Record, K: Key + ?Sized, U: Record, S: StateValue, F, G> Logic<T, K, U> for Timed<S, F, G>
@@ -46,49 +36,66 @@ where
     type Timers = Times;
 
     #[inline(always)]
-    fn on_record(
+    fn on_record<W: WriteTime>(
         &mut self,
         view: T::View<'_>,
-        current: Current<'_, S, Times>,
+        Current { hash, value, changed, timers, moment }: Current<'_, S, Times, W>,
         out: &mut Out<'_, U>,
     ) {
-        let (mut state, mut timers) = handles(current, &self.time);
-        (self.on_record)(&mut state, &mut timers, view, out);
+        let access = value.begin_access(moment, changed);
+        let timers = &mut Timers::new(hash, &mut value.timers, changed, timers, &self.clocks);
+        (self.on_record)(&mut State::new(&mut value.state, access.written()), timers, view, out);
+        value.end_access(access);
     }
 
-    fn advance(
+    fn set_time(&mut self, domain: TimeDomain, time: i64) {
+        match domain {
+            TimeDomain::Event => self.clocks.advance(time),
+            TimeDomain::Wall => self.clocks.wall = time,
+        }
+    }
+
+    fn fire<W: WriteTime>(
         &mut self,
-        (store, table): (&mut StateStore, &mut Table<K, S, Times>),
-        time: i64,
+        (store, table): Keys<'_, K, S, Times, W>,
+        domain: TimeDomain,
         limit: usize,
         out: &mut Out<'_, U>,
     ) -> Result<Progress> {
-        self.time.advance(time);
         for done in 0..limit {
             if !out.has_room() {
                 break;
             }
-            let (time, hash) = match store.next_timer(table, self.time.due_until())? {
-                NextTimer::Due(time, hash) => (time, hash),
-                NextTimer::NoneDue => return Ok(Progress::Done),
-                NextTimer::Reading => continue,
-                NextTimer::Waiting => return Ok(Progress::waiting_after(done)),
-            };
-            if let Some(soon) = store.timers.soon() {
+            let (time, hash) =
+                match store.next_timer(table, domain, self.clocks.due_until(domain))? {
+                    NextTimer::Due(time, hash) => (time, hash),
+                    NextTimer::NoneDue => return Ok(Progress::Done),
+                    NextTimer::Reading => continue,
+                    NextTimer::Waiting => return Ok(Progress::waiting_after(done)),
+                };
+            if let Some(soon) = store.timers[domain].soon() {
                 table.guess(soon);
             }
             // The bucket is resident, so a hint that finds no such timer is out of date.
-            let Some(place) = table.find_by_hash(hash, |value| value.timers.contains(time)) else {
+            let Some(place) = table.find_by_hash(hash, |value| value.timers.contains(domain, time))
+            else {
                 continue;
             };
-            // The end of input is never saved, but how far it has moved time must be.
-            self.time.advance(time);
+            match domain {
+                // The end of input is never saved, but how far it has moved time must be.
+                TimeDomain::Event => self.clocks.advance(time),
+                TimeDomain::Wall => Rare::WallTimerFired.reached(),
+            }
+            let moment = store.expiry.at_timer(domain, time, self.clocks.wall);
+            self.clocks.firing = Some(domain);
             table.update(hash, place, |key, value, changed| {
-                value.timers.remove(time);
+                value.timers.remove(domain, time);
                 changed.set(true);
-                let current = Current { hash, value, changed, timers: &mut store.timers };
-                let (mut state, mut timers) = handles(current, &self.time);
-                let fire = || (self.on_timer)(key, &mut state, &mut timers, time, out);
+                let (access, index) = (value.begin_access(moment, changed), &mut store.timers);
+                let timers =
+                    &mut Timers::new(hash, &mut value.timers, changed, index, &self.clocks);
+                let state = &mut State::new(&mut value.state, access.written());
+                let fire = || (self.on_timer)(key, state, timers, time, out);
                 if let Err(panic) = catch_unwind(AssertUnwindSafe(fire)) {
                     if out.has_panicked() {
                         resume_unwind(panic);
@@ -96,24 +103,34 @@ where
                     let more = format!(", at the timer {time} of the key {}", key_text(key));
                     Error::resume_panic(&*panic, &more, "mend the operator, and start it again");
                 }
+                value.end_access(access);
             })?;
+            self.clocks.firing = None;
         }
         Ok(Progress::More)
     }
 
-    fn watermarks(&self, timers: &TimerIndex) -> Vec<(GroupRange, i64)> {
-        let is_overdue = timers.earliest().is_some_and(|time| time <= self.time.due_until());
+    fn watermarks(&self, timers: &TimerIndexes) -> Vec<(GroupRange, i64)> {
+        let due = self.clocks.due_until(TimeDomain::Event);
+        let is_overdue = timers[TimeDomain::Event].earliest().is_some_and(|time| time <= due);
         Rare::CheckpointAmongTimers.reached_if(is_overdue);
-        self.time.watermarks()
+        self.clocks.watermarks()
     }
 
-    fn finish(
+    /// A wall-clock timer may set one of event time, but from now on not the other way round.
+    fn finish<W: WriteTime>(
         &mut self,
-        state: (&mut StateStore, &mut Table<K, S, Times>),
+        (store, table): Keys<'_, K, S, Times, W>,
         limit: usize,
         out: &mut Out<'_, U>,
     ) -> Result<Progress> {
-        self.time.end();
-        Logic::<T, K, U>::advance(self, state, i64::MIN, limit, out)
+        self.clocks.end();
+        for domain in [TimeDomain::Event, TimeDomain::Wall, TimeDomain::Event] {
+            let fired = Logic::<T, K, U>::fire(self, (store, table), domain, limit, out)?;
+            if fired != Progress::Done {
+                return Ok(fired);
+            }
+        }
+        Ok(Progress::Done)
     }
 }

@@ -1,4 +1,4 @@
-//! Event time in a keyed task, and the handle to one key's timers.
+//! The clocks of a keyed task, and the handle to one key's timers.
 //!
 //! A key's timers are stored with its state, so they are checkpointed, evicted and rescaled with it.
 
@@ -6,12 +6,17 @@ use std::cell::Cell;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::ids::{GroupRange, KeyHash};
+use crate::ids::{GroupRange, KeyHash, TimeDomain};
 use crate::metrics::TaskCounters;
-use crate::state::{TimerIndex, Times};
+use crate::state::{TimerIndexes, Times};
 
-pub(crate) struct EventTime {
+pub(crate) struct Clocks {
+    /// Event time.
     time: i64,
+    /// As of the start of this step.
+    pub(super) wall: i64,
+    /// The clock of the timer that is firing.
+    pub(super) firing: Option<TimeDomain>,
     first_group: usize,
     /// How far each key group's time had come before the restore.
     floors: Vec<i64>,
@@ -19,7 +24,7 @@ pub(crate) struct EventTime {
     counters: Arc<TaskCounters>,
 }
 
-impl EventTime {
+impl Clocks {
     pub(crate) fn new(
         groups: GroupRange,
         restored: &[(GroupRange, i64)],
@@ -30,7 +35,15 @@ impl EventTime {
             floors[range.start - groups.start..range.end - groups.start].fill(*time);
         }
         let time = floors.iter().copied().min().unwrap_or(i64::MIN);
-        Self { time, first_group: groups.start, floors, ended: false, counters }
+        Self {
+            time,
+            wall: i64::MIN,
+            firing: None,
+            first_group: groups.start,
+            floors,
+            ended: false,
+            counters,
+        }
     }
 
     #[inline]
@@ -44,8 +57,12 @@ impl EventTime {
     }
 
     #[inline]
-    pub(super) fn due_until(&self) -> i64 {
-        if self.ended { i64::MAX } else { self.time }
+    pub(super) fn due_until(&self, domain: TimeDomain) -> i64 {
+        match domain {
+            _ if self.ended => i64::MAX,
+            TimeDomain::Event => self.time,
+            TimeDomain::Wall => self.wall,
+        }
     }
 
     pub(super) fn watermarks(&self) -> Vec<(GroupRange, i64)> {
@@ -59,7 +76,8 @@ impl EventTime {
     }
 }
 
-/// The current key's timers. Times are event time, in milliseconds since the epoch.
+/// The current key's timers. Times are in milliseconds since the epoch, and are event time unless a
+/// method names the wall clock.
 ///
 /// ```
 /// # use resurge::connectors::{Discard, Generator};
@@ -81,8 +99,8 @@ pub struct Timers<'a> {
     hash: KeyHash,
     times: &'a mut Times,
     changed: &'a Cell<bool>,
-    index: &'a mut TimerIndex,
-    time: &'a EventTime,
+    index: &'a mut TimerIndexes,
+    time: &'a Clocks,
 }
 
 impl fmt::Debug for Timers<'_> {
@@ -97,8 +115,8 @@ impl<'a> Timers<'a> {
         hash: KeyHash,
         times: &'a mut Times,
         changed: &'a Cell<bool>,
-        index: &'a mut TimerIndex,
-        time: &'a EventTime,
+        index: &'a mut TimerIndexes,
+        time: &'a Clocks,
     ) -> Self {
         Self { hash, times, changed, index, time }
     }
@@ -107,18 +125,57 @@ impl<'a> Timers<'a> {
 impl Timers<'_> {
     /// Sets a timer, which fires once the watermark reaches `time`. A key has one for each time.
     pub fn set(&mut self, time: i64) {
-        if self.times.insert(time) {
-            self.changed.set(true);
-            self.index.add(time, self.hash);
-        }
+        self.insert(TimeDomain::Event, time);
     }
 
     /// Removes the timer for `time`, if there is one.
     pub fn cancel(&mut self, time: i64) {
-        if self.times.contains(time) {
-            self.times.remove(time);
+        self.remove(TimeDomain::Event, time);
+    }
+
+    /// Sets a timer that fires once the [wall clock](Self::wall_time) reaches `time`, whether or not
+    /// records come. A key has one for each time.
+    ///
+    /// After a restart, overdue timers wait for the restored records, which may cancel them. A stop
+    /// saves them. At the end of input they all fire at once, after those of event time, and no new one
+    /// is set.
+    pub fn set_wall(&mut self, time: i64) {
+        if !self.time.ended {
+            self.insert(TimeDomain::Wall, time);
+        }
+    }
+
+    /// Removes the wall-clock timer for `time`, if there is one.
+    pub fn cancel_wall(&mut self, time: i64) {
+        self.remove(TimeDomain::Wall, time);
+    }
+
+    /// The machine's time, as of the start of this batch. It does not fall while the task runs.
+    #[inline]
+    pub fn wall_time(&self) -> i64 {
+        self.time.wall
+    }
+
+    /// The clock of the timer that is firing. For a record it is `None`.
+    #[inline]
+    pub fn firing(&self) -> Option<TimeDomain> {
+        self.time.firing
+    }
+
+    #[inline]
+    fn insert(&mut self, domain: TimeDomain, time: i64) {
+        if self.times.insert(domain, time) {
             self.changed.set(true);
-            self.index.withdraw(time, self.hash);
+            self.index[domain].add(time, self.hash);
+        }
+    }
+
+    #[inline]
+    fn remove(&mut self, domain: TimeDomain, time: i64) {
+        if self.times.contains(domain, time) {
+            self.times.remove(domain, time);
+            self.changed.set(true);
+            self.index[domain].withdraw(time, self.hash);
         }
     }
 
@@ -126,8 +183,8 @@ impl Timers<'_> {
     /// input it is `i64::MAX` and every timer fires, so a timer that sets another should look here.
     #[inline]
     pub fn watermark(&self) -> i64 {
-        let EventTime { first_group, floors, .. } = self.time;
-        floors[self.hash.group() - first_group].max(self.time.due_until())
+        let Clocks { first_group, floors, .. } = self.time;
+        floors[self.hash.group() - first_group].max(self.time.due_until(TimeDomain::Event))
     }
 
     /// Counts a record in [`Stats::late_records`](crate::Stats::late_records), as windows do.
@@ -143,12 +200,14 @@ impl Timers<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ids::ByDomain;
+    use crate::state::TimerIndex;
 
     #[test]
     fn a_timeout_that_is_put_off_leaves_nothing_behind_and_spares_a_key_of_the_same_hash() {
-        let now = EventTime::new(GroupRange::of_task(0, 1), &[], Arc::default());
+        let now = Clocks::new(GroupRange::of_task(0, 1), &[], Arc::default());
         let (hash, mut busy, mut quiet) = (KeyHash(7), Times::default(), Times::default());
-        let (mut index, changed) = (TimerIndex::default(), Cell::new(false));
+        let (mut index, changed) = (ByDomain::from_fn(TimerIndex::new), Cell::new(false));
         Timers::new(hash, &mut quiet, &changed, &mut index, &now).set(5);
         for time in 0..100 {
             let mut timers = Timers::new(hash, &mut busy, &changed, &mut index, &now);
@@ -156,6 +215,9 @@ mod tests {
             timers.cancel(time - 1);
             timers.set(time);
         }
-        assert_eq!([4, 5, 98, i64::MAX].map(|until| index.upcoming(until).count()), [0, 1, 1, 2]);
+        assert_eq!(
+            [4, 5, 98, i64::MAX].map(|until| index[TimeDomain::Event].upcoming(until).count()),
+            [0, 1, 1, 2]
+        );
     }
 }

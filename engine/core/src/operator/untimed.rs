@@ -4,12 +4,12 @@ use std::marker::PhantomData;
 use std::task::Poll;
 
 use super::head::Progress;
-use super::keyed::{Current, Logic};
+use super::keyed::{Current, Keys, Logic};
 use super::out::Out;
 use super::state::State;
 use crate::error::Result;
 use crate::record::{Key, Record};
-use crate::state::{StateStore, StateValue, Table, Value};
+use crate::state::{StateValue, Value, WriteTime};
 
 pub(crate) struct Untimed<S, F, E> {
     on_record: F,
@@ -32,21 +32,31 @@ where
     type Timers = ();
 
     #[inline(always)]
-    fn on_record(&mut self, view: T::View<'_>, current: Current<'_, S, ()>, out: &mut Out<'_, U>) {
-        (self.on_record)(&mut State::new(&mut current.value.state, current.changed), view, out);
+    fn on_record<W: WriteTime>(
+        &mut self,
+        view: T::View<'_>,
+        Current { value, changed, moment, .. }: Current<'_, S, (), W>,
+        out: &mut Out<'_, U>,
+    ) {
+        let access = value.begin_access(moment, changed);
+        (self.on_record)(&mut State::new(&mut value.state, access.written()), view, out);
+        value.end_access(access);
     }
 
     /// A key's state is removed as its result is emitted. So a checkpoint that is taken halfway
     /// holds exactly the keys that are left.
-    fn finish(
+    fn finish<W: WriteTime>(
         &mut self,
-        (store, table): (&mut StateStore, &mut Table<K, S, ()>),
+        (store, table): Keys<'_, K, S, (), W>,
         limit: usize,
         out: &mut Out<'_, U>,
     ) -> Result<Progress> {
         let Some(on_end) = &mut self.on_end else { return Ok(Progress::Done) };
-        let mut emit = |(key, value): (K::Owned, Value<S, ()>), out: &mut Out<'_, U>| {
-            on_end(key, value.state.expect("an empty value is not kept"), out);
+        let expired_until = store.expiry.at(i64::MIN).expired_until;
+        let mut emit = |(key, value): (K::Owned, Value<S, (), W>), out: &mut Out<'_, U>| {
+            if !value.has_expired(expired_until) {
+                on_end(key, value.state.expect("an empty value is not kept"), out);
+            }
         };
         for done in 0..limit {
             if !out.has_room() {

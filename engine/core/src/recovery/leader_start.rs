@@ -18,6 +18,7 @@ use crate::store::{Contents, Folder, Manifest};
 pub(crate) struct RestoreSettings {
     pub origin: Option<Origin>,
     pub parallelism: usize,
+    pub processes: usize,
     pub retain: usize,
     /// Keeps restored files until recovery is over, although newer checkpoints hold copies.
     pub pin_restored_files: bool,
@@ -94,7 +95,7 @@ pub(crate) fn take_over(
         && opening.is_finished()
     {
         opening.folder().sync()?;
-        recover_sinks(graph, &upgrade)?;
+        recover_connectors(graph, &upgrade)?;
         return Ok(None);
     }
 
@@ -107,7 +108,7 @@ pub(crate) fn take_over(
         None => (None, None, CheckpointId::default()),
     };
     // The restored checkpoint's output is published before anything is deleted (I13).
-    recover_sinks(graph, &upgrade)?;
+    recover_connectors(graph, &upgrade)?;
     if let Some(store) = &mut checkpoint_store {
         store.sweep(latest);
     }
@@ -133,7 +134,11 @@ pub(crate) fn take_over(
                 }
                 _ => None,
             };
-            let splits = splits.iter().skip(index).step_by(parallelism).cloned().collect();
+            let splits = match graph.stages[stage].is_side_input() {
+                // Tasks are dealt to processes in turn, so each process gets one copy.
+                true if index < settings.processes => splits.clone(),
+                _ => splits.iter().skip(index).step_by(parallelism).cloned().collect(),
+            };
             tasks.push(TaskAssignment {
                 id: TaskId { stage, index },
                 output_attempt,
@@ -172,10 +177,17 @@ fn deal_splits(graph: &Graph, upgrade: &Upgrade) -> Result<Vec<Vec<Vec<u8>>>> {
     graph.stages.iter().zip(&upgrade.stages).map(deal).collect()
 }
 
-fn recover_sinks(graph: &Graph, upgrade: &Upgrade) -> Result<()> {
+/// Ends the restored checkpoint's commit, which a crash may have cut short.
+fn recover_connectors(graph: &Graph, upgrade: &Upgrade) -> Result<()> {
     graph.sinks.iter().zip(&upgrade.pending).try_for_each(|(plan, pending)| {
         let recovered = plan.sink.recover(pending.as_deref());
         recovered.map_err(|error| error.of_codec_in(format_args!("the sink {:?}", plan.name)))
+    })?;
+    graph.stages.iter().zip(&upgrade.stages).try_for_each(|(plan, upgrade)| {
+        match (&plan.head, &upgrade.splits) {
+            (HeadPlan::Source { source, .. }, Some(splits)) => source.acknowledge(splits),
+            _ => Ok(()),
+        }
     })
 }
 

@@ -274,7 +274,7 @@ fn check_keyed(
             [&types.windows, &plan.windows].map(|it| it.as_deref().unwrap_or("no windows"));
         return refuse("windows", format!("it had {old}, and now has {new}"), "keep the windows");
     }
-    if !plan.has_timers && stored.layers.iter().any(|layer| layer.timers_from.is_some()) {
+    if !plan.has_timers && stored.layers.iter().any(|layer| layer.timers_from.0 != [None; 2]) {
         return refuse("timers", "it can no longer fire them".into(), "keep `process_with_timers`");
     }
     Ok(())

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::messages::JobEvent;
-use super::retry::RetryPolicy;
 use super::start::memory_limit::usable_memory;
 use crate::checkpoint::{CheckpointMode, RecoveryCheckpoints};
 use crate::cluster::Cluster;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{CheckpointId, MAX_PARALLELISM};
 use crate::recovery::{Origin, RecoveryMode, RestoreSettings};
+use crate::retry::RetryPolicy;
 use crate::state::RestoreMode;
 use crate::store::object::is_url;
 
@@ -303,6 +303,7 @@ impl Config {
             wall_time,
             origin: self.origin.clone(),
             parallelism: self.tasks(),
+            processes: self.rank_and_processes().1,
             retain: self.retain,
             pin_restored_files: self.recovery_checkpoints == RecoveryCheckpoints::Copy,
             send_handles: self.send_handles,

@@ -7,12 +7,14 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::control::links::JobLinks;
-use super::messages::{Report, Request, TaskMessage};
+use super::messages::TaskMessage;
+use super::requests::{RECHECK, Requests};
 use super::start::platform::Platform;
 use super::status::Status;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::io::Clock;
 use crate::metrics::{Metrics, Number, TaskCounters};
+use crate::record::Key;
 use crate::store::CheckpointInfo;
 
 /// A running job. Any thread may use it. Dropping it cancels the job and waits for its tasks to end.
@@ -37,7 +39,7 @@ use crate::store::CheckpointInfo;
 pub struct Job {
     platform: Platform,
     clock: Clock,
-    status: Arc<Status>,
+    pub(super) requests: Requests,
     control: Option<JoinHandle<()>>,
 }
 
@@ -83,41 +85,39 @@ impl Job {
         status: Arc<Status>,
         control: Option<JoinHandle<()>>,
     ) -> Self {
-        Self { platform, clock, status, control }
+        Self { platform, clock, requests: Requests { status }, control }
     }
 
     /// Waits until the job has finished or stopped, with all its output published, or has failed.
     pub fn wait(self) -> Result<()> {
-        self.join()
+        self.requests.join()
     }
 
     /// Like [`wait`](Self::wait), but `None` if the job is still running after `timeout`.
     pub fn wait_timeout(&self, timeout: Duration) -> Option<Result<()>> {
-        self.status.await_end(timeout)
+        self.requests.status.await_end(timeout)
     }
 
     /// Takes a checkpoint, and waits until it is complete and its output published.
     pub fn checkpoint(&self) -> Result<CheckpointInfo> {
-        self.request(None, false).unwrap_or_else(|| Err(self.ended()))
+        self.requests.checkpoint(None)
     }
 
     /// Takes a checkpoint and copies it into `dir`, which can then be moved anywhere. Queued records
     /// are processed first, except during recovery. The job goes on during the copy, and if this fails.
     pub fn savepoint(&self, dir: impl Into<PathBuf>) -> Result<CheckpointInfo> {
-        self.request(Some(dir.into()), false).unwrap_or_else(|| Err(self.ended()))
+        self.requests.checkpoint(Some(dir.into()))
     }
 
     /// Takes a last checkpoint, publishes its output, and waits for the job to end. This is not an
     /// end of input: the next start goes on from here. If the checkpoint fails, the job goes on.
     pub fn stop(&self) -> Result<()> {
-        self.request(None, true).transpose()?;
-        self.join()
+        self.requests.stop()
     }
 
     /// [Stops](Self::stop) with a [savepoint](Self::savepoint). If either fails, the job goes on.
     pub fn stop_with_savepoint(&self, dir: impl Into<PathBuf>) -> Result<CheckpointInfo> {
-        let info = self.request(Some(dir.into()), true).unwrap_or_else(|| Err(self.ended()))?;
-        self.join().map(|()| info)
+        self.requests.stop_with_savepoint(dir.into())
     }
 
     /// Ends the job without a checkpoint, and does not wait. To its state this is like a crash.
@@ -125,30 +125,59 @@ impl Job {
     /// The job does not wait for a commit that is stuck. That goes on by itself, and the next start
     /// on the same state folder waits for it.
     pub fn cancel(&self) {
-        self.status.interrupt(Error::cancelled());
+        self.requests.status.interrupt(Error::cancelled());
     }
 
     /// Posts a message to every task, and gives the longest that one waited to be read.
     pub fn ping(&self) -> Result<Duration> {
         loop {
-            let links = self.status.with_links(JobLinks::clone);
+            let links = self.requests.status.with_links(JobLinks::clone);
             if let Some(waited) = self.ping_attempt(&links) {
                 return Ok(waited);
             }
-            if !self.status.await_restart(&links.job_counters) {
-                return Err(self.ended());
+            if !self.requests.status.await_restart(&links.job_counters) {
+                return Err(self.requests.ended());
             }
         }
     }
 
+    /// Gives what `read` makes of one key's state in a keyed operator, or `None` if it has none.
+    ///
+    /// This is the state as it is now, which a crash may take back. `read` runs on the core of the key's
+    /// task, between two batches, so keep it short. Across processes, ask the one that has the key.
+    ///
+    /// ```
+    /// # use resurge::connectors::{Discard, Generator};
+    /// # use resurge::{Config, Dataflow};
+    /// let flow = Dataflow::new("visits");
+    /// flow.source("visits", Generator::new(u64::MAX, |n| format!("page {}", n % 10)))
+    ///     .key_by(|page| page.as_str())
+    ///     .fold("counts", |count: &mut u64, _| *count += 1)
+    ///     .sink("nowhere", Discard::new());
+    /// let job = flow.start(Config::default())?;
+    /// assert_eq!(job.state("counts", "page 77", |count: &u64| *count)?, None);
+    /// # Ok::<(), resurge::Error>(())
+    /// ```
+    pub fn state<K, S: 'static, R: Send + 'static>(
+        &self,
+        operator: &str,
+        key: &K,
+        read: impl Fn(&S) -> R + Send + Sync + 'static,
+    ) -> Result<Option<R>>
+    where
+        K: Key + ToOwned<Owned: Send> + ?Sized,
+    {
+        self.requests.state(operator, key, Arc::new(read))
+    }
+
     /// The totals so far.
     pub fn stats(&self) -> Stats {
-        self.status.with_links(JobLinks::stats)
+        self.requests.status.with_links(JobLinks::stats)
     }
 
     /// Every series of the job, for an exporter. They are shown until the job is dropped.
     pub fn metrics(&self) -> Metrics {
-        self.status.with_links(|links| Metrics::new(&links.metrics, self.clock))
+        self.requests.status.with_links(|links| Metrics::new(&links.metrics, self.clock))
     }
 
     /// What the job got from the system.
@@ -158,8 +187,7 @@ impl Job {
 
     /// `None` if the attempt that `links` lead to ended first.
     fn ping_attempt(&self, links: &JobLinks) -> Option<Duration> {
-        const RECHECK: Duration = Duration::from_millis(10);
-        let goes_on = || self.status.is_current(&links.job_counters).then_some(());
+        let goes_on = || self.requests.status.is_current(&links.job_counters).then_some(());
         let (reply, replies) = mpsc::channel();
         let sent = self.clock.now();
         for task in &links.tasks {
@@ -177,36 +205,6 @@ impl Job {
         }
         Some(latest - sent)
     }
-
-    /// Asks one attempt after another until it has an answer. `None` if the job ended first.
-    fn request(&self, savepoint: Option<PathBuf>, stop: bool) -> Option<Result<CheckpointInfo>> {
-        loop {
-            let (sender, answer) = mpsc::channel();
-            let reply = Box::new(move |answer| drop(sender.send(answer)));
-            let request = Request { savepoint: savepoint.clone(), stop, reply };
-            let attempt = self.status.with_links(|links| {
-                links.reporter.send(Report::Requested(request));
-                links.job_counters.clone()
-            });
-            let answer = answer.recv().ok();
-            // A stop counts only if the job then ends. It may yet fail, and restart.
-            let is_settled = answer.as_ref().is_some_and(|answer| !stop || answer.is_err());
-            if is_settled || !self.status.await_restart(&attempt) {
-                self.status.await_listener();
-                return answer;
-            }
-        }
-    }
-
-    fn join(&self) -> Result<()> {
-        self.status.await_end(Duration::MAX).expect("it has ended")
-    }
-
-    fn ended(&self) -> Error {
-        self.join()
-            .err()
-            .unwrap_or_else(|| Error::new(ErrorKind::Other, "the job has already ended"))
-    }
 }
 
 impl fmt::Debug for Job {
@@ -219,7 +217,7 @@ impl Drop for Job {
     fn drop(&mut self) {
         self.cancel();
         self.control.take().map(JoinHandle::join);
-        self.status.disconnect();
+        self.requests.status.disconnect();
     }
 }
 

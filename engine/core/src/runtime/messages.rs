@@ -11,6 +11,7 @@ use crate::checkpoint::{Ack, CheckpointRequest, Milestone};
 use crate::cluster::{sent_error, sent_result};
 use crate::error::{Error, Result};
 use crate::ids::{Barrier, CheckpointId};
+use crate::operator::StateQuery;
 use crate::store::CheckpointInfo;
 
 const LOG_TARGET: &str = "resurge::runtime::messages";
@@ -55,6 +56,17 @@ pub enum JobEvent {
     /// The job had reached the end of its input before this start. It reads nothing, not even input
     /// that has been added since.
     AlreadyFinished,
+    /// A task's event time has stood still for ten seconds because of one input, so its timers do not
+    /// fire. Each task says so once, until its time moves again.
+    #[non_exhaustive]
+    TimeHeldBack {
+        /// The operator that waits.
+        operator: String,
+        /// The source or operator whose watermark it waits for.
+        input: String,
+        /// The sources that feed `input`, or that itself if it is one.
+        sources: Vec<String>,
+    },
 }
 
 /// What a job says of [`JobEvent::AlreadyFinished`].
@@ -84,6 +96,12 @@ impl JobEvent {
                 tracing::warn!(target: LOG_TARGET, %error, ?delay, "the job has failed, and will restart")
             }
             Self::AlreadyFinished => tracing::warn!(target: LOG_TARGET, "{ALREADY_FINISHED}"),
+            Self::TimeHeldBack { operator, input, sources } => tracing::warn!(
+                target: LOG_TARGET,
+                "the timers of {operator:?} wait for a watermark from {input:?}, which reads {sources:?}; \
+                 a source without event time should be an `untimed_source` or a `side_input`, and a \
+                 silent one should report `Watermark::Idle`"
+            ),
         }
     }
 }
@@ -96,6 +114,8 @@ pub(crate) enum Report {
     /// From a task that has died, or from a handle that cancels.
     Failed(Error),
     Requested(Request),
+    /// From a task, for the listener.
+    Event(JobEvent),
     /// A try at the one commit that is under way has ended.
     Committed(Result<()>),
     /// The copy of this checkpoint into a savepoint has ended.
@@ -159,6 +179,11 @@ enum SentEvent {
         delay: Duration,
     },
     AlreadyFinished,
+    TimeHeldBack {
+        operator: String,
+        input: String,
+        sources: Vec<String>,
+    },
 }
 
 /// Takes the answer to a request. It is dropped without a call if the job ends first.
@@ -183,6 +208,8 @@ pub(crate) enum TaskMessage {
     Ping(mpsc::Sender<Duration>),
     /// See [`Notice::Hold`].
     Hold(CheckpointId),
+    /// For a keyed task.
+    Query(Box<StateQuery>),
 }
 
 /// Sends a task's reports to the controller. A failed send is ignored: the controller has ended, so

@@ -13,24 +13,27 @@ mod control;
 mod core;
 mod job;
 mod messages;
-mod retry;
+mod requests;
 mod start;
 mod status;
 mod supervisor;
 mod task;
+#[cfg(feature = "tokio")]
+mod tokio;
 
 pub use config::{Config, IoMode};
 pub use job::{Job, Stats};
 pub use messages::JobEvent;
-#[cfg(any(test, feature = "internals"))]
+#[cfg(any(test, feature = "simulator"))]
 pub use messages::Notice;
+#[cfg(feature = "testing")]
+pub(crate) use messages::TaskMessage;
 #[cfg(feature = "internals")]
 pub use messages::{FollowerMessage, LeaderMessage};
-pub use retry::RetryPolicy;
 pub(crate) use start::budget::Budget;
 pub use start::platform::Platform;
 pub(crate) use start::start;
-#[cfg(any(test, feature = "internals"))]
+#[cfg(any(test, feature = "simulator"))]
 pub(crate) use {
     self::core::Core,
     self::core::spec::{CoreSpec, Plan},

@@ -20,6 +20,8 @@ const EVENTS_WAITING_MAX: u64 = 64;
 pub(super) struct Status {
     state: Mutex<State>,
     changed: Condvar,
+    #[cfg(feature = "tokio")]
+    ending: tokio::sync::Notify,
 }
 
 struct State {
@@ -46,7 +48,12 @@ impl Status {
             listener_thread: None,
             outcome: None,
         };
-        Arc::new(Self { state: Mutex::new(state), changed: Condvar::new() })
+        Arc::new(Self {
+            state: Mutex::new(state),
+            changed: Condvar::new(),
+            #[cfg(feature = "tokio")]
+            ending: tokio::sync::Notify::new(),
+        })
     }
 
     /// Moves `listener` to a thread of its own (I18), and gives one that only queues events for it.
@@ -155,6 +162,21 @@ impl Status {
 
     pub(super) fn end(&self, outcome: Result<()>) {
         self.update(|state| state.outcome = Some(outcome));
+        #[cfg(feature = "tokio")]
+        self.ending.notify_waiters();
+    }
+
+    /// How the job ended, once it has.
+    #[cfg(feature = "tokio")]
+    pub(super) async fn ended(&self) -> Result<()> {
+        loop {
+            // Made before the look, so that an end in between wakes it.
+            let ending = self.ending.notified();
+            if let Some(outcome) = self.await_end(Duration::ZERO) {
+                return outcome;
+            }
+            ending.await;
+        }
     }
 
     /// How the job ended. `None` if it has not within `timeout`.

@@ -140,6 +140,7 @@ impl Simulation {
         let graph = &|| {
             job::describe(&self.script, &self.published_log, &throttle, self.summary.attempts)
                 .into_graph()
+                .map(Arc::new)
         };
         let (completed, segment_bytes) = (Shared::new(Vec::new()), self.script.segment_bytes);
         let (config, folder) = (

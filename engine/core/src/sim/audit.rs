@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Checked;
-use super::script::{Script, Shape, Step, TOTAL_MILLISECONDS};
+use super::script::{Branch, Item, Script, Shape, Step, TOTAL_MILLISECONDS};
+use super::services::BRANCH;
 use super::sink::{Fact, PublishedLog};
 use crate::store::{Folder, Name};
 
@@ -72,14 +73,14 @@ fn expected(script: &Script) -> BTreeSet<Fact> {
                 let counts = count(script.items().map(|item| item.other_key()));
                 facts.extend(counts.map(|(key, count)| Fact::Tally { step, key, count }));
             }
-            Step::Queue | Step::Expiry | Step::Evolving => {
+            Step::Queue | Step::Timers | Step::Evolving => {
                 facts.extend(script.items().map(|item| Fact::Released {
                     step,
                     split: item.split,
                     position: item.position,
                 }))
             }
-            Step::Rebalance => {}
+            Step::Rebalance | Step::Calls => {}
         }
         let poison = script.items().filter(|it| *kind == Step::Evolving && it.has_poison_copy());
         facts.extend(poison.map(|it| Fact::SetAside {
@@ -88,6 +89,7 @@ fn expected(script: &Script) -> BTreeSet<Fact> {
             position: it.position,
         }));
     }
+    facts.extend(script.branch.iter().flat_map(|&it| branch(script, it)));
     let mut totals = BTreeMap::new();
     for fact in script.windows.iter().flat_map(|&(_, shape)| windows(script, shape)) {
         if let Fact::Window { end, count, .. } = fact {
@@ -97,6 +99,19 @@ fn expected(script: &Script) -> BTreeSet<Fact> {
     }
     facts.extend(totals.into_iter().map(|(start, count)| Fact::Total { start, count }));
     facts
+}
+
+fn branch(script: &Script, branch: Branch) -> impl Iterator<Item = Fact> {
+    let mut alive = BTreeMap::new();
+    script.items().map(move |&Item { split, position, key, time, .. }| {
+        let Branch::Expiry { lifetime } = branch else {
+            return Fact::Released { step: BRANCH, split, position };
+        };
+        let (written, length) = alive.entry((split, key)).or_insert((time, 0));
+        *length = if *written + lifetime as i64 <= time { 1 } else { *length + 1 };
+        *written = time.max(*written);
+        Fact::Alive { split, position, length: *length }
+    })
 }
 
 fn windows(script: &Script, shape: Shape) -> Vec<Fact> {

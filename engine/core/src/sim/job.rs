@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::evolving::Evolving;
 use super::script::{DISORDER, Item, Script, Shape, Step, TOTAL_MILLISECONDS};
+use super::services;
 use super::sink::{Fact, PublishedLog, violation};
 use crate::{
     Context, Dataflow, List, Map, Out, Result, Source, SourceReader, SourceStatus, Stream,
@@ -36,6 +37,12 @@ pub(super) fn describe(
         )
     };
     let mut stream = (0..sources).map(read).reduce(Stream::union).expect("there is a source");
+    if let Some(branch) = script.branch {
+        let [rest, copies] = stream.tee();
+        let facts = services::branch(&flow, copies.map(|(item, _)| item), branch, throttle);
+        facts.sink("the branch's facts", published_log.sink("branch"));
+        stream = rest;
+    }
     for (number, step) in script.steps.iter().enumerate() {
         if let Some((_, shape)) = script.windows.filter(|(before, _)| *before == number) {
             stream = with_windows(stream, shape, published_log);
@@ -49,7 +56,8 @@ pub(super) fn describe(
             Step::Ordered => ordered(stream, number, throttle),
             Step::Tally => tally(stream, number, throttle),
             Step::Queue => queue(stream, number, throttle),
-            Step::Expiry => expiry(stream, number, throttle),
+            Step::Timers => timers(stream, number, throttle),
+            Step::Calls => services::calls(stream, &name, throttle, &published_log.world),
             Step::Evolving => {
                 Evolving { step: number, throttle, published_log }.describe(&flow, stream, attempt)
             }
@@ -129,7 +137,7 @@ fn queue(stream: Stream<Padded>, step: usize, throttle: &Throttle) -> Stream<Res
 }
 
 /// Items are released at even times. Each has an odd timer too, which its release cancels.
-fn expiry(
+fn timers(
     stream: Stream<Padded>,
     step: usize,
     throttle: &Throttle,

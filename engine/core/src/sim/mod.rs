@@ -9,6 +9,8 @@ mod audit;
 mod disk;
 mod evolving;
 mod job;
+#[cfg(feature = "testing")]
+pub(crate) mod kit;
 mod network;
 mod objects;
 mod plan;
@@ -17,6 +19,7 @@ mod process;
 mod scenarios;
 mod scheduler;
 mod script;
+mod services;
 mod sink;
 mod world;
 

@@ -43,6 +43,23 @@ pub(super) enum End {
 }
 
 impl AttemptPlan {
+    /// One process, no delays and no faults.
+    #[cfg(feature = "testing")]
+    pub(super) fn plain(config: Config) -> Self {
+        Self {
+            config,
+            processes: 1,
+            spare_segments: 32,
+            sort_segments: 0,
+            rate: None,
+            delay_micros: 0,
+            faults: Faults::default(),
+            savepoint_turn: None,
+            end: End::Never,
+            power_cut: false,
+        }
+    }
+
     pub(super) fn healthy(world: &World) -> Self {
         let parallelism = world.choose(&[1, 1, 2, 2, 2, 3, 3, 4, 7]);
         // Some attempts have no periodic checkpoints, whose triggers would hide a lost wake-up.
@@ -68,10 +85,9 @@ impl AttemptPlan {
             ]))
             .retain(world.index(3) + 1)
             .state_memory(world.choose(&[u64::MAX, u64::MAX, 30_000, 8_000, 0]))
-            .restore_mode(if world.one_in(6) { RestoreMode::Eager } else { RestoreMode::Lazy })
-            .send_handles(world.one_in(8));
+            .restore_mode(if world.one_in(6) { RestoreMode::Eager } else { RestoreMode::Lazy });
         Self {
-            config,
+            config: Config { send_handles: world.one_in(8), ..config },
             processes: world.choose(&[1, 1, 1, 2, 3]),
             spare_segments: world.choose(&[0, 0, 4, 30, 300]),
             sort_segments: world.choose(&[0, 1, 8]),

@@ -110,11 +110,7 @@ impl SimCore {
             self.rung.0.store(false, Relaxed);
             self.quiet_rounds = 0;
         }
-        // Steps that seem slow or quick make the core try batches of many sizes.
-        let clock = || {
-            self.world.advance_to(self.world.soon(self.world.choose(&[30, 30, 30, 900])));
-            self.world.now()
-        };
+        let clock = || self.world.after_step();
         self.quiet_rounds = if self.core.round(clock)? { 0 } else { self.quiet_rounds + 1 };
         match self.quiet_rounds {
             0 => self.doorbell.mark_awake(),

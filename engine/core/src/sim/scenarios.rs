@@ -24,6 +24,7 @@ fn keyed(seed: u64, adjust: impl FnOnce(&mut Script, &World)) -> Simulation {
         two_sources: false,
         steps: vec![Step::Ordered],
         windows: None,
+        branch: None,
     };
     adjust(&mut script, &world);
     Simulation::with_script(script, world)

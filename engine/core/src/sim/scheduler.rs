@@ -12,10 +12,10 @@ use super::world::World;
 use crate::cluster::Peer;
 use crate::graph::Graph;
 use crate::ids::CheckpointId;
-use crate::io::{Disk, Socket};
+use crate::io::{Disk, Socket, WallClock};
 use crate::memory::Pool;
 use crate::metrics::JobTree;
-use crate::recovery::take_over;
+use crate::recovery::{RestoreSettings, take_over};
 use crate::runtime::{
     Budget, Controller, JobLinks, Notice, Plan, Report, Reporter, Topology, Work, lay_out,
 };
@@ -26,9 +26,9 @@ use crate::{Cluster, Config, Result};
 /// A hung commit outlasts every time-out.
 const HANG: Duration = Duration::from_secs(86_400);
 
-pub(super) struct Scheduler<'a> {
+pub(super) struct Scheduler {
     world: World,
-    plan: &'a AttemptPlan,
+    plan: AttemptPlan,
     pub controller: Controller,
     /// The links to the tasks of all processes. Control messages between processes are not
     /// simulated, only delayed like any notice.
@@ -49,31 +49,32 @@ pub(super) struct Scheduler<'a> {
 }
 
 pub(super) struct Launch<'a> {
-    pub graph: &'a dyn Fn() -> Result<Graph>,
+    pub graph: &'a dyn Fn() -> Result<Arc<Graph>>,
     pub config: Config,
     pub disk: Arc<dyn Disk>,
     pub folder: Folder,
     pub segment_bytes: usize,
 }
 
-impl<'a> Scheduler<'a> {
+impl Scheduler {
     /// Adds each core's pool to `pools`. `None` if the job had already finished.
     pub(super) fn start(
         world: &World,
-        plan: &'a AttemptPlan,
+        plan: &AttemptPlan,
         launch: Launch<'_>,
         pools: &mut Vec<Pool>,
     ) -> Result<Option<Self>> {
         let Launch { graph, config, disk, folder, segment_bytes } = launch;
-        let settings = config.restore_settings(world.wall_time());
-        let Some(leader_start) = take_over(&graph()?, &settings, Some(&folder))? else {
+        let processes = plan.processes.min(config.tasks());
+        let graphs = (0..processes).map(|_| graph()).collect::<Result<Vec<_>>>()?;
+        let settings = RestoreSettings { processes, ..config.restore_settings(world.wall_time()) };
+        let Some(leader_start) = take_over(&graphs[0], &settings, Some(&folder))? else {
             return Ok(None);
         };
         let run = leader_start.assignments.tasks[0].output_attempt;
         if !world.is_new_run(run) {
             return Err(violation(format!("the run number {run} is not above all earlier ones")));
         }
-        let processes = plan.processes.min(config.tasks());
         let configs: Vec<_> = (0..processes)
             .map(|rank| config.clone().cluster(Cluster::new(rank, processes)))
             .collect();
@@ -85,8 +86,9 @@ impl<'a> Scheduler<'a> {
         let sockets = connect(world, plan, &names);
         let (sender, reports) = mpsc::channel();
         let (mut cores, mut memory_bytes, mut laid_out) = (Vec::new(), 0, Vec::new());
-        for (rank, config) in configs.into_iter().enumerate() {
-            let graph = graph()?;
+        let clock = world.clone();
+        let wall_clock: WallClock = Arc::new(move || clock.wall_time());
+        for (rank, (config, graph)) in configs.into_iter().zip(graphs).enumerate() {
             let bytes = Budget::new(&graph, &config, segment_bytes).least_bytes()
                 + plan.spare_segments * segment_bytes as u64;
             memory_bytes += bytes;
@@ -103,11 +105,12 @@ impl<'a> Scheduler<'a> {
             };
             let assignments = leader_start.assignments.of_rank(rank, processes);
             let shared = Plan::new(
-                Arc::new(graph),
+                graph,
                 config.memory(bytes),
                 assignments.attempt,
                 segment_bytes,
                 Reporter(sender.clone()),
+                wall_clock.clone(),
             );
             let (specs, links) = lay_out(
                 &shared,
@@ -139,13 +142,11 @@ impl<'a> Scheduler<'a> {
         }
         let (leader, mut links) = laid_out.remove(0);
         links.tasks.extend(laid_out.into_iter().flat_map(|(_, links)| links.tasks));
-        let (world, clock) = (world.clone(), world.clone());
-        let wall_clock = Box::new(move || clock.wall_time());
-        let controller = Controller::new(leader, leader_start, &links, wall_clock);
+        let controller = Controller::new(leader, leader_start, &links);
         let (unread, control_at, notices) = (None, Some(Duration::ZERO), Vec::new());
         Ok(Some(Self {
-            world,
-            plan,
+            world: world.clone(),
+            plan: plan.clone(),
             controller,
             links,
             cores,
@@ -160,16 +161,25 @@ impl<'a> Scheduler<'a> {
         }))
     }
 
-    /// Runs one step of a random runnable thread. Returns false if no thread can ever run again.
-    pub(super) fn turn(&mut self) -> bool {
+    /// When the next turn could be taken.
+    #[cfg(feature = "testing")]
+    pub(super) fn next_due(&mut self) -> Option<Duration> {
+        self.dues().into_iter().flatten().min()
+    }
+
+    /// When each thread can next run: the controller, the notices, the workers, and then the cores.
+    fn dues(&mut self) -> Vec<Option<Duration>> {
         self.unread = self.unread.take().or_else(|| self.reports.try_recv().ok());
         let control = if self.unread.is_some() { Some(Duration::ZERO) } else { self.control_at };
         let delivery = self.notices.iter().map(|notice| notice.0).min();
         let work = self.work.iter().map(|work| work.0).min();
-        let dues: Vec<_> = [control, delivery, work]
-            .into_iter()
-            .chain(self.cores.iter().map(|core| core.as_ref()?.due()))
-            .collect();
+        let cores = self.cores.iter().map(|core| core.as_ref()?.due());
+        [control, delivery, work].into_iter().chain(cores).collect()
+    }
+
+    /// Runs one step of a random runnable thread. Returns false if no thread can ever run again.
+    pub(super) fn turn(&mut self) -> bool {
+        let dues = self.dues();
         let Some(&first) = dues.iter().flatten().min() else { return false };
         self.world.advance_to(first);
         let now = self.world.now();
@@ -219,7 +229,7 @@ impl<'a> Scheduler<'a> {
 
     /// When a commit or a copy that starts now is carried out.
     fn time_of(&self, work: &Work) -> Duration {
-        let AttemptPlan { delay_micros, faults, .. } = self.plan;
+        let AttemptPlan { delay_micros, faults, .. } = &self.plan;
         if !work.is_commit() {
             self.world.soon(delay_micros + self.world.choose(&[0, 100_000]))
         } else if self.world.inject(faults.hung_commits) {

@@ -16,6 +16,16 @@ pub(super) struct Script {
     pub steps: Vec<Step>,
     /// The step before which a copy of the stream leaves for a window operator, and its windows.
     pub windows: Option<(usize, Shape)>,
+    /// What a copy of the stream goes through, straight from the sources.
+    pub branch: Option<Branch>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Branch {
+    WallTimers,
+    Expiry { lifetime: u64 },
+    WallExpiry,
+    SideInput,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +39,9 @@ pub(super) enum Step {
     /// Holds each item in a `List` until later ones push it out, or the input ends.
     Queue,
     /// Holds each item in a `Map` until a timer lets it go.
-    Expiry,
+    Timers,
+    /// Makes an async call for each item, by the key that `Ordered` checks.
+    Calls,
     /// Like `Queue`, with types that change between attempts, and with poison records.
     Evolving,
 }
@@ -93,10 +105,15 @@ impl Script {
                 Step::Rebalance,
                 Step::Tally,
                 Step::Queue,
-                Step::Expiry,
+                Step::Timers,
                 Step::Evolving,
             ])
         }));
+        if world.one_in(8) {
+            steps.insert(0, Step::Calls);
+        }
+        let expiry = Branch::Expiry { lifetime: world.choose(&[5, 30, 100]) };
+        let branches = [Branch::WallTimers, expiry, expiry, Branch::WallExpiry, Branch::SideInput];
         let shape = match world.pick(0..3) {
             0 => Shape::Session { gap: world.pick(1..30) },
             overlap => Shape::Sliding {
@@ -123,6 +140,7 @@ impl Script {
             burst: world.choose(&[1, 1, 3, 60]),
             two_sources: world.one_in(4),
             windows: world.one_in(3).then(|| (world.index(steps.len()), shape)),
+            branch: world.one_in(4).then(|| world.choose(&branches)),
             steps,
         }
     }

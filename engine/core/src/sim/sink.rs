@@ -45,6 +45,12 @@ pub(super) enum Fact {
         count: u64,
     },
     Late,
+    /// An item, and how many its key had had since its state last expired.
+    Alive {
+        split: usize,
+        position: usize,
+        length: usize,
+    },
     SetAside {
         step: usize,
         split: usize,
@@ -54,7 +60,7 @@ pub(super) enum Fact {
 
 #[derive(Clone)]
 pub(super) struct PublishedLog {
-    world: World,
+    pub world: World,
     /// A batch is identified by its index here.
     batches: Shared<Vec<Batch>>,
 }

@@ -59,6 +59,8 @@ struct State {
     injected: bool,
     /// The wall time at which this attempt began.
     began: Duration,
+    /// Whether the cores' work takes no time.
+    is_steady: bool,
     latest_run: u64,
     /// How many records all sinks have taken.
     written: u64,
@@ -89,9 +91,27 @@ impl World {
             operations,
             injected,
             began,
+            is_steady: false,
             latest_run,
             written,
         }))
+    }
+
+    /// A world whose clock moves only when nothing else can, or when it is told to.
+    #[cfg(feature = "testing")]
+    pub(super) fn with_steady_clock() -> Self {
+        let world = Self::new(0);
+        world.0.get().is_steady = true;
+        world
+    }
+
+    /// Lets the time pass that a core's step takes, and gives the new time. Steps that seem slow or
+    /// quick make the core try batches of many sizes.
+    pub(super) fn after_step(&self) -> Duration {
+        if !self.0.get().is_steady {
+            self.advance_to(self.soon(self.choose(&[30, 30, 30, 900])));
+        }
+        self.now()
     }
 
     pub(super) fn pick(&self, range: Range<u64>) -> u64 {
@@ -138,8 +158,12 @@ impl World {
 
     /// Starts an attempt, whose clock starts at zero like a real job's.
     pub(super) fn begin(&self, faults: Faults) {
+        self.begin_after(Duration::from_millis(1), faults);
+    }
+
+    pub(super) fn begin_after(&self, downtime: Duration, faults: Faults) {
         let state = &mut *self.0.get();
-        state.began += state.now + Duration::from_millis(1);
+        state.began += state.now + downtime;
         (state.faults, state.now, state.operations, state.injected) =
             (faults, Duration::ZERO, 0, false);
     }

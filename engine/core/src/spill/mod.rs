@@ -182,7 +182,7 @@ impl SpillQueue {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{Rig, on_both_back_ends};
+    use crate::test_support::{Rig, on_both_back_ends};
 
     fn write(queue: &mut SpillQueue, number: u32) {
         if queue.room().len() < 4 {

@@ -5,7 +5,7 @@ use std::task::Poll;
 
 use super::item::{needs_older, survey};
 use super::layer::{self, LayerFile, LayerFiles, LayerWriter, Layers, LiveLayer, Merge};
-use super::policy::Plan;
+use super::policy::{Limits, Plan};
 use super::table::ErasedTable;
 use crate::error::Result;
 use crate::ids::{CheckpointId, GroupRange};
@@ -22,6 +22,7 @@ pub(super) struct Compaction {
     keeps_deletions: bool,
     /// The version of the state's type, if some input has values of an older one.
     upgrade_to: Option<u32>,
+    expired_until: Option<i64>,
 }
 
 impl Compaction {
@@ -30,12 +31,13 @@ impl Compaction {
         layers: &Layers,
         files: &Rc<LayerFiles>,
         next: CheckpointId,
-        version: u32,
+        limits: &Limits,
     ) -> Self {
-        let Plan { groups, first } = plan;
+        let (Plan { groups, first }, &Limits { version, expired_until, .. }) = (plan, limits);
         let is_outdated = |layer: &LiveLayer| layer.file.layout.is_older_than(version);
         Self {
             groups,
+            expired_until,
             upgrade_to: layers[first..].iter().any(is_outdated).then_some(version),
             inputs: first..layers.len(),
             // From the layers and never from the table, which may lack keys (I16).
@@ -64,9 +66,17 @@ impl Compaction {
                 let Poll::Ready(next) = merge.poll_next()? else { return Ok(Poll::Pending) };
                 *moved = true;
                 let Some((hash, mut body)) = next else { break };
+                if let Some(until) = self.expired_until
+                    && survey(body, |_, _| {})?.last_written.is_some_and(|last| last <= until)
+                {
+                    Rare::ExpiredInLayer.reached();
+                    body = &[];
+                }
                 if let Some(version) = self.upgrade_to
                     && !needs_older(body)
-                    && survey(body, drop)?.is_some_and(|oldest| oldest < version)
+                    && survey(body, |_, _| {})?
+                        .oldest_version
+                        .is_some_and(|oldest| oldest < version)
                 {
                     Rare::OldStateRewritten.reached();
                     rewritten.clear();

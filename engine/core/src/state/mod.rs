@@ -16,6 +16,7 @@ mod budget;
 mod codec;
 mod collections;
 mod compaction;
+mod expiry;
 mod flush;
 mod footprint;
 mod heap;
@@ -41,6 +42,7 @@ mod warm;
 pub(crate) use budget::StateBudget;
 pub(crate) use codec::{ItemCodec, SkipKey, changed_key_function, skip_key, take_values};
 pub use collections::{List, Map};
+pub(crate) use expiry::{Lifetime, Moment, WriteTime, Written};
 #[cfg(feature = "internals")]
 pub use journal::Encoded;
 pub(crate) use layer::LayerFiles;
@@ -48,7 +50,9 @@ pub(crate) use legacy::LegacyLoader;
 pub use store::RestoreMode;
 pub(crate) use store::{Restored, StateSpec, StateStore, Workload};
 pub use table::{ErasedTable, Table};
-pub(crate) use timer_index::{NextTimer, TimerIndex};
+#[cfg(test)]
+pub(crate) use timer_index::TimerIndex;
+pub(crate) use timer_index::{NextTimer, TimerIndexes};
 pub(crate) use times::{KeyTimers, Times};
 pub use value::StateValue;
 pub(crate) use value::{Persist, Value};

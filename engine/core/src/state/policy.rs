@@ -6,7 +6,8 @@
 //!   written about twice, and the store holds about twice the state.
 //! - When the stack is too deep, its newest layers of like size are merged.
 //!
-//! A stack that holds values of an earlier type is also merged whole, which rewrites them.
+//! A stack that holds values of an earlier type is also merged whole, which rewrites them. So is one
+//! whose bottom layer is half expired keys and deletions.
 //!
 //! A merge covers a range of groups of bounded size, and the ranges take turns, oldest first.
 
@@ -34,6 +35,8 @@ pub(super) struct Limits {
     pub depth_only: bool,
     /// The version of the state's type.
     pub version: u32,
+    /// What was last written at or before this time may be dropped.
+    pub expired_until: Option<i64>,
 }
 
 /// Oldest first, each with its live groups.
@@ -54,7 +57,9 @@ pub(super) fn plan(layers: &LayerList<'_>, limits: &Limits) -> Option<Plan> {
     let stacks = stacks(layers);
     let is_outdated = |stack: &Stack| {
         let is_older = |&index: &usize| layers[index].0.is_older_than(limits.version);
-        !limits.depth_only && stack.layers.iter().any(is_older)
+        let is_dead = |&bottom: &usize| layers[bottom].0.is_mostly_dead(limits.expired_until);
+        !limits.depth_only
+            && (stack.layers.first().is_some_and(is_dead) || stack.layers.iter().any(is_older))
     };
     let is_due = |stack: &&Stack| {
         let is_heavy = !limits.depth_only && upper_share(layers, stack) >= 1.0;
@@ -133,7 +138,10 @@ fn bounded(
     for group in groups.start..groups.end {
         for (layout, _) in layers[first..].iter().filter(|(_, live)| live.contains(group)) {
             bytes += per_group(layout, layout.bytes);
-            timers += per_group(layout, layout.timers);
+            timers += per_group(
+                layout,
+                layout.timers.0[0].count.saturating_add(layout.timers.0[1].count),
+            );
         }
         if bytes >= bytes_max || timers >= limits.timers as f64 {
             return GroupRange { start: groups.start, end: group + 1 };
@@ -145,7 +153,7 @@ fn bounded(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::layout;
+    use crate::test_support::layout;
 
     const ALL: GroupRange = GroupRange { start: 0, end: 1024 };
 
@@ -154,8 +162,13 @@ mod tests {
     fn amplification(flush_bytes: u64) -> (f64, f64) {
         const STATE_BYTES: u64 = 1 << 34;
         const FLUSHES: u64 = 1000;
-        let limits =
-            Limits { range_bytes: 1 << 26, timers: u64::MAX, depth_only: false, version: 0 };
+        let limits = Limits {
+            range_bytes: 1 << 26,
+            timers: u64::MAX,
+            depth_only: false,
+            version: 0,
+            expired_until: None,
+        };
         let mut layers = vec![(layout(ALL, STATE_BYTES), ALL)];
         let (mut compacted, mut stored_max) = (0, 0);
         fn list(layers: &[(LayerLayout, GroupRange)]) -> Vec<(&LayerLayout, GroupRange)> {

@@ -138,6 +138,20 @@ impl<K, V> Shards<K, V> {
         self.shards[index].iter_mut()
     }
 
+    /// Gives how many entries a shard has, and the places of those whose values are `wanted`.
+    pub(super) fn select(
+        &self,
+        index: usize,
+        wanted: impl Fn(&V) -> bool,
+    ) -> (usize, Vec<(KeyHash, BucketIndex)>) {
+        let shard = &self.shards[index];
+        let place = |bucket| {
+            let entry = shard.get_bucket(bucket).filter(|entry| wanted(&entry.value))?;
+            Some((entry.hash, BucketIndex { shard: index as u32, bucket: bucket as u32 }))
+        };
+        (shard.len(), shard.iter_buckets().filter_map(place).collect())
+    }
+
     /// Removes each of a shard's entries that `may_go`, with all others of its hash. Gives the
     /// number of entries that the shard had.
     pub(super) fn evict(

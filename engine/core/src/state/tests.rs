@@ -14,12 +14,13 @@ use super::{
     StateStore, StateValue, Table, Times, Workload,
 };
 use crate::channel::Fetch;
+use crate::ids::TimeDomain::Event;
 use crate::ids::{CheckpointId, GroupRange, KeyHash, TaskId};
 use crate::io::{Backend, Io, LocalDisk, Op, Outcome, Request};
 use crate::metrics::Rare;
 use crate::record::hash_key;
 use crate::store::{Layer, Name};
-use crate::testing::{SEGMENT_BYTES, pool};
+use crate::test_support::{SEGMENT_BYTES, pool};
 
 const KEYS: u16 = 1500;
 
@@ -113,25 +114,25 @@ impl<S: Elements> Task<S> {
 
     fn earliest_timer(&mut self) -> Option<i64> {
         self.until(|Self { table, store, .. }| {
-            let firing = store.timers.latest;
+            let firing = store.timers[Event].latest;
             let is_done = store.drop_stale_hint(table).unwrap() == NextTimer::NoneDue;
-            assert_eq!(store.timers.latest, firing, "later hints could no longer be shed");
-            is_done.then(|| store.timers.earliest())
+            assert_eq!(store.timers[Event].latest, firing, "later hints could no longer be shed");
+            is_done.then(|| store.timers[Event].earliest())
         })
     }
 
     /// Takes the next timer that is due, and gives its key.
     fn fire(&mut self, until: i64) -> Option<(Key, i64)> {
         self.until(|Self { table, store, .. }| {
-            let (time, hash) = match store.next_timer(table, until).unwrap() {
+            let (time, hash) = match store.next_timer(table, Event, until).unwrap() {
                 NextTimer::Due(time, hash) => (time, hash),
                 NextTimer::NoneDue => return Some(None),
                 NextTimer::Reading | NextTimer::Waiting => return None,
             };
             let (place, mut fired) =
-                (table.find_by_hash(hash, |value| value.timers.contains(time))?, None);
+                (table.find_by_hash(hash, |value| value.timers.contains(Event, time))?, None);
             let fire = |key: &Key, value: &mut super::Value<S, Times>, changed: &Cell<bool>| {
-                value.timers.remove(time);
+                value.timers.remove(Event, time);
                 changed.set(true);
                 fired = Some((key.clone(), time));
             };
@@ -204,6 +205,7 @@ impl<S: Elements> Job<S> {
             let layers = Layer::share(&self.completed.1, groups);
             let spec = StateSpec {
                 codec: Default::default(),
+                lifetime: None,
                 groups,
                 files: LayerFiles::new(self.io.clone(), dir, (self.attempts, id), segments, 8),
                 budget: budget.for_another_task(),
@@ -236,11 +238,11 @@ impl<S: Elements> Job<S> {
         task.until(|task| {
             (task.store.fetch(&mut task.table, hash, true).unwrap() == Fetch::Ready).then_some(())
         });
-        let (place, index) = (task.table.find(hash, &key), &mut task.store.timers);
+        let (place, index) = (task.table.find(hash, &key), &mut task.store.timers[Event]);
         let updated = task.table.update(hash, place, |_, value, changed| {
             let found = value.state.as_ref().map(S::to_vec).unwrap_or_default();
             assert!(
-                found == *elements && value.timers.iter().eq(times.iter().copied()),
+                found == *elements && value.timers.iter(Event).eq(times.iter().copied()),
                 "seed {seed}: {key:?} is wrong"
             );
             changed.set(action >= 10);
@@ -252,12 +254,12 @@ impl<S: Elements> Job<S> {
                     elements.remove(0);
                 }
                 30..45 if times.insert(time) => {
-                    value.timers.insert(time);
+                    value.timers.insert(Event, time);
                     index.add(time, hash);
                 }
                 45..50 if !times.is_empty() => {
                     let time = times.pop_last().unwrap();
-                    value.timers.remove(time);
+                    value.timers.remove(Event, time);
                     index.withdraw(time, hash);
                 }
                 _ => {

@@ -1,4 +1,4 @@
-//! Orders a task's timers by time, wherever their keys are.
+//! Orders a task's timers of one clock by time, wherever their keys are.
 //!
 //! A key's own entry says which of its timers are set. This holds only *hints*: a time and a hash.
 //! Every timer that is set has a hint, in memory or in the unread part of a layer's list of timers.
@@ -10,7 +10,7 @@ use std::task::Poll;
 
 use super::layer::{LayerFile, LiveLayer, PageScan, Seek};
 use crate::error::Result;
-use crate::ids::KeyHash;
+use crate::ids::{ByDomain, KeyHash, TimeDomain};
 use crate::metrics::Rare;
 use crate::record;
 use crate::store::page::PageKind;
@@ -21,8 +21,10 @@ const SEARCHED_MAX: usize = 64;
 const TIME_BYTES: usize = 96;
 const HINT_BYTES: usize = 6;
 
-#[derive(Default)]
+pub(crate) type TimerIndexes = ByDomain<TimerIndex>;
+
 pub(crate) struct TimerIndex {
+    domain: TimeDomain,
     recent: Hints,
     /// Hints that can go once this epoch is durable, since the layers will then list them all.
     shed: Option<(u32, Hints)>,
@@ -85,6 +87,11 @@ impl Hints {
 }
 
 impl TimerIndex {
+    pub(crate) fn new(domain: TimeDomain) -> Self {
+        let (recent, shed, garbage, cursors, added, latest) = Default::default();
+        Self { domain, recent, shed, garbage, cursors, added, latest }
+    }
+
     pub(crate) fn add(&mut self, time: i64, hash: KeyHash) {
         self.recent.add(time, hash);
         self.added += 1;
@@ -152,13 +159,14 @@ impl TimerIndex {
     /// Moves one page of a layer's hints into memory.
     fn read_page(&mut self, index: usize, layers: &[LiveLayer]) -> Result<NextTimer> {
         let Cursor { file, from, seek, scan } = &mut self.cursors[index];
+        let list = file.layout.timers[self.domain];
         let Poll::Ready(start) =
-            seek.get_or_insert_with(|| Seek::timers(file, *from)).poll(file)?
+            seek.get_or_insert_with(|| Seek::timers(file, self.domain, *from)).poll(file)?
         else {
             return Ok(NextTimer::Waiting);
         };
-        Rare::FiredTimersSkipped.reached_if(start > file.layout.timers_offset);
-        let range = start..file.layout.bytes;
+        Rare::FiredTimersSkipped.reached_if(start > list.start);
+        let range = start..list.end;
         let scan = scan.get_or_insert_with(|| PageScan::new(file.clone(), range, false));
         match scan.poll_next()? {
             Poll::Pending => return Ok(NextTimer::Waiting),
@@ -184,7 +192,7 @@ impl TimerIndex {
 
     /// From now on the layer's list gives its timers from `time` on, perhaps again.
     pub(super) fn read_from(&mut self, file: &Rc<LayerFile>, time: i64) {
-        let Some(from) = file.layout.timers_from(time) else { return };
+        let Some(from) = file.layout.timers[self.domain].first_from(time) else { return };
         match self.cursors.iter_mut().find(|cursor| Rc::ptr_eq(&cursor.file, file)) {
             Some(cursor) if cursor.from < from => {}
             Some(cursor) => (cursor.from, cursor.seek, cursor.scan) = (from, None, None),
@@ -248,6 +256,11 @@ impl TimerIndex {
     /// be shed and read again for ever.
     pub(super) fn sheddable_bytes(&self) -> usize {
         self.recent.bytes().min(self.added.saturating_mul(TIME_BYTES))
+    }
+
+    /// The hints in memory.
+    pub(super) fn count(&self) -> usize {
+        self.in_memory().map(|hints| hints.count).sum()
     }
 
     pub(super) fn bytes(&self) -> usize {

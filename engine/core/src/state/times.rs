@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::ids::{ByDomain, DOMAINS, TimeDomain};
 use crate::record;
 
 /// What an operator keeps of a key's timers: their [`Times`], or `()` if it has none.
@@ -11,8 +12,8 @@ pub trait KeyTimers: Default + 'static {
 
     fn is_empty(&self) -> bool;
     /// In ascending order.
-    fn iter(&self) -> impl Iterator<Item = i64>;
-    fn from_stored(times: impl Iterator<Item = i64>) -> Result<Self>;
+    fn iter(&self, domain: TimeDomain) -> impl Iterator<Item = i64>;
+    fn from_stored<I: Iterator<Item = i64>>(times: impl Fn(TimeDomain) -> I) -> Result<Self>;
     /// Reads them off the front of an entry of format 1.
     fn take_legacy(bytes: &mut &[u8]) -> Result<Self>;
     fn heap_bytes(&self) -> usize;
@@ -26,12 +27,14 @@ impl KeyTimers for () {
         true
     }
 
-    fn iter(&self) -> impl Iterator<Item = i64> {
+    #[inline]
+    fn iter(&self, _: TimeDomain) -> impl Iterator<Item = i64> {
         std::iter::empty()
     }
 
-    fn from_stored(mut times: impl Iterator<Item = i64>) -> Result<Self> {
-        if times.next().is_none() {
+    #[inline]
+    fn from_stored<I: Iterator<Item = i64>>(times: impl Fn(TimeDomain) -> I) -> Result<Self> {
+        if DOMAINS.into_iter().all(|domain| times(domain).next().is_none()) {
             return Ok(());
         }
         let message = "the stored state has timers, which this operator cannot fire";
@@ -47,35 +50,47 @@ impl KeyTimers for () {
     }
 }
 
-/// Most keys have one timer, which then needs no allocation.
+/// Most keys have one timer, in event time, which then needs no allocation.
 #[derive(Default)]
 pub(crate) struct Times {
+    /// The earliest in event time.
     first: Option<i64>,
-    #[expect(clippy::box_collection, reason = "it keeps every entry of the table smaller")]
-    later: Option<Box<BTreeSet<i64>>>,
+    /// Boxed, which keeps every entry of the table smaller.
+    rest: Option<Box<ByDomain<BTreeSet<i64>>>>,
 }
 
 impl Times {
     #[inline]
-    pub(crate) fn contains(&self, time: i64) -> bool {
-        self.first == Some(time) || self.later.as_ref().is_some_and(|later| later.contains(&time))
+    pub(crate) fn contains(&self, domain: TimeDomain, time: i64) -> bool {
+        self.first_of(domain) == Some(time)
+            || self.rest.as_ref().is_some_and(|rest| rest[domain].contains(&time))
     }
 
     /// Says whether it is new.
     #[inline]
-    pub(crate) fn insert(&mut self, time: i64) -> bool {
-        let Some(first) = self.first else { return self.first.replace(time).is_none() };
-        self.first = Some(first.min(time));
-        first != time && self.later.get_or_insert_default().insert(first.max(time))
+    pub(crate) fn insert(&mut self, domain: TimeDomain, mut time: i64) -> bool {
+        if domain == TimeDomain::Event {
+            match self.first.replace(self.first.map_or(time, |first| first.min(time))) {
+                None => return true,
+                Some(first) if first == time => return false,
+                Some(first) => time = time.max(first),
+            }
+        }
+        self.rest.get_or_insert_default()[domain].insert(time)
     }
 
     #[inline]
-    pub(crate) fn remove(&mut self, time: i64) {
-        if self.first == Some(time) {
-            self.first = self.later.as_mut().and_then(|later| later.pop_first());
-        } else if let Some(later) = &mut self.later {
-            later.remove(&time);
+    pub(crate) fn remove(&mut self, domain: TimeDomain, time: i64) {
+        if self.first_of(domain) == Some(time) {
+            self.first = self.rest.as_mut().and_then(|rest| rest[domain].pop_first());
+        } else if let Some(rest) = &mut self.rest {
+            rest[domain].remove(&time);
         }
+    }
+
+    #[inline]
+    fn first_of(&self, domain: TimeDomain) -> Option<i64> {
+        self.first.filter(|_| domain == TimeDomain::Event)
     }
 }
 
@@ -84,28 +99,31 @@ impl KeyTimers for Times {
 
     #[inline]
     fn is_empty(&self) -> bool {
-        self.first.is_none()
+        self.first.is_none() && self.rest.iter().all(|rest| rest[TimeDomain::Wall].is_empty())
     }
 
-    fn iter(&self) -> impl Iterator<Item = i64> {
-        self.first.into_iter().chain(self.later.iter().flat_map(|later| later.iter().copied()))
+    #[inline]
+    fn iter(&self, domain: TimeDomain) -> impl Iterator<Item = i64> {
+        let rest = self.rest.iter().flat_map(move |rest| rest[domain].iter().copied());
+        self.first_of(domain).into_iter().chain(rest)
     }
 
-    fn from_stored(stored: impl Iterator<Item = i64>) -> Result<Self> {
+    fn from_stored<I: Iterator<Item = i64>>(stored: impl Fn(TimeDomain) -> I) -> Result<Self> {
         let mut times = Self::default();
-        for time in stored {
-            times.insert(time);
+        for domain in DOMAINS {
+            stored(domain).for_each(|time| _ = times.insert(domain, time));
         }
         Ok(times)
     }
 
     fn take_legacy(bytes: &mut &[u8]) -> Result<Self> {
-        Self::from_stored(record::take::<Vec<i64>>(bytes)?.into_iter())
+        let times = ByDomain([record::take::<Vec<i64>>(bytes)?, Vec::new()]);
+        Self::from_stored(|domain| times[domain].iter().copied())
     }
 
     fn heap_bytes(&self) -> usize {
-        // The box, one node of the tree, and further nodes that are half full.
-        self.later.as_ref().map_or(0, |later| 144 + 16 * later.len())
+        // The box, one node of a tree, and further nodes that are half full.
+        self.rest.as_ref().map_or(0, |rest| 168 + 16 * (rest.0[0].len() + rest.0[1].len()))
     }
 }
 
@@ -114,21 +132,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn times_behave_and_are_stored_like_a_sorted_set() {
+    fn times_behave_and_are_stored_like_a_sorted_set_for_each_clock() {
         let mut rng = fastrand::Rng::with_seed(1);
-        let (mut times, mut model) = (Times::default(), BTreeSet::new());
-        for _ in 0..2000 {
-            let time = rng.i64(-2..3);
-            assert_eq!(times.contains(time), model.contains(&time));
+        let (mut times, mut model) = (Times::default(), ByDomain::<BTreeSet<i64>>::default());
+        for _ in 0..4000 {
+            let (domain, time) = (DOMAINS[rng.usize(..2)], rng.i64(-1..2));
+            assert_eq!(times.contains(domain, time), model[domain].contains(&time));
             if rng.bool() {
-                assert_eq!(times.insert(time), model.insert(time));
+                assert_eq!(times.insert(domain, time), model[domain].insert(time));
             } else {
-                times.remove(time);
-                model.remove(&time);
+                times.remove(domain, time);
+                model[domain].remove(&time);
             }
-            assert!(times.iter().eq(model.iter().copied()) && times.is_empty() == model.is_empty());
-            if rng.u8(..10) == 0 {
-                times = Times::take_legacy(&mut &record::to_bytes(&model).unwrap()[..]).unwrap();
+            assert_eq!(ByDomain::from_fn(|it| BTreeSet::from_iter(times.iter(it))), model);
+            assert!(times.iter(domain).is_sorted());
+            assert_eq!(times.is_empty(), model == ByDomain::default());
+            if rng.u8(..10) == 0 && model[TimeDomain::Wall].is_empty() {
+                let stored = record::to_bytes(&model[TimeDomain::Event]).unwrap();
+                times = Times::take_legacy(&mut &stored[..]).unwrap();
             }
         }
     }

@@ -1,9 +1,12 @@
 //! What a key maps to, and how that becomes an item.
 
+use std::cell::Cell;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::codec::{ItemCodec, take_key};
+use super::expiry::{Moment, WriteTime};
 use super::footprint;
 use super::item::{Item, append_item, needs_older};
 use super::times::KeyTimers;
@@ -84,23 +87,79 @@ impl<S: Serialize + DeserializeOwned + 'static> Persist for S {
 }
 
 /// One key's state and timers. An empty value is not kept.
-pub struct Value<S: Persist, T> {
+pub struct Value<S: Persist, T, W = ()> {
     pub state: Option<S>,
     pub timers: T,
+    written: W,
     saved: S::Saved,
 }
 
-impl<S: Persist, T: Default> Default for Value<S, T> {
-    #[inline]
-    fn default() -> Self {
-        Self { state: None, timers: T::default(), saved: S::Saved::default() }
+/// One call of an operator on a value whose state may expire.
+pub(crate) struct Access<'a> {
+    changed: &'a Cell<bool>,
+    /// Present if writes must be told from changes to timers, which do not keep state alive.
+    written: Option<Cell<bool>>,
+    now: i64,
+}
+
+impl Access<'_> {
+    /// Must be set if the state is changed.
+    #[inline(always)]
+    pub(crate) fn written(&self) -> &Cell<bool> {
+        self.written.as_ref().unwrap_or(self.changed)
     }
 }
 
-impl<S: Persist, T: KeyTimers> Value<S, T> {
+impl<S: Persist, T: Default, W: Default> Default for Value<S, T, W> {
+    #[inline]
+    fn default() -> Self {
+        Self {
+            state: None,
+            timers: T::default(),
+            written: W::default(),
+            saved: S::Saved::default(),
+        }
+    }
+}
+
+impl<S: Persist, T: KeyTimers, W: WriteTime> Value<S, T, W> {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.state.is_none() && self.timers.is_empty()
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_expired(&self, until: i64) -> bool {
+        self.written.get().is_some_and(|written| written <= until)
+    }
+
+    /// Whether it has state that has expired, or that has no time yet.
+    #[inline]
+    pub(super) fn needs_sweep(&self, until: i64) -> bool {
+        self.written.get().is_none_or(|written| written <= until) && self.state.is_some()
+    }
+
+    /// Drops the state if it has expired.
+    #[inline(always)]
+    pub(crate) fn begin_access<'a>(
+        &mut self,
+        moment: Moment,
+        changed: &'a Cell<bool>,
+    ) -> Access<'a> {
+        if self.has_expired(moment.expired_until) && self.state.take().is_some() {
+            changed.set(true);
+        }
+        Access { changed, written: W::IS_KEPT.then(Cell::default), now: moment.now }
+    }
+
+    /// Notes the time of a write. State that has no time yet counts as written now.
+    #[inline(always)]
+    pub(crate) fn end_access(&mut self, access: Access<'_>) {
+        let Some(written) = access.written else { return };
+        if written.get() || (self.written.get().is_none() && self.state.is_some()) {
+            self.written = W::from_stored(self.written.get().max(Some(access.now)));
+            access.changed.set(true);
+        }
     }
 
     /// Makes the next save a whole one.
@@ -117,11 +176,11 @@ impl<S: Persist, T: KeyTimers> Value<S, T> {
         codec: &ItemCodec,
         to: &mut Vec<u8>,
     ) -> Result<()> {
-        let Self { state, timers, saved } = self;
+        let Self { state, timers, written, saved } = self;
         let is_patch = state.as_ref().is_some_and(|state| state.can_patch(saved));
         append_item(
             (state.is_some(), is_patch, codec.version),
-            || timers.iter(),
+            (|domain| timers.iter(domain), written.get()),
             to,
             |to| {
                 let mut is_key_described = false;
@@ -163,14 +222,15 @@ impl<S: Persist, T: KeyTimers> Value<S, T> {
             let patch = codec.current(&item, item.bytes, &mut scratch)?;
             state.as_mut().ok_or_else(frame::malformed)?.apply_patch(patch)?;
         }
-        Ok((key, Self { state, timers: T::from_stored(item.times())?, saved }))
+        let timers = T::from_stored(|domain| item.times(domain))?;
+        Ok((key, Self { state, timers, written: W::from_stored(item.written), saved }))
     }
 
     /// Takes a value of format 1 off the front of `bytes`.
     pub(super) fn take_legacy(bytes: &mut &[u8]) -> Result<Self> {
         let has_state: bool = record::take(bytes)?;
         let state = has_state.then(|| S::decode(bytes, &mut S::Saved::default())).transpose()?;
-        Ok(Self { state, timers: T::take_legacy(bytes)?, saved: S::Saved::default() })
+        Ok(Self { state, timers: T::take_legacy(bytes)?, ..Self::default() })
     }
 
     pub(super) fn footprint(&self) -> footprint::Estimate {

@@ -8,7 +8,7 @@ use std::task::Poll;
 use super::item::survey;
 use super::layer::{Layers, Merge};
 use super::table::ErasedTable;
-use super::timer_index::TimerIndex;
+use super::timer_index::TimerIndexes;
 use crate::error::Result;
 use crate::ids::GroupRange;
 
@@ -61,7 +61,7 @@ impl Warmer {
     pub(super) fn poll(
         &mut self,
         table: &mut dyn ErasedTable,
-        timers: &mut TimerIndex,
+        timers: &mut TimerIndexes,
         budget: usize,
         moved: &mut bool,
     ) -> Result<Poll<()>> {
@@ -78,7 +78,7 @@ impl Warmer {
             }
             table.load(hash, body)?;
             // Also for a bucket that a lookup has loaded, since a lookup gives no hints.
-            survey(body, |time| timers.add(time, hash))?;
+            survey(body, |domain, time| timers[domain].add(time, hash))?;
             (self.loaded, self.loaded_bytes) =
                 (self.loaded + 1, self.loaded_bytes + body.len() as u64);
         }

@@ -9,7 +9,7 @@ use crate::channel::link::{Message, Receiver, RecoveryFlag, link};
 use crate::channel::{BacklogPosition, InFlight, Output, Part};
 use crate::ids::TaskId;
 use crate::spill::SpillQueue;
-use crate::testing::{Rig, barrier, doorbell, on_both_back_ends, pool};
+use crate::test_support::{Rig, barrier, doorbell, on_both_back_ends, pool};
 
 fn socket_pair() -> [TcpStream; 2] {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -5,7 +5,7 @@ use crate::channel::{BacklogPosition, InFlight, Part};
 use crate::checkpoint::{InFlightSaver, InFlightStaging};
 use crate::ids::{CheckpointId, KEY_GROUPS, TaskId, Watermark};
 use crate::store::{Contents, Extent, ExtentReader, FileId};
-use crate::testing::{Rig, SEGMENT_BYTES, on_both_back_ends, pool};
+use crate::test_support::{Rig, SEGMENT_BYTES, on_both_back_ends, pool};
 
 type Records = Vec<(KeyHash, Vec<u8>)>;
 

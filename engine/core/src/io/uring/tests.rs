@@ -4,7 +4,7 @@ use std::io::IoSlice;
 use super::*;
 use crate::io::{Disk, LocalDisk};
 use crate::memory::Pool;
-use crate::testing::{SEGMENT_BYTES, doorbell, pool};
+use crate::test_support::{SEGMENT_BYTES, doorbell, pool};
 
 /// A file that only the ring can read, as if none of it were in the page cache.
 struct Cold(fs::File);

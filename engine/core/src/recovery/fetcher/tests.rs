@@ -7,7 +7,7 @@ use crate::ids::{CheckpointId, GroupRange, KeyHash, TaskId};
 use crate::memory::Pool;
 use crate::record::frame::{FragmentPosition, Frame};
 use crate::store::{Contents, ExtentWriter, FileId, Name};
-use crate::testing::{Rig, SEGMENT_BYTES, on_both_back_ends, pool};
+use crate::test_support::{Rig, SEGMENT_BYTES, on_both_back_ends, pool};
 
 const STORED: GroupRange = GroupRange { start: 0, end: 2 };
 const KEPT: GroupRange = GroupRange { start: 1, end: 2 };

@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use crate::checkpoint::Reminder;
 use crate::error::{Error, ErrorKind, Result};
-use crate::graph::Graph;
+use crate::graph::{Graph, HeadPlan};
 use crate::ids::CheckpointId;
 use crate::metrics::Rare;
+use crate::retry::RetryPolicy;
 use crate::runtime::config::Config;
-use crate::runtime::retry::RetryPolicy;
 use crate::store::Manifest;
 
 /// A commit is overdue when the next checkpoint is due, but never sooner than this after its start.
@@ -133,20 +133,19 @@ impl Commit {
 
     fn timed_out(&self) -> Error {
         Rare::CommitTimedOut.reached();
-        let sinks = &self.graph.sinks;
-        let sink = sinks.get(self.committed.load(Relaxed)).or(sinks.last());
+        let sink = self.graph.sinks.get(self.committed.load(Relaxed));
         let message = format!(
-            "the sink {:?} took longer than {:?} to commit checkpoint {}",
-            sink.map_or("", |sink| &sink.name),
+            "{} took longer than {:?} to commit checkpoint {}",
+            sink.map_or("a source".into(), |sink| format!("the sink {:?}", sink.name)),
             self.timeout,
             self.manifest.id.0
         );
         Error::new(ErrorKind::Other, message)
-            .with_hint("see what the sink waits for, or raise the checkpoint time-out")
+            .with_hint("see what it waits for, or raise the checkpoint time-out")
     }
 }
 
-/// One try at having every sink publish a checkpoint's output.
+/// One try at having every sink publish a checkpoint's output, and then at telling the sources.
 pub(crate) struct CommitTry {
     graph: Arc<Graph>,
     manifest: Arc<Manifest>,
@@ -164,6 +163,12 @@ impl CommitTry {
             let place = format!("the sink {:?}", plan.name);
             Error::catch(&place, || plan.sink.commit(&record.pending))?;
             self.committed.fetch_add(1, Relaxed);
+        }
+        for (plan, record) in self.graph.stages.iter().zip(&self.manifest.stages) {
+            if let HeadPlan::Source { source, .. } = &plan.head {
+                let place = format!("the source {:?}", plan.name);
+                Error::catch(&place, || source.acknowledge(&record.splits))?;
+            }
         }
         Ok(())
     }

@@ -26,9 +26,6 @@ use crate::store::{CheckpointInfo, JobRecord, Manifest};
 
 const LOG_TARGET: &str = "resurge::runtime";
 
-/// Gives the time since the epoch.
-type WallClock = Box<dyn Fn() -> Duration + Send>;
-
 pub(crate) struct Controller {
     plan: Arc<Plan>,
     coordinator: Coordinator,
@@ -40,7 +37,6 @@ pub(crate) struct Controller {
     job: JobRecord,
     /// Names the job's operators and their types.
     blank: Manifest,
-    wall_clock: WallClock,
     /// The requests that no checkpoint has been stored for, oldest first. A requested checkpoint is
     /// for the first of them.
     requests: VecDeque<Request>,
@@ -67,12 +63,7 @@ struct Committing {
 }
 
 impl Controller {
-    pub(crate) fn new(
-        plan: Arc<Plan>,
-        leader_start: LeaderStart,
-        links: &JobLinks,
-        wall_clock: WallClock,
-    ) -> Self {
+    pub(crate) fn new(plan: Arc<Plan>, leader_start: LeaderStart, links: &JobLinks) -> Self {
         let LeaderStart { checkpoint_store, latest, restored, blank, .. } = leader_start;
         let config = &plan.config;
         let policy = Policy {
@@ -96,7 +87,6 @@ impl Controller {
             checkpoint_store,
             origin,
             job,
-            wall_clock,
             blank,
             requests,
             committing: None,
@@ -131,6 +121,7 @@ impl Controller {
             Report::Committed(Err(error)) => self.retry_commit(error, now),
             Report::Copied(id, copied) => self.end_copy(id, copied, now),
             Report::Failed(error) => self.end(Err(error)),
+            Report::Event(event) => self.publish_event(event),
             Report::Requested(request) => self.admit(request),
             Report::FromLeader(_) => unreachable!("rank 0 hears from no other leader"),
         }
@@ -173,7 +164,7 @@ impl Controller {
     }
 
     /// Whether a checkpoint is durable, and its commit not yet known to have ended.
-    #[cfg(any(test, feature = "internals"))]
+    #[cfg(any(test, feature = "simulator"))]
     pub(crate) fn is_committing(&self) -> bool {
         self.committing.is_some()
     }
@@ -241,6 +232,7 @@ impl Controller {
             }
         }
         let Plan { graph, config, .. } = &*self.plan;
+        self.counters.committing.run_if(true, now);
         self.committing = Some(Committing {
             commit: Commit::new(graph.clone(), manifest, config, round.started),
             triggered: round.started,
@@ -276,6 +268,7 @@ impl Controller {
     fn complete(&mut self, now: Duration) {
         let Committing { commit, triggered, request } =
             self.committing.take().expect("it was committing");
+        self.counters.committing.run_if(false, now);
         let manifest = commit.manifest();
         let (id, info) = (manifest.id, manifest.info());
         tracing::debug!(target: LOG_TARGET, id = id.0, "the sinks have committed");
@@ -335,7 +328,7 @@ impl Controller {
     }
 
     fn blank_manifest(&self, round: &Round, now: Duration) -> Manifest {
-        let completed = (self.wall_clock)();
+        let completed = (self.plan.wall_clock)();
         let began = completed.saturating_sub(now.saturating_sub(round.started));
         let [began_ms, completed_ms] = [began, completed].map(|it| it.as_millis().try_into().ok());
         Manifest {

@@ -57,6 +57,10 @@ impl Follower {
             Report::Acknowledged(ack) => FollowerMessage::Acknowledged(ack),
             Report::Declined(id, error) => FollowerMessage::Declined(id, error),
             Report::Failed(error) => FollowerMessage::Failed(error),
+            Report::Event(event) => {
+                self.plan.config.tell(&event);
+                return None;
+            }
             Report::Committed(_) | Report::Copied(..) => unreachable!("only rank 0 does these"),
             Report::Requested(Request { savepoint, stop, reply }) => {
                 self.requests += 1;

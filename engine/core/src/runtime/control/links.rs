@@ -2,9 +2,12 @@
 
 use std::sync::{Arc, mpsc};
 
+use crate::error::{Error, ErrorKind, Result};
+use crate::ids::{GroupRange, KeyHash};
 use crate::mailbox::Address;
 use crate::metrics::{JobCounters, JobTree, TaskCounters};
 use crate::runtime::messages::{Notice, Reporter, TaskMessage};
+use crate::store::StageKind;
 
 #[derive(Clone)]
 pub(crate) struct JobLinks {
@@ -17,7 +20,9 @@ pub(crate) struct JobLinks {
 #[derive(Clone)]
 pub(crate) struct TaskLink {
     pub address: Address<TaskMessage>,
-    pub is_source: bool,
+    pub operator: Arc<str>,
+    pub kind: StageKind,
+    pub groups: GroupRange,
     pub counters: Arc<TaskCounters>,
 }
 
@@ -28,6 +33,20 @@ impl JobLinks {
         Self { reporter: Reporter(mpsc::channel().0), tasks, job_counters, metrics }
     }
 
+    /// The task of a keyed operator that has the state of this hash.
+    pub(crate) fn owner(&self, operator: &str, hash: KeyHash) -> Result<&TaskLink> {
+        let is_its =
+            |task: &&TaskLink| task.kind == StageKind::Keyed && *task.operator == *operator;
+        let mut tasks = self.tasks.iter().filter(is_its).peekable();
+        let (message, hint) = match tasks.peek() {
+            Some(_) => ("another process has this key of", "ask each process of the job"),
+            None => ("the job has no keyed operator", "name the operator as the job does"),
+        };
+        let missing =
+            || Error::new(ErrorKind::Config, format!("{message} {operator:?}")).with_hint(hint);
+        tasks.find(|task| task.groups.contains(hash.group())).ok_or_else(missing)
+    }
+
     pub(crate) fn deliver(&self, notice: Notice) {
         self.tasks.iter().for_each(|task| task.deliver(notice));
     }
@@ -36,7 +55,9 @@ impl JobLinks {
 impl TaskLink {
     pub(crate) fn deliver(&self, notice: Notice) {
         match notice {
-            Notice::Trigger(barrier) if self.is_source => self.address.trigger(barrier),
+            Notice::Trigger(barrier) if self.kind == StageKind::Source => {
+                self.address.trigger(barrier)
+            }
             Notice::Trigger(_) => {}
             Notice::Complete(id) => self.address.complete(id),
             Notice::Abort(id) => self.address.abort(id),

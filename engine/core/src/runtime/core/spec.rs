@@ -13,11 +13,11 @@ use crate::checkpoint::{InFlightStaging, RecoveryCheckpoints, SavedRecords};
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::{Graph, HeadPlan, Wiring};
 use crate::ids::{CheckpointId, GroupRange, TaskId};
-use crate::io::{Io, Socket, SpareCpu, Spawner};
+use crate::io::{Io, Socket, SpareCpu, Spawner, WallClock};
 use crate::mailbox::Mailbox;
 use crate::memory::{Account, Pool};
 use crate::metrics::{CoreCounters, MetricGroup, TaskCounters};
-use crate::operator::{BatchInterrupt, Pacer, TaskInfo};
+use crate::operator::{BatchInterrupt, Pacer, SideInputLatch, TaskInfo};
 use crate::recovery::{Fetcher, Share, TaskRecovery};
 use crate::runtime::config::Config;
 use crate::runtime::messages::{Reporter, TaskMessage};
@@ -28,6 +28,7 @@ use crate::runtime::start::budget::{
 use crate::runtime::task::Task;
 use crate::runtime::task::input::{GateInput, TaskInput};
 use crate::runtime::task::snapshot::Snapshots;
+use crate::runtime::task::stall::StallWatch;
 use crate::schema::Versions;
 use crate::spill::SpillQueue;
 use crate::state::{ItemCodec, LayerFiles, LegacyLoader, Restored, StateBudget, StateSpec};
@@ -47,6 +48,8 @@ pub(crate) struct Plan {
     pub segment_bytes: usize,
     pub spawner: Spawner,
     pub reporter: Reporter,
+    pub wall_clock: WallClock,
+    side_inputs: Arc<SideInputLatch>,
 }
 
 impl Plan {
@@ -56,10 +59,23 @@ impl Plan {
         attempt: u64,
         segment_bytes: usize,
         reporter: Reporter,
+        wall_clock: WallClock,
     ) -> Arc<Self> {
         let (state_dir, spawner) =
             (config.state_dir.as_deref().map(Arc::from), Spawner::like_this_thread());
-        Arc::new(Self { graph, config, attempt, state_dir, segment_bytes, spawner, reporter })
+        let side_inputs = graph.stages.iter().filter(|stage| stage.is_side_input()).count();
+        let side_inputs = Arc::new(SideInputLatch::new(side_inputs));
+        Arc::new(Self {
+            graph,
+            config,
+            attempt,
+            state_dir,
+            segment_bytes,
+            spawner,
+            reporter,
+            wall_clock,
+            side_inputs,
+        })
     }
 }
 
@@ -187,8 +203,11 @@ impl CoreSpec {
         let queue = |account| SpillQueue::new(account, io.clone(), counters.clone());
         let output =
             |(position, link)| Output::new(queue(pool.account(CHANNEL_SEGMENTS)), link, position);
-        let exchange =
-            |(edge, links): (_, Vec<_>)| (edge, Exchange::new(links.into_iter().map(output)));
+        let exchange = |(edge, links): (usize, Vec<_>)| {
+            let mut exchange = Exchange::new(links.into_iter().map(output));
+            exchange.leads_to_calls = graph.edges[edge].leads_to_calls;
+            (edge, exchange)
+        };
         let interrupt = Rc::<BatchInterrupt>::default();
         let needs_recovery = share.needs_recovery();
         let state = spec.state.map(|(budget, codec)| {
@@ -197,7 +216,16 @@ impl CoreSpec {
             let open_max = (LOOKUP_FILES_MAX / budget.tasks()).max(TASK_LOOKUP_FILES_MIN);
             let files =
                 LayerFiles::new(io.clone(), state_dir.clone(), (*attempt, id), segments, open_max);
-            StateSpec { groups, files, budget, restored, codec, counters: counters.clone() }
+            let lifetime = stage.keyed.as_ref().and_then(|keyed| keyed.lifetime);
+            StateSpec {
+                groups,
+                files,
+                budget,
+                restored,
+                codec,
+                lifetime,
+                counters: counters.clone(),
+            }
         });
         let mut wiring = Wiring {
             task: TaskInfo {
@@ -210,6 +238,8 @@ impl CoreSpec {
             groups,
             interrupt: interrupt.clone(),
             counters: counters.clone(),
+            wall_clock: self.plan.wall_clock.clone(),
+            side_inputs: self.plan.side_inputs.clone(),
             splits: spec.splits,
             watermarks: share.watermarks,
             state,
@@ -218,7 +248,7 @@ impl CoreSpec {
         let input = match &stage.head {
             HeadPlan::Source { build, .. } => TaskInput::Source(build(&mut wiring)?, counters),
             HeadPlan::Gate { build, .. } => {
-                let fetcher = |store| {
+                let fetcher = |store| -> Result<_> {
                     let source = self.map(1)?.account(1);
                     Ok(Fetcher::new(
                         store,
@@ -240,6 +270,8 @@ impl CoreSpec {
                     pacer: spec.pacer,
                     counters,
                     time: i64::MIN,
+                    queries: Vec::new(),
+                    stall: StallWatch::new(graph, id.stage, parallelism),
                 }))
             }
         };
@@ -258,6 +290,7 @@ impl CoreSpec {
             send_handles: config.send_handles,
             running: None,
         };
-        Ok(Task::new(spec.mailbox, reporter.clone(), input, snapshots, interrupt))
+        let awaited = (!stage.is_side_input()).then_some(wiring.side_inputs);
+        Ok(Task::new(spec.mailbox, reporter.clone(), input, snapshots, interrupt, awaited))
     }
 }

@@ -8,7 +8,7 @@ use crate::channel::{BacklogPosition, Part, RecoveryFlag, Side, link, remote_lin
 use crate::cluster::Peer;
 use crate::error::Result;
 use crate::graph::HeadPlan;
-use crate::ids::TaskId;
+use crate::ids::{GroupRange, TaskId};
 use crate::io::{Socket, SpareCpu};
 use crate::mailbox::mailbox;
 use crate::metrics::{JobTree, Number};
@@ -92,7 +92,9 @@ pub(crate) fn lay_out(
             let (group, counters) = metrics.add_task(&stage_group, id.index);
             links.push(TaskLink {
                 address,
-                is_source: stage.kind == StageKind::Source,
+                operator: stage.name.as_str().into(),
+                kind: stage.kind,
+                groups: GroupRange::of_task(id.index, config.tasks()),
                 counters: counters.clone(),
             });
             if let Some(message) = &restore {

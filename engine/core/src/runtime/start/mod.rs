@@ -135,15 +135,21 @@ impl Launcher {
         let parkers = (0..config.threads()).map(parker).collect::<Result<Vec<_>>>()?;
         let (topology, streams) = topology(&parkers, rendezvous.as_mut())?;
         let (sender, reports) = mpsc::channel();
-        let plan = Plan::new(graph, config, assignments.attempt, SEGMENT_BYTES, Reporter(sender));
+        let plan = Plan::new(
+            graph,
+            config,
+            assignments.attempt,
+            SEGMENT_BYTES,
+            Reporter(sender),
+            Arc::new(wall_time),
+        );
         let metrics = status.with_links(|links| links.metrics.successor());
         let (specs, links) =
             lay_out(&plan, assignments.tasks, restored.as_ref(), topology, metrics)?;
         let first_cpu = rendezvous.as_ref().map_or(0, Rendezvous::cores_before_on_this_host);
         let control: Box<dyn FnOnce(Cores) -> Result<()> + Send> = match role {
             Role::Leader(leader_start) => {
-                let controller =
-                    Controller::new(plan.clone(), *leader_start, &links, Box::new(wall_time));
+                let controller = Controller::new(plan.clone(), *leader_start, &links);
                 let leader = Leader::new(controller, links.clone(), status, rendezvous)?;
                 Box::new(move |cores| leader.run(reports, cores, clock))
             }

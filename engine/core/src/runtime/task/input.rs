@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
+use super::stall::StallWatch;
 use crate::channel::Gate;
-use crate::error::Result;
-use crate::ids::Watermark;
+use crate::error::{Error, ErrorKind, Result};
+use crate::ids::{CheckpointId, Watermark};
 use crate::metrics::TaskCounters;
 use crate::operator::{
-    Context, GateOperator, Pacer, Progress, SourceOperator, SourceStatus, Visit,
+    Context, GateOperator, Pacer, Progress, SourceOperator, SourceStatus, StateQuery, Visit,
 };
 use crate::recovery::TaskRecovery;
+use crate::runtime::messages::JobEvent;
 use crate::state::{ErasedTable, StateStore};
 
 /// A source's batch size is divided by this, so that queues stay short and in cache.
@@ -30,6 +32,9 @@ pub(crate) struct GateInput {
     pub counters: Arc<TaskCounters>,
     /// All timers up to this time have fired.
     pub time: i64,
+    /// Those whose keys are being read.
+    pub queries: Vec<StateQuery>,
+    pub stall: StallWatch,
 }
 
 /// What came of a batch.
@@ -69,6 +74,12 @@ impl TaskInput {
         }
     }
 
+    pub(crate) fn end_checkpoint(&mut self, id: CheckpointId) {
+        if let Self::Source(source, _) = self {
+            source.end_checkpoint(id);
+        }
+    }
+
     /// Runs the operators on about `limit` records.
     pub(crate) fn take(&mut self, limit: usize, cx: &mut Context<'_>) -> Result<BatchOutcome> {
         let (source, counters) = match self {
@@ -105,6 +116,23 @@ impl GateInput {
         self.recovery.poll(&mut self.gate, &mut *self.operator)
     }
 
+    pub(crate) fn answer_queries(&mut self) -> Result<()> {
+        for query in std::mem::take(&mut self.queries) {
+            // A key that was loaded while the last ones are emitted could be emitted twice.
+            if self.gate.has_ended() {
+                query.answer(Err(Error::new(ErrorKind::Other, "the operator's input has ended")));
+            } else {
+                self.queries.extend(self.operator.answer(query)?);
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn watch_time(&mut self, cx: &mut Context<'_>) -> Option<JobEvent> {
+        self.stall.poll(&self.gate, (self.time, self.operator.awaited_time()), cx)
+    }
+
+    /// Wall-clock timers and records take turns, so that neither can starve the other.
     fn take(&mut self, limit: usize, cx: &mut Context<'_>) -> Result<BatchOutcome> {
         let has_room = self.operator.state().is_none_or(|(store, _)| store.admits_input());
         if !(self.recovery.may_process() && has_room) {
@@ -117,6 +145,14 @@ impl GateInput {
                 Progress::Waiting => BatchOutcome::Nothing,
             });
         }
+        match self.operator.tick(self.recovery.has_ended(), limit, cx)? {
+            Progress::Waiting => Ok(BatchOutcome::Nothing),
+            Progress::More => self.take_records(limit, cx).map(|_| BatchOutcome::More),
+            Progress::Done => self.take_records(limit, cx),
+        }
+    }
+
+    fn take_records(&mut self, limit: usize, cx: &mut Context<'_>) -> Result<BatchOutcome> {
         let (mut left, time_before) = (limit, self.time);
         while left > 0 {
             let timers = self.fire_timers(limit)?;
@@ -151,7 +187,8 @@ impl GateInput {
             if let Some((store, _)) = self.operator.state() {
                 store.count_input(fed.records, fed.bytes);
             }
-            left = left.saturating_sub(fed.records.max(fed.bytes.div_ceil(RECORD_WORTH_BYTES)));
+            let records = fed.records.max(fed.started_calls);
+            left = left.saturating_sub(records.max(fed.bytes.div_ceil(RECORD_WORTH_BYTES)));
         }
         Ok(BatchOutcome::More)
     }

@@ -2,8 +2,10 @@
 
 pub(super) mod input;
 pub(super) mod snapshot;
+pub(super) mod stall;
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use self::input::{BatchOutcome, GateInput, TaskInput};
@@ -14,7 +16,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{Barrier, CheckpointId, Watermark};
 use crate::mailbox::{Mail, Mailbox};
 use crate::metrics::Rare;
-use crate::operator::{BatchInterrupt, Context, Tail};
+use crate::operator::{BatchInterrupt, Context, SideInputLatch, Tail};
 use crate::runtime::messages::{Report, Reporter, TaskMessage};
 use crate::state::Workload;
 
@@ -29,6 +31,11 @@ pub(crate) struct Task {
     input: TaskInput,
     snapshots: Snapshots,
     interrupt: Rc<BatchInterrupt>,
+    /// Present until the job's side inputs are ready.
+    awaited: Option<Arc<SideInputLatch>>,
+    is_side_input: bool,
+    /// Whether the input has ended, and everything has been emitted.
+    has_ended: bool,
     reported: [bool; Milestone::COUNT],
     completed: CheckpointId,
     /// The latest checkpoint whose commit was overdue. Sinks take nothing until it is complete.
@@ -42,12 +49,14 @@ pub(crate) struct Task {
 }
 
 impl Task {
+    /// A task that awaits no side inputs is one itself.
     pub(crate) fn new(
         mailbox: Mailbox<TaskMessage>,
         reporter: Reporter,
         input: TaskInput,
         snapshots: Snapshots,
         interrupt: Rc<BatchInterrupt>,
+        awaited: Option<Arc<SideInputLatch>>,
     ) -> Self {
         let (reported, completed, held_for, halt, flush_at) = Default::default();
         let announced = (i64::MIN, false);
@@ -57,6 +66,9 @@ impl Task {
             input,
             snapshots,
             interrupt,
+            is_side_input: awaited.is_none(),
+            awaited,
+            has_ended: false,
             reported,
             completed,
             held_for,
@@ -82,7 +94,7 @@ impl Task {
     ///    batch's output is sent and before a checkpoint can cover it.
     /// 6. The watermark follows the batch's records, so that it never overtakes them.
     /// 7. Output moves on again, so that another core can start on it while this one saves.
-    /// 8. Saving goes last: it is the only work that nobody downstream is waiting for.
+    /// 8. Queries, warnings and saving go last: nobody downstream is waiting for them.
     pub(crate) fn step(&mut self, batch: usize, cx: &mut Context<'_>) -> Result<bool> {
         let mut moved = self.read_mail(cx.now())?;
         moved |= self.receive()?;
@@ -94,6 +106,7 @@ impl Task {
         moved |= self.outcome != BatchOutcome::Nothing;
         if self.outcome == BatchOutcome::End {
             self.each_exchange(Exchange::close)?;
+            self.has_ended = true;
             self.report(Milestone::Verified);
             self.report(Milestone::Drained);
         } else if let Some(progress) = progress {
@@ -105,6 +118,10 @@ impl Task {
         }
 
         moved |= self.send_output()?;
+        if let Some(gated) = self.input.gated() {
+            gated.answer_queries()?;
+            gated.watch_time(cx).into_iter().for_each(|it| self.reporter.send(Report::Event(it)));
+        }
         Ok(moved | self.save(cx)?)
     }
 
@@ -118,7 +135,7 @@ impl Task {
         let workload = Workload {
             is_busy: self.outcome != BatchOutcome::Nothing,
             backlog_records: recovery.backlog_records(),
-            is_drained: self.reported[Milestone::Drained as usize],
+            is_drained: self.has_ended,
         };
         let upkeep = store.upkeep(table, workload, cx.now())?;
         if let Some(time) = upkeep.wake_at {
@@ -143,6 +160,9 @@ impl Task {
                 Mail::Trigger(barrier) => self.snapshot(barrier)?,
                 Mail::TaskMessage(TaskMessage::Ping(reply)) => drop(reply.send(now)),
                 Mail::TaskMessage(TaskMessage::Hold(id)) => self.held_for = self.held_for.max(id),
+                Mail::TaskMessage(TaskMessage::Query(query)) => {
+                    self.input.gated().expect("it is keyed").queries.push(*query);
+                }
             }
         }
         Ok(any)
@@ -174,6 +194,8 @@ impl Task {
             (Milestone::StateRestored, is_loaded),
             (Milestone::Recovered, is_recovered),
             (Milestone::Verified, is_recovered && is_verified),
+            // The job's end does not wait for a side input's.
+            (Milestone::Drained, self.is_side_input),
         ] {
             if is_passed {
                 self.report(milestone);
@@ -223,11 +245,12 @@ impl Task {
         self.complete(barrier.completed)?;
         self.release(i64::MAX)?;
         self.halt.snapshot(barrier);
-        self.snapshots.begin(barrier, &mut self.input, self.reported[Milestone::Drained as usize])
+        self.snapshots.begin(barrier, &mut self.input, self.has_ended)
     }
 
     fn complete(&mut self, id: CheckpointId) -> Result<()> {
         self.completed = self.completed.max(id);
+        self.input.end_checkpoint(id);
         if let Some((store, _)) = self.input.state() {
             store.complete(id);
         }
@@ -241,6 +264,7 @@ impl Task {
 
     fn abort(&mut self, id: CheckpointId) {
         self.halt.abort(id);
+        self.input.end_checkpoint(id);
         if self.snapshots.running_id().is_some_and(|running| running <= id) {
             tracing::debug!(
                 target: LOG_TARGET,
@@ -286,12 +310,14 @@ impl Task {
     }
 
     fn is_active(&self) -> bool {
-        !self.halt.is_waiting() && !self.reported[Milestone::Drained as usize]
+        !self.halt.is_waiting() && !self.has_ended
     }
 
     /// Whether the operators may run: every output can take a batch.
     fn is_ready(&mut self, cx: &mut Context<'_>) -> Result<bool> {
-        let (mut ready, is_held) = (self.is_active(), self.held_for > self.completed);
+        self.awaited.take_if(|side_inputs| side_inputs.is_open(cx.waker()));
+        let mut ready = self.is_active() && self.awaited.is_none();
+        let (is_held, mut waits_for_commit) = (self.held_for > self.completed, false);
         self.input.tails(&mut |tail| {
             ready = ready
                 && match tail {
@@ -299,12 +325,14 @@ impl Task {
                     Tail::Exchange(exchange) => exchange.has_room(),
                     Tail::Sink(_) if is_held => {
                         Rare::SinkHeldForCommit.reached();
+                        waits_for_commit = true;
                         false
                     }
                     Tail::Sink(sink) => sink.poll_ready(cx)?,
                 };
             Ok(())
         })?;
+        self.input.counters().held_for_commit.run_if(waits_for_commit, cx.now());
         Ok(ready)
     }
 
@@ -328,6 +356,7 @@ impl Task {
         self.announced = (time.max(announced), idle);
         let moved_on = time > announced || (was_idle && !idle);
         if moved_on {
+            self.input.counters().watermark.set(time.max(announced));
             self.try_each_exchange(|exchange| {
                 exchange.announce(Watermark::At(time.max(announced)))
             })?;

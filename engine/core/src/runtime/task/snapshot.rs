@@ -72,7 +72,7 @@ impl Snapshots {
             Tail::Sink(sink) => sink.prepare(barrier.id, may_be_last, &mut running.ack.pending),
         })?;
         match input {
-            TaskInput::Source(source, _) => running.ack.splits = source.positions()?,
+            TaskInput::Source(source, _) => running.ack.splits = source.snapshot(barrier.id)?,
             TaskInput::Gate(gated) => {
                 running.ack.watermarks = gated.operator.watermarks();
                 if let (Some(_), Some((store, table))) = (&self.store, gated.operator.state()) {

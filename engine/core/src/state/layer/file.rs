@@ -7,7 +7,7 @@ use std::task::Poll;
 use super::files::{FileLease, LayerFiles, ScanHandle};
 use super::index::{FilterKey, Subtree};
 use crate::error::{Error, Result};
-use crate::ids::{CheckpointId, GroupRange, KeyHash};
+use crate::ids::{ByDomain, CheckpointId, GroupRange, KeyHash};
 use crate::io::{BlockFile, Buffer, RangeRead};
 use crate::store::page::{self, PageKind, PageRef};
 use crate::store::{FileId, Layer, LayerLayout, damaged_page};
@@ -55,13 +55,14 @@ impl LayerFile {
         &self,
         checkpoint: CheckpointId,
         live: GroupRange,
-        timers_from: Option<i64>,
+        timers_from: ByDomain<Option<i64>>,
     ) -> Layer {
         self.first_checkpoint.set(self.first_checkpoint.get().or(Some(checkpoint)));
         if let Backing::Named(lease) = &self.backing {
             lease.removes_file.set(false);
         }
-        let timers_from = timers_from.and_then(|time| self.layout.timers_from(time));
+        let timers_from =
+            ByDomain::from_fn(|domain| self.layout.timers[domain].first_from(timers_from[domain]?));
         Layer { file: self.id, offset: self.offset, layout: self.layout.clone(), live, timers_from }
     }
 

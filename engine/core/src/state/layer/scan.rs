@@ -8,7 +8,7 @@ use super::file::{LayerFile, PageRead};
 use super::files::ScanHandle;
 use super::index::Node;
 use crate::error::Result;
-use crate::ids::KeyHash;
+use crate::ids::{KeyHash, TimeDomain};
 use crate::io::{Buffer, RangeRead, block};
 use crate::store::page::{self, PageKind};
 
@@ -32,16 +32,17 @@ impl Seek {
         Self { hash, offset: root.offset, read: Some(file.read_page(root, Buffer::default())) }
     }
 
-    pub(crate) fn timers(file: &LayerFile, from: i64) -> Self {
-        let (layout, root) = (&file.layout, file.layout.timers_root);
+    pub(crate) fn timers(file: &LayerFile, domain: TimeDomain, from: i64) -> Self {
+        let list = &file.layout.timers[domain];
+        let root = list.root;
         // Timers of one place can lie in several pages, so this looks for the place before.
-        match layout.timer_place(from).0.checked_sub(1).map(KeyHash) {
+        match list.place(from).0.checked_sub(1).map(KeyHash) {
             Some(hash) => Self {
                 hash,
                 offset: root.offset,
                 read: Some(file.read_page(root, Buffer::default())),
             },
-            None => Self { hash: KeyHash(0), offset: layout.timers_offset, read: None },
+            None => Self { hash: KeyHash(0), offset: list.start, read: None },
         }
     }
 

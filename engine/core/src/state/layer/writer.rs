@@ -9,7 +9,7 @@ use super::file::{Backing, LayerFile};
 use super::files::{FileLease, LayerFiles};
 use super::index::{FENCE_BYTES, Fence, append_node};
 use crate::error::{Error, ErrorKind, Result};
-use crate::ids::{CheckpointId, GroupRange, KeyHash};
+use crate::ids::{ByDomain, CheckpointId, GroupRange, KeyHash, TimeDomain};
 use crate::io::{BlockFile, Buffer, Completion, Mode, block};
 use crate::memory::HEADROOM_BYTES;
 use crate::record::{self, MAX_RECORD_BYTES};
@@ -38,14 +38,16 @@ pub(crate) struct LayerWriter {
     hashes: Vec<KeyHash>,
     leaves: Vec<Fence>,
     /// A heap, so that the sorting is spread over the steps that write them.
-    timers: BinaryHeap<Reverse<(i64, KeyHash)>>,
+    timers: ByDomain<BinaryHeap<Reverse<(i64, KeyHash)>>>,
     /// The pages of timers so far, each with its first time.
     timer_pages: Vec<(i64, PageRef)>,
 }
 
 enum Phase {
     Records,
-    Timers,
+    Timers(TimeDomain),
+    /// All of the layer is in the buffer, or on its way to the file.
+    Encoded,
     Syncing(Option<Completion>),
 }
 
@@ -118,8 +120,10 @@ impl LayerWriter {
         self.hashes.push(hash);
         self.layout.records += 1;
         self.layout.deletions += u64::from(body.is_empty());
-        let oldest = survey(body, |time| self.timers.push(Reverse((time, hash))))?;
-        self.layout.oldest_version = older_of(self.layout.oldest_version, oldest);
+        let found = survey(body, |domain, time| self.timers[domain].push(Reverse((time, hash))))?;
+        self.layout.oldest_version = older_of(self.layout.oldest_version, found.oldest_version);
+        self.layout.expiring += u64::from(found.last_written.is_some());
+        self.layout.last_written = self.layout.last_written.max(found.last_written);
         if is_full {
             self.close_page();
         }
@@ -134,20 +138,27 @@ impl LayerWriter {
         }
         if let Phase::Records = self.phase {
             self.finish_index();
-            (self.phase, *moved) = (Phase::Timers, true);
+            self.begin_timers(TimeDomain::Event);
+            *moved = true;
         }
-        if let Phase::Timers = self.phase {
+        while let Phase::Timers(domain) = self.phase {
             for _ in 0..TIMER_PAGES_PER_STEP {
-                if !self.timers.is_empty() && self.has_room()? {
-                    self.add_timer_page()?;
+                if !self.timers[domain].is_empty() && self.has_room()? {
+                    self.add_timer_page(domain)?;
                     *moved = true;
                 }
             }
-            if !self.timers.is_empty() {
+            if !self.timers[domain].is_empty() {
                 return Ok(Poll::Pending);
             }
-            self.finish_timers();
-            self.layout.bytes = self.output.offset + self.output.buffer.len() as u64;
+            self.finish_timers(domain);
+            match domain {
+                TimeDomain::Event => self.begin_timers(TimeDomain::Wall),
+                TimeDomain::Wall => self.phase = Phase::Encoded,
+            }
+        }
+        if let Phase::Encoded = self.phase {
+            self.layout.bytes = self.output.end();
             // A layer within a page, which is 4 KiB, travels in the acknowledgement.
             let block_room = self.files.io.block_bytes() - HEADROOM_BYTES;
             if self.layout.bytes <= self.files.page_bytes().min(block_room) as u64 {
@@ -215,19 +226,24 @@ impl LayerWriter {
     fn finish_index(&mut self) {
         self.close_page();
         self.close_leaf();
-        self.layout.branches_offset = self.output.offset + self.output.buffer.len() as u64;
+        self.layout.branches_offset = self.output.end();
         let leaves = std::mem::take(&mut self.leaves);
         self.layout.root = self.add_branches(leaves);
-        self.layout.timers_offset = self.output.offset + self.output.buffer.len() as u64;
-        self.layout.timers = self.timers.len() as u64;
     }
 
-    fn finish_timers(&mut self) {
-        let pages = std::mem::take(&mut self.timer_pages);
+    fn begin_timers(&mut self, domain: TimeDomain) {
+        let list = &mut self.layout.timers[domain];
+        (list.start, list.count) = (self.output.end(), self.timers[domain].len() as u64);
+        self.phase = Phase::Timers(domain);
+    }
+
+    fn finish_timers(&mut self, domain: TimeDomain) {
+        let (pages, list) = (std::mem::take(&mut self.timer_pages), self.layout.timers[domain]);
         if !pages.is_empty() {
-            let fences = pages.iter().map(|&(time, page)| (self.layout.timer_place(time), page));
-            self.layout.timers_root = self.add_branches(fences.collect());
+            let fences = pages.iter().map(|&(time, page)| (list.place(time), page));
+            self.layout.timers[domain].root = self.add_branches(fences.collect());
         }
+        self.layout.timers[domain].end = self.output.end();
     }
 
     /// Gives the root.
@@ -245,16 +261,16 @@ impl LayerWriter {
     }
 
     /// Each timer is its time less the one before it in the page, in postcard, and its hash.
-    fn add_timer_page(&mut self) -> Result<()> {
+    fn add_timer_page(&mut self, domain: TimeDomain) -> Result<()> {
         let (start, mut first, mut before) = (self.begin(PageKind::Timers), None, 0);
         while self.output.buffer.len() - start < self.files.page_bytes()
-            && let Some(Reverse((time, hash))) = self.timers.pop()
+            && let Some(Reverse((time, hash))) = self.timers[domain].pop()
         {
             record::append(
                 &(time.wrapping_sub(before), hash.0.to_le_bytes()),
                 &mut self.output.buffer,
             )?;
-            self.layout.timer_span.get_or_insert((time, time)).1 = time;
+            self.layout.timers[domain].span.get_or_insert((time, time)).1 = time;
             (first, before) = (first.or(Some(time)), time);
         }
         let page = self.seal(start);
@@ -299,6 +315,10 @@ impl LayerWriter {
 }
 
 impl Output {
+    fn end(&self) -> u64 {
+        self.offset + self.buffer.len() as u64
+    }
+
     fn collect_writes(&mut self) -> Result<()> {
         while let Some(written) = self.writes.front().and_then(|(write, _)| write.take_range()) {
             let (Buffer::Heap(mut buffer), _) = written? else {

@@ -3,7 +3,7 @@
 use super::StateStore;
 use crate::channel::Fetch;
 use crate::error::Result;
-use crate::ids::KeyHash;
+use crate::ids::{KeyHash, TimeDomain};
 use crate::metrics::Rare;
 use crate::state::table::ErasedTable;
 use crate::state::timer_index::NextTimer;
@@ -76,6 +76,7 @@ impl StateStore {
     #[inline]
     pub(crate) fn count_input(&mut self, records: usize, bytes: usize) {
         self.memory.heap.count_input(bytes);
+        self.expiry.count_input(records);
         let misses = self.uncounted_misses.min(records);
         self.uncounted_misses -= misses;
         self.counters.state_hits.add((records - misses) as u64);
@@ -86,36 +87,42 @@ impl StateStore {
     pub(crate) fn next_timer(
         &mut self,
         table: &mut impl ErasedTable,
+        domain: TimeDomain,
         until: i64,
     ) -> Result<NextTimer> {
-        let next = self.timers.next(until, &self.layers)?;
+        let next = self.timers[domain].next(until, &self.layers)?;
         let NextTimer::Due(time, hash) = next else { return Ok(next) };
         if self.fetch(table, hash, true)? == Fetch::Ready {
             return Ok(next);
         }
         Rare::TimerOfStoredKey.reached();
-        self.timers.put_back(time, hash);
-        self.fetch_upcoming(table, until).map(|()| NextTimer::Waiting)
+        self.timers[domain].put_back(time, hash);
+        self.fetch_upcoming(table, domain, until).map(|()| NextTimer::Waiting)
     }
 
-    /// Drops the earliest hint if its timer is not set, and gives it as due. Gives `NoneDue` once
-    /// [`TimerIndex::earliest`](crate::state::TimerIndex::earliest) is exact.
+    /// Drops the earliest hint of event time if its timer is not set, and gives it as due. Gives
+    /// `NoneDue` once the index's earliest time is exact.
     pub(crate) fn drop_stale_hint(&mut self, table: &mut impl ErasedTable) -> Result<NextTimer> {
         // This hint does not fire, and must not keep those of its time from being shed.
-        let latest = self.timers.latest;
-        let next = self.next_timer(table, i64::MAX)?;
-        self.timers.latest = latest;
+        let latest = self.timers[TimeDomain::Event].latest;
+        let next = self.next_timer(table, TimeDomain::Event, i64::MAX)?;
+        self.timers[TimeDomain::Event].latest = latest;
         match next {
-            NextTimer::Due(time, hash) if table.has_timer(hash, time) => {
-                self.timers.put_back(time, hash);
+            NextTimer::Due(time, hash) if table.has_event_timer(hash, time) => {
+                self.timers[TimeDomain::Event].put_back(time, hash);
                 Ok(NextTimer::NoneDue)
             }
             other => Ok(other),
         }
     }
 
-    fn fetch_upcoming(&mut self, table: &mut dyn ErasedTable, until: i64) -> Result<()> {
-        for hash in Vec::from_iter(self.timers.upcoming(until).take(TIMERS_AHEAD)) {
+    fn fetch_upcoming(
+        &mut self,
+        table: &mut dyn ErasedTable,
+        domain: TimeDomain,
+        until: i64,
+    ) -> Result<()> {
+        for hash in Vec::from_iter(self.timers[domain].upcoming(until).take(TIMERS_AHEAD)) {
             if !table.is_resident(hash) && self.look_up(table, hash, false)? == Fetch::Full {
                 break;
             }

@@ -3,7 +3,7 @@
 //! - `fetch` brings in what the next records and timers need.
 //! - `restore` makes the store ready after a start, and warms the table.
 //! - `save` flushes changes, for a checkpoint or for room.
-//! - `upkeep` does the work between batches: the two above, eviction, compaction and verifying.
+//! - `upkeep` does the work between batches: the two above, expiry, eviction, compaction and verifying.
 //! - `drain` goes through every key at the end of input.
 
 mod drain;
@@ -27,14 +27,15 @@ pub(crate) use self::upkeep::Workload;
 use super::budget::StateBudget;
 use super::codec::ItemCodec;
 use super::compaction::Compaction;
+use super::expiry::{Expiry, Lifetime};
 use super::layer::{self, LayerFiles, Layers};
 use super::lookups::Lookups;
 use super::memory::Memory;
 use super::scrub::Scrub;
 use super::table::ErasedTable;
-use super::timer_index::TimerIndex;
+use super::timer_index::{TimerIndex, TimerIndexes};
 use super::warm::Warmer;
-use crate::ids::{GroupRange, KeyHash};
+use crate::ids::{ByDomain, GroupRange, KeyHash};
 use crate::metrics::TaskCounters;
 
 const LOG_TARGET: &str = "resurge::state";
@@ -48,11 +49,13 @@ pub(crate) struct StateSpec {
     pub budget: StateBudget,
     pub restored: Restored,
     pub codec: ItemCodec,
+    pub lifetime: Option<Lifetime>,
     pub counters: Arc<TaskCounters>,
 }
 
 pub(crate) struct StateStore {
-    pub timers: TimerIndex,
+    pub timers: TimerIndexes,
+    pub expiry: Expiry,
     groups: GroupRange,
     files: Rc<LayerFiles>,
     layers: Layers,
@@ -89,10 +92,11 @@ pub(crate) struct StateStore {
 impl StateStore {
     /// Reads nothing. `table` must be new.
     pub(crate) fn new(spec: StateSpec, table: &mut dyn ErasedTable) -> Self {
-        let StateSpec { groups, files, budget, restored, codec, counters } = spec;
+        let StateSpec { groups, files, budget, restored, codec, lifetime, counters } = spec;
         let layers = layer::restore(&files, &restored.layers);
         let mut store = Self {
-            timers: TimerIndex::default(),
+            timers: ByDomain::from_fn(TimerIndex::new),
+            expiry: Expiry::new(lifetime),
             groups,
             depth: 0,
             memory: Memory::new(budget, files.io.block_bytes()),

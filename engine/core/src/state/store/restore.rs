@@ -5,11 +5,12 @@ use std::task::Poll;
 use super::upkeep::Workload;
 use super::{LOG_TARGET, StateStore};
 use crate::error::Result;
-use crate::ids::CheckpointId;
+use crate::ids::{CheckpointId, DOMAINS, TimeDomain};
 use crate::metrics::Rare;
 use crate::state::layer::{Layers, Merge};
 use crate::state::legacy::LegacyLoader;
 use crate::state::table::ErasedTable;
+use crate::state::timer_index::TimerIndex;
 use crate::state::warm::{self, Warmer};
 use crate::store::Layer;
 
@@ -81,8 +82,10 @@ impl StateStore {
         }
         table.set_complete(false);
         for (stored, layer) in restored.layers.iter().zip(self.layers.iter()) {
-            if let Some(time) = stored.timers_from {
-                self.timers.read_from(&layer.file, time);
+            for domain in DOMAINS {
+                if let Some(time) = stored.timers_from[domain] {
+                    self.timers[domain].read_from(&layer.file, time);
+                }
             }
         }
         let (keys, bytes) = warm::least_size(&self.layers, self.groups);
@@ -114,7 +117,8 @@ impl StateStore {
             Startup::Migrating(ref mut loader) => {
                 *moved |= loader.poll(table, &self.counters)?;
                 if loader.is_done() {
-                    table.for_each_timer(&mut |time, hash| self.timers.add(time, hash));
+                    let timers = &mut self.timers[TimeDomain::Event];
+                    table.for_each_timer(&mut |time, hash| timers.add(time, hash));
                     (self.startup, *moved) = (Startup::Ready, true);
                 }
             }
@@ -184,10 +188,10 @@ impl StateStore {
 
     /// The table has every key that is stored, and the index a hint for every timer.
     pub(super) fn complete_table(&mut self, table: &mut dyn ErasedTable) {
-        debug_assert!(!self.timers.is_shedding(), "a complete table's timers are all in memory");
+        debug_assert!(!self.is_shedding_timers(), "a complete table's timers are all in memory");
         table.set_complete(true);
         self.is_evicting = false;
-        self.timers.close_lists();
+        self.timers.0.iter_mut().for_each(TimerIndex::close_lists);
         self.cancel_lookups();
         self.layers.iter().for_each(|layer| layer.file.drop_index());
         self.memory.drop_markers();
@@ -213,7 +217,7 @@ impl StateStore {
             });
             each.sum::<u64>()
         };
-        let may_start = !(table.is_complete() || self.is_warming() || self.timers.is_shedding());
+        let may_start = !(table.is_complete() || self.is_warming() || self.is_shedding_timers());
         if may_start
             && self.drain.has_not_begun()
             && stored(&self.layers) < self.memory.limit as u64 / 4

@@ -8,7 +8,7 @@ use std::task::Poll;
 
 use super::{LOG_TARGET, StateStore};
 use crate::error::{Error, ErrorKind, Result};
-use crate::ids::CheckpointId;
+use crate::ids::{ByDomain, CheckpointId};
 use crate::metrics::Rare;
 use crate::state::flush::Flush;
 use crate::state::journal::FlushKind;
@@ -48,7 +48,7 @@ enum Snapshot {
     },
     Flushing {
         epoch: u32,
-        timers_from: Option<i64>,
+        timers_from: ByDomain<Option<i64>>,
         resend: bool,
     },
     Ended(Result<Saved>),
@@ -100,7 +100,7 @@ impl StateStore {
             self.saving.first_with_changes.get_or_insert(id);
         }
         let epoch = self.freeze(table)?;
-        let timers_from = self.timers.earliest();
+        let timers_from = ByDomain::from_fn(|domain| self.timers[domain].earliest());
         self.saving.snapshot = Some(Snapshot::Flushing { epoch, timers_from, resend });
         self.end_snapshot_if_durable(table);
         Ok(())
@@ -136,6 +136,7 @@ impl StateStore {
             let is_alone = table.journal().flushing().is_none();
             table.journal().freeze(is_mostly_changed && is_cheap && has_every_key && is_alone)?;
         }
+        self.expiry.note_frozen(table.journal().ended());
         Ok(table.journal().ended())
     }
 

@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use super::{LOG_TARGET, StateStore};
 use crate::error::{ErrorKind, Result};
+use crate::ids::DOMAINS;
 use crate::metrics::Rare;
 use crate::state::compaction::Compaction;
 use crate::state::journal::FlushKind;
 use crate::state::policy::{self, DEPTH_MAX, Limits};
 use crate::state::table::{ErasedTable, ShardPass};
+use crate::state::timer_index::TimerIndex;
 
 /// Without haste, a step writes a byte for every so many nanoseconds since the last, which takes up
 /// to half as long. So a core that keeps up with its input is hardly delayed, and a busy one still
@@ -56,9 +58,14 @@ impl StateStore {
         (self.lookups.ended, self.lookups.found_bytes) = (0, 0);
 
         let budget = self.budget(since_last);
+        self.sweep(table, &mut moved)?;
         self.make_room(table, &mut moved)?;
         self.flush(table, budget, &mut moved)?;
-        moved |= self.timers.free(table.journal().durable(), &self.layers);
+        let durable = table.journal().durable();
+        for timers in &mut self.timers.0 {
+            moved |= timers.free(durable, &self.layers);
+        }
+        self.needs_plan |= self.expiry.note_durable(durable);
         self.compact(table, workload, 2 * budget, &mut moved)?;
 
         let is_stalled = self.must_stall(table);
@@ -68,6 +75,21 @@ impl StateStore {
         let scrub = if may_scrub { self.scrub.poll(now, &mut moved)? } else { None };
         let wake_at = [recheck, scrub, self.memory.tidy(table, now)].into_iter().flatten().min();
         Ok(Upkeep { moved, wake_at })
+    }
+
+    fn sweep(&mut self, table: &mut dyn ErasedTable, moved: &mut bool) -> Result<()> {
+        if self.is_ready()
+            && let Some(expired) = self.expiry.sweep(table)?
+        {
+            Rare::ExpiredInMemory.reached_if(expired > 0);
+            self.counters.state_expired_keys.add(expired as u64);
+            *moved = true;
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_shedding_timers(&self) -> bool {
+        self.timers.0.iter().any(TimerIndex::is_shedding)
     }
 
     /// How many bytes a flush may encode in this step.
@@ -81,7 +103,11 @@ impl StateStore {
     }
 
     fn measure(&mut self, table: &mut dyn ErasedTable) -> usize {
-        let other_bytes = self.files.index_bytes() + self.timers.bytes();
+        let timers = self.timers.0.iter();
+        let other_bytes =
+            self.files.index_bytes() + timers.clone().map(TimerIndex::bytes).sum::<usize>();
+        self.counters.timers.set(timers.map(TimerIndex::count).sum::<usize>() as u64);
+        self.counters.state_keys.set(table.entries() as u64);
         self.memory.measure(table, other_bytes);
         self.counters.state_resident_bytes.set(self.memory.used as u64);
         other_bytes
@@ -99,11 +125,14 @@ impl StateStore {
             *moved |= self.is_warming();
             self.stop_warming();
             self.is_evicting = true;
-            if !self.timers.is_shedding() && self.timers.sheddable_bytes() > self.memory.limit / 4 {
-                table.set_complete(false);
-                let epoch = self.freeze(table)?;
-                self.timers.shed(epoch);
-                *moved = true;
+            for domain in DOMAINS {
+                let timers = &self.timers[domain];
+                if !timers.is_shedding() && timers.sheddable_bytes() > self.memory.limit / 4 {
+                    table.set_complete(false);
+                    let epoch = self.freeze(table)?;
+                    self.timers[domain].shed(epoch);
+                    *moved = true;
+                }
             }
             if !self.memory.is_stuck(table) {
                 self.memory.evict(table, ShardPass::Evict { keep: self.awaited }, other_bytes);
@@ -165,8 +194,8 @@ impl StateStore {
             return Ok(());
         }
         // After a start, the disk is first for getting safe again and for warming.
-        let may_start =
-            (self.saving.has_saved_progress() || self.is_evicting) && !self.is_warming();
+        let is_safe = self.saving.has_saved_progress() || self.expiry.droppable_until().is_some();
+        let may_start = (is_safe || self.is_evicting) && !self.is_warming();
         if self.compaction.is_none() && may_start && std::mem::take(&mut self.needs_plan) {
             self.start_compaction(table);
             *moved = true;
@@ -191,7 +220,10 @@ impl StateStore {
         self.counters.state_compactions.add(1);
         self.counters.state_compacted_bytes.add(bytes);
         let layers = compaction.replace(&self.layers, output.clone());
-        self.timers.compacted(&compaction.inputs(&self.layers), output.as_ref(), &layers);
+        let inputs = compaction.inputs(&self.layers);
+        for timers in &mut self.timers.0 {
+            timers.compacted(&inputs, output.as_ref(), &layers);
+        }
         (self.compaction, *moved) = (None, true);
         self.set_layers(layers);
         Ok(())
@@ -206,12 +238,13 @@ impl StateStore {
             // At the end of input every key is about to be deleted anyway.
             depth_only: !self.drain.has_not_begun(),
             version: self.version,
+            expired_until: self.expiry.droppable_until(),
         };
         match policy::plan(&self.layer_list(), &limits) {
             Some(plan) => {
                 let next = self.saving.next_checkpoint();
                 self.compaction =
-                    Some(Compaction::new(plan, &self.layers, &self.files, next, self.version));
+                    Some(Compaction::new(plan, &self.layers, &self.files, next, &limits));
             }
             None => self.warm_if_shrunk(table),
         }
@@ -219,7 +252,7 @@ impl StateStore {
 }
 
 /// The simulator must show that it has crashed in the middle of a compaction.
-#[cfg(any(test, feature = "internals"))]
+#[cfg(any(test, feature = "simulator"))]
 impl Drop for StateStore {
     fn drop(&mut self) {
         Rare::CrashDuringCompaction.reached_if(self.compaction.is_some());

@@ -2,12 +2,13 @@
 
 use std::borrow::Borrow;
 
-use super::{Table, encode_entry, prefetch_keys};
+use super::{Place, Table, encode_entry, prefetch_keys};
 use crate::error::Result;
-use crate::ids::KeyHash;
+use crate::ids::{KeyHash, TimeDomain};
 use crate::metrics::Rare;
 use crate::record::{self, Key, frame, hash_key};
 use crate::state::codec::ItemCodec;
+use crate::state::expiry::{Moment, WriteTime};
 use crate::state::footprint::{self, Estimate};
 use crate::state::item::{Item, needs_older};
 use crate::state::journal::{Encoded, FlushKind, Journal, Stamp};
@@ -53,8 +54,9 @@ pub trait ErasedTable {
     fn reserve(&mut self, group: usize, entries: usize);
     /// Applies one group's delta of format 1, as changes.
     fn load_legacy(&mut self, group: usize, bytes: &[u8]) -> Result<()>;
+    /// Of event time, which is all that format 1 has.
     fn for_each_timer(&self, each: &mut dyn FnMut(i64, KeyHash));
-    fn has_timer(&self, hash: KeyHash, time: i64) -> bool;
+    fn has_event_timer(&self, hash: KeyHash, time: i64) -> bool;
 
     /// Encodes the next group of the flush in place of `to`. Says whether there was one.
     fn encode_next_group(&mut self, to: &mut Encoded) -> Result<bool>;
@@ -62,11 +64,14 @@ pub trait ErasedTable {
     fn shards(&self) -> usize;
     /// Gives how many buckets the shard had, and how many of them it dropped.
     fn pass_over(&mut self, shard: usize, pass: ShardPass) -> (usize, usize);
+    /// Drops the state in a shard that was last written by `until`, and gives `now` to any that has no
+    /// time. Gives how many keys the shard had, and how many had expired.
+    fn expire(&mut self, shard: usize, until: i64, now: i64) -> Result<(usize, usize)>;
     /// The heap of the next entry in turn, unless entries have none.
     fn sample(&mut self) -> Option<Estimate>;
 }
 
-impl<K: Key + ?Sized, S: Persist, T: KeyTimers> ErasedTable for Table<K, S, T> {
+impl<K: Key + ?Sized, S: Persist, T: KeyTimers, W: WriteTime> ErasedTable for Table<K, S, T, W> {
     fn journal(&mut self) -> &mut Journal {
         &mut self.journal
     }
@@ -81,12 +86,12 @@ impl<K: Key + ?Sized, S: Persist, T: KeyTimers> ErasedTable for Table<K, S, T> {
 
     fn table_bytes(&self) -> (usize, usize) {
         let markers = self.markers.len() * MARKER_BYTES;
-        let filled = self.shards.len() * size_of::<Entry<K::Owned, Value<S, T>>>();
+        let filled = self.shards.len() * size_of::<Entry<K::Owned, Value<S, T, W>>>();
         (self.shards.allocated_bytes() + markers, filled + markers)
     }
 
     fn entry_bytes(&self) -> usize {
-        size_of::<Entry<K::Owned, Value<S, T>>>() * 3 / 2
+        size_of::<Entry<K::Owned, Value<S, T, W>>>() * 3 / 2
     }
 
     fn has_patches(&self) -> bool {
@@ -118,7 +123,7 @@ impl<K: Key + ?Sized, S: Persist, T: KeyTimers> ErasedTable for Table<K, S, T> {
             self.markers.insert(hash, stamp);
         }
         while !body.is_empty() {
-            let (key, value) = decode::<K, S, T>(hash, &mut body, &self.codec)?;
+            let (key, value) = decode::<K, S, T, W>(hash, &mut body, &self.codec)?;
             self.shards.insert(Entry { hash, stamp, key, value });
         }
         Ok(())
@@ -127,13 +132,13 @@ impl<K: Key + ?Sized, S: Persist, T: KeyTimers> ErasedTable for Table<K, S, T> {
     fn check(&self, hash: KeyHash, mut body: &[u8]) -> Result<()> {
         match needs_older(body) {
             true => S::check_patch(Item::take(&mut body)?.bytes),
-            false => decode::<K, S, T>(hash, &mut body, &self.codec).map(drop),
+            false => decode::<K, S, T, W>(hash, &mut body, &self.codec).map(drop),
         }
     }
 
     fn rewrite(&self, hash: KeyHash, mut body: &[u8], to: &mut Vec<u8>) -> Result<()> {
         while !body.is_empty() {
-            let (key, mut value) = decode::<K, S, T>(hash, &mut body, &self.codec)?;
+            let (key, mut value) = decode::<K, S, T, W>(hash, &mut body, &self.codec)?;
             let start = to.len();
             value.forget_saved();
             value.encode(&key, &self.codec, to)?;
@@ -153,7 +158,7 @@ impl<K: Key + ?Sized, S: Persist, T: KeyTimers> ErasedTable for Table<K, S, T> {
     fn load_legacy(&mut self, group: usize, mut bytes: &[u8]) -> Result<()> {
         let (_entries, deleted_bytes): (usize, usize) = record::take(&mut bytes)?;
         let mut deleted = bytes.split_off(..deleted_bytes).ok_or_else(frame::malformed)?;
-        let mut put = |key: K::Owned, new: Value<S, T>| {
+        let mut put = |key: K::Owned, new: Value<S, T, W>| {
             let hash = hash_key::<K>(key.borrow())?;
             if hash.group() != group {
                 return Err(self.codec.changed_key::<K>());
@@ -174,13 +179,14 @@ impl<K: Key + ?Sized, S: Persist, T: KeyTimers> ErasedTable for Table<K, S, T> {
 
     fn for_each_timer(&self, each: &mut dyn FnMut(i64, KeyHash)) {
         for entry in self.shards.iter() {
-            entry.value.timers.iter().for_each(|time| each(time, entry.hash));
+            entry.value.timers.iter(TimeDomain::Event).for_each(|time| each(time, entry.hash));
         }
     }
 
-    fn has_timer(&self, hash: KeyHash, time: i64) -> bool {
-        let is_set =
-            |value: &Value<S, T>| value.timers.iter().find(|&set| set >= time) == Some(time);
+    fn has_event_timer(&self, hash: KeyHash, time: i64) -> bool {
+        let is_set = |value: &Value<S, T, W>| {
+            value.timers.iter(TimeDomain::Event).find(|&set| set >= time) == Some(time)
+        };
         self.find_by_hash(hash, is_set).is_some()
     }
 
@@ -261,8 +267,25 @@ impl<K: Key + ?Sized, S: Persist, T: KeyTimers> ErasedTable for Table<K, S, T> {
         (visited, before - shards.len() - markers.len())
     }
 
+    fn expire(&mut self, shard: usize, until: i64, now: i64) -> Result<(usize, usize)> {
+        if !W::IS_KEPT {
+            return Ok((0, 0));
+        }
+        let (keys, due) = self.shards.select(shard, |value| value.needs_sweep(until));
+        let mut expired = 0;
+        // A deletion moves no other entry.
+        for (hash, index) in due {
+            self.update(hash, Place::Held(index), |_, value, changed| {
+                let access = value.begin_access(Moment { expired_until: until, now }, changed);
+                value.end_access(access);
+                expired += usize::from(value.state.is_none());
+            })?;
+        }
+        Ok((keys, expired))
+    }
+
     fn sample(&mut self) -> Option<Estimate> {
-        if !std::mem::needs_drop::<Entry<K::Owned, Value<S, T>>>() {
+        if !std::mem::needs_drop::<Entry<K::Owned, Value<S, T, W>>>() {
             return None;
         }
         let index = self.shards.next_held(self.sample_cursor)?;
@@ -276,11 +299,11 @@ impl<K: Key + ?Sized, S: Persist, T: KeyTimers> ErasedTable for Table<K, S, T> {
 
 /// Takes one key off the front of a bucket's body.
 #[inline]
-fn decode<K: Key + ?Sized, S: Persist, T: KeyTimers>(
+fn decode<K: Key + ?Sized, S: Persist, T: KeyTimers, W: WriteTime>(
     hash: KeyHash,
     body: &mut &[u8],
     codec: &ItemCodec,
-) -> Result<(K::Owned, Value<S, T>)> {
+) -> Result<(K::Owned, Value<S, T, W>)> {
     let (key, value): (K::Owned, _) = Value::decode(body, codec)?;
     if hash_key::<K>(key.borrow())? == hash {
         Ok((key, value))

@@ -12,6 +12,7 @@ use std::cell::Cell;
 pub use self::erased::ErasedTable;
 pub(super) use self::erased::ShardPass;
 use super::codec::{ItemCodec, changed_key_function};
+use super::expiry::WriteTime;
 use super::journal::{Encoded, FlushKind, Journal, Stamp};
 use super::markers::Markers;
 use super::shards::{Entry, Shards};
@@ -23,8 +24,8 @@ use crate::memory::prefetch;
 use crate::metrics::Rare;
 use crate::record::{Key, hash_key, key_text};
 
-pub struct Table<K: Key + ?Sized, S: Persist, T> {
-    shards: Shards<K::Owned, Value<S, T>>,
+pub struct Table<K: Key + ?Sized, S: Persist, T, W = ()> {
+    shards: Shards<K::Owned, Value<S, T, W>>,
     markers: Markers,
     journal: Journal,
     codec: ItemCodec,
@@ -34,7 +35,7 @@ pub struct Table<K: Key + ?Sized, S: Persist, T> {
     sample_cursor: BucketIndex,
 }
 
-type Removed<K, S, T> = (<K as ToOwned>::Owned, Value<S, T>);
+type Removed<K, S, T, W> = (<K as ToOwned>::Owned, Value<S, T, W>);
 
 /// Where a key is, or would be. Valid until the table next changes.
 pub enum Place<K> {
@@ -42,7 +43,7 @@ pub enum Place<K> {
     Absent(K),
 }
 
-impl<K: Key + ?Sized, S: Persist, T: KeyTimers> Table<K, S, T> {
+impl<K: Key + ?Sized, S: Persist, T: KeyTimers, W: WriteTime> Table<K, S, T, W> {
     #[cfg(any(test, feature = "internals"))]
     pub fn new(groups: GroupRange) -> Self {
         Self::with_codec(groups, ItemCodec::default())
@@ -69,7 +70,7 @@ impl<K: Key + ?Sized, S: Persist, T: KeyTimers> Table<K, S, T> {
     /// The quick way to a key's value: if it is at `guess`, and has changed in this epoch already.
     /// A value that is left empty must then be [deleted](Self::delete).
     #[inline(always)]
-    pub fn changed_at(&mut self, guess: BucketIndex, key: &K) -> Option<&mut Value<S, T>> {
+    pub fn changed_at(&mut self, guess: BucketIndex, key: &K) -> Option<&mut Value<S, T, W>> {
         let entry = self.shards.get_mut(guess)?;
         (entry.key.borrow() == key && self.journal.is_current(entry.stamp))
             .then_some(&mut entry.value)
@@ -83,11 +84,20 @@ impl<K: Key + ?Sized, S: Persist, T: KeyTimers> Table<K, S, T> {
         found.map_or_else(|| Place::Absent(key.to_owned()), Place::Held)
     }
 
+    /// Reads a value, which does not count as a use.
+    pub(crate) fn get(&self, hash: KeyHash, key: &K) -> Option<&Value<S, T, W>> {
+        debug_assert!(self.is_resident(hash), "a key on disk would be taken for absent (I16)");
+        self.shards
+            .with_hash(hash)
+            .find(|entry| entry.key.borrow() == key)
+            .map(|entry| &entry.value)
+    }
+
     /// The first entry with this hash whose value is `wanted`.
     pub fn find_by_hash(
         &self,
         hash: KeyHash,
-        wanted: impl Fn(&Value<S, T>) -> bool,
+        wanted: impl Fn(&Value<S, T, W>) -> bool,
     ) -> Option<Place<K::Owned>> {
         debug_assert!(self.is_resident(hash), "a key on disk would be taken for absent (I16)");
         self.shards.find(hash, |entry| wanted(&entry.value)).map(Place::Held)
@@ -100,7 +110,7 @@ impl<K: Key + ?Sized, S: Persist, T: KeyTimers> Table<K, S, T> {
         &mut self,
         hash: KeyHash,
         place: Place<K::Owned>,
-        visit: impl FnOnce(&K, &mut Value<S, T>, &Cell<bool>),
+        visit: impl FnOnce(&K, &mut Value<S, T, W>, &Cell<bool>),
     ) -> Result<()> {
         let changed = Cell::new(false);
         let index = match place {
@@ -135,7 +145,7 @@ impl<K: Key + ?Sized, S: Persist, T: KeyTimers> Table<K, S, T> {
     }
 
     /// Removes any one entry.
-    pub fn pop(&mut self) -> Result<Option<Removed<K, S, T>>> {
+    pub fn pop(&mut self) -> Result<Option<Removed<K, S, T, W>>> {
         let Some(index) = self.shards.next_held(self.pop_cursor) else { return Ok(None) };
         if index.shard != self.pop_cursor.shard {
             prefetch_keys::<K, _>(
@@ -147,11 +157,11 @@ impl<K: Key + ?Sized, S: Persist, T: KeyTimers> Table<K, S, T> {
     }
 
     /// Removes an entry of this bucket.
-    pub fn pop_from(&mut self, hash: KeyHash) -> Result<Option<Removed<K, S, T>>> {
+    pub fn pop_from(&mut self, hash: KeyHash) -> Result<Option<Removed<K, S, T, W>>> {
         self.shards.find(hash, |_| true).map(|index| self.pop_at(index)).transpose()
     }
 
-    fn pop_at(&mut self, index: BucketIndex) -> Result<Removed<K, S, T>> {
+    fn pop_at(&mut self, index: BucketIndex) -> Result<Removed<K, S, T, W>> {
         let Entry { hash, stamp, .. } = *self.shards.get_mut(index).expect("it is held");
         self.prepare_change(hash, stamp)?;
         Ok(self.delete(index))
@@ -159,7 +169,7 @@ impl<K: Key + ?Sized, S: Persist, T: KeyTimers> Table<K, S, T> {
 
     /// Removes an entry whose change the journal has been told of.
     #[inline(never)]
-    pub fn delete(&mut self, index: BucketIndex) -> Removed<K, S, T> {
+    pub fn delete(&mut self, index: BucketIndex) -> Removed<K, S, T, W> {
         let Entry { hash, stamp, key, value } = self.shards.remove(index);
         debug_assert!(self.journal.is_current(stamp), "the journal was not told of a deletion");
         // Without a marker, the value in an older layer would come back (I16).
@@ -173,7 +183,7 @@ impl<K: Key + ?Sized, S: Persist, T: KeyTimers> Table<K, S, T> {
     }
 
     #[inline(never)]
-    fn create(&mut self, hash: KeyHash, key: K::Owned, value: Value<S, T>) -> Result<()> {
+    fn create(&mut self, hash: KeyHash, key: K::Owned, value: Value<S, T, W>) -> Result<()> {
         let sibling = self.shards.with_hash(hash).next().map(|sibling| sibling.stamp);
         let stamp = match (sibling, self.markers.remove(hash)) {
             (Some(stamp), _) => {
@@ -236,8 +246,8 @@ fn prefetch_keys<'a, K: Key + ?Sized, V: 'a>(
 }
 
 #[inline]
-fn encode_entry<K: serde::Serialize, S: Persist, T: KeyTimers>(
-    entry: &mut Entry<K, Value<S, T>>,
+fn encode_entry<K: serde::Serialize, S: Persist, T: KeyTimers, W: WriteTime>(
+    entry: &mut Entry<K, Value<S, T, W>>,
     kind: FlushKind,
     codec: &ItemCodec,
     to: &mut Encoded,

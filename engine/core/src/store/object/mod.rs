@@ -10,7 +10,7 @@ mod cache;
 mod disk;
 mod download;
 mod fencing;
-#[cfg(any(test, feature = "internals"))]
+#[cfg(any(test, feature = "simulator"))]
 pub(crate) mod memory;
 #[cfg(feature = "s3")]
 pub(crate) mod s3;
