@@ -7,7 +7,7 @@ cd "$(dirname "$0")/../.."
 figures=(failover failover-state faults parts
   recovery slow-consumer backlog modes cold scale throughput checkpoint-cost latency
   incremental pause handles state-growth state-drain state-throughput state-cold state-io
-  processes nexmark run run-keys churn leak detach aids flamegraphs)
+  processes nexmark run run-keys churn library leak detach aids flamegraphs)
 out=target/figures
 
 # measure NAME SCENARIO FLAGS...: three runs, unless the flags say otherwise.
@@ -28,15 +28,17 @@ figure_recovery() {
 }
 
 figure_failover() {
-  measure failover failover --engine resurge,flink,spark --fault kill,kill-worker --rate 100k --key-distribution zipf
-  measure timeline failover --engine resurge,flink,spark --rate 100k --key-distribution zipf --runs 1
+  local load=(--rate 100k --key-distribution zipf --timeout 150s)
+  measure failover failover --engine resurge,flink --fault kill,kill-worker "${load[@]}"
+  measure failover-spark failover --engine resurge,spark --fault kill-worker "${load[@]}" --runs 1
+  measure timeline failover --engine resurge,flink,spark "${load[@]}" --runs 1
   "$RESURGE" report "$out/timeline.json" --svg "$out/timeline" >/dev/null
   cp "$out/timeline/lag-through-the-fault.svg" docs/failover.svg
 }
 
 figure_failover-state() {
   measure failover-state failover --engine resurge,flink,spark --flink-backend rocksdb \
-    --fault kill,kill-worker --rate 10k --keys 1M --state-size 1GiB --key-distribution zipf
+    --fault kill,kill-worker --rate 10k --keys 1M --state-size 1GiB --key-distribution zipf --timeout 240s --runs 1
 }
 
 figure_faults() {
@@ -199,6 +201,13 @@ check_rows() {
 
 figure_churn() {
   cargo run --quiet --release --package resurge-audited-job --example churn | tee "$out/churn.txt"
+}
+
+figure_library() {
+  local example
+  for example in calls expiry; do
+    cargo run --quiet --release --package resurge-audited-job --example "$example" | tee "$out/$example.txt"
+  done
 }
 
 figure_leak() {

@@ -3,14 +3,18 @@
 //! Usage: `churn [KEYS [STATE_MEMORY_BYTES]]`. It makes 100 million keys of 1 KiB, 100,000 alive at a
 //! time, and crashes and rescales after each tenth.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{env, thread};
 
 use resurge::connectors::{Discard, Generator};
 use resurge::{Config, Dataflow, Error, ErrorKind, Job, Result};
+
+use self::usage::{resident_bytes, scratch, stored_bytes};
+
+#[expect(dead_code, reason = "this example takes no median")]
+mod usage;
 
 /// The generator deals numbers to this many splits, and only a split's own records stay in order.
 const SPLITS: u64 = 120;
@@ -53,25 +57,11 @@ fn start(keys: u64, config: Config, made: Arc<AtomicU64>) -> Result<Job> {
     flow.start(config)
 }
 
-fn resident_bytes() -> u64 {
-    let pages = fs::read_to_string("/proc/self/statm").expect("this is Linux");
-    4096 * pages
-        .split(' ')
-        .nth(1)
-        .and_then(|pages| pages.parse::<u64>().ok())
-        .expect("it has fields")
-}
-
-fn stored_bytes(dir: &Path) -> u64 {
-    let files = fs::read_dir(dir).into_iter().flatten().flatten();
-    files.filter_map(|file| Some(file.metadata().ok()?.len())).sum()
-}
-
 fn main() -> Result<()> {
     let argument =
         |index| env::args().nth(index).map(|text| text.parse::<u64>().expect("a number"));
     let keys = argument(1).unwrap_or(100_000_000).next_multiple_of(SPLITS);
-    let dir = tempfile::tempdir_in(".").expect("the current folder is writable");
+    let dir = scratch();
     println!("keys made   restart ms   peak RSS MiB   peak store MiB");
     for phase in 1..=PHASES {
         let config = Config::default().state_dir(dir.path()).parallelism(2 + phase as usize % 2);
