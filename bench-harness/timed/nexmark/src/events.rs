@@ -12,7 +12,8 @@ pub(crate) type Text = Cow<'static, str>;
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Event {
-    Person(Person),
+    /// Boxed, since it is rare and would make every event too large to travel in a batch.
+    Person(Box<Person>),
     Auction(Auction),
     Bid(Bid),
 }

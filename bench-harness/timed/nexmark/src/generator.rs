@@ -87,7 +87,7 @@ impl EventFlags {
     pub fn subjects(&self) -> impl Fn(u64) -> Subject + Copy + use<> {
         let maker = EventMaker::new(self);
         move |number| match maker.event(number) {
-            Event::Person(Person { id, .. }) => Subject::Person { id },
+            Event::Person(person) => Subject::Person { id: person.id },
             Event::Auction(Auction { seller, .. }) => Subject::Auction { seller },
             Event::Bid(Bid { auction, .. }) => Subject::Bid { auction },
         }
@@ -139,7 +139,7 @@ impl EventMaker {
         let (bits, time) = (mix(self.salt.wrapping_add(number)), self.time(number));
         let Texts { words, lines, paragraphs, pages } = self.texts;
         match place {
-            0 => Event::Person(Person {
+            0 => Event::Person(Box::new(Person {
                 id: FIRST_ID + round,
                 name: words.pick(bits),
                 email: words.pick(bits >> 8),
@@ -148,7 +148,7 @@ impl EventMaker {
                 state: STATES[below(bits >> 32, 6) as usize].into(),
                 time,
                 extra: paragraphs.pick(bits >> 56),
-            }),
+            })),
             1..=ROUND_AUCTIONS => {
                 let lifetime = ACTIVE_AUCTIONS * ROUND_EVENTS / ROUND_AUCTIONS;
                 let initial_bid = price(bits);

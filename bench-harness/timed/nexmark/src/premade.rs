@@ -6,7 +6,7 @@ use resurge::{Dataflow, Stream};
 use crate::events::{Auction, Bid, Event, Person, Text};
 use crate::generator::{EventFlags, ROUND_AUCTIONS, ROUND_EVENTS};
 
-/// An `Event` is as large as a person, so each kind has a list of its own.
+/// An `Event` is as large as an auction, so each kind has a list of its own.
 #[derive(Default)]
 struct Lists {
     people: Vec<Person>,
@@ -19,7 +19,7 @@ impl Lists {
     fn event(&self, number: u64) -> Event {
         let (round, place) = (number / ROUND_EVENTS, number % ROUND_EVENTS);
         match place {
-            0 => Event::Person(self.people[round as usize].clone()),
+            0 => Event::Person(self.people[round as usize].clone().into()),
             1..=ROUND_AUCTIONS => {
                 Event::Auction(self.auctions[(round * ROUND_AUCTIONS + place - 1) as usize].clone())
             }
@@ -35,7 +35,7 @@ pub(crate) fn stream(flags: &EventFlags, flow: &Dataflow) -> Stream<Event> {
     let mut lists = Lists::default();
     for event in flags.iter() {
         match event {
-            Event::Person(it) => lists.people.push(it),
+            Event::Person(it) => lists.people.push(*it),
             Event::Auction(it) => lists.auctions.push(it),
             Event::Bid(it @ Bid { extra: Text::Borrowed(extra), .. }) => {
                 lists.bids.push(it.with_extra(extra))
