@@ -23,7 +23,7 @@ measure() {
 beside_flink=(--engine "resurge,flink" --flink-collector "g1,parallel")
 
 figure_recovery() {
-  measure recovery recovery "${beside_flink[@]}" --flink-pause-sources off,on --to 2,3,1 --runs 7
+  measure recovery recovery "${beside_flink[@]}" --flink-pause-sources off,on --to 2,3,1
   scripts/bench/chart.py "$out/recovery.json" >docs/recovery.svg
 }
 
@@ -37,7 +37,7 @@ figure_failover() {
 }
 
 figure_failover-state() {
-  measure failover-state failover --engine resurge,flink,spark --flink-backend rocksdb \
+  measure failover-state failover --engine resurge,flink --flink-backend rocksdb \
     --fault kill,kill-worker --rate 10k --keys 1M --state-size 1GiB --key-distribution zipf --timeout 240s --runs 1
 }
 
@@ -51,7 +51,7 @@ figure_parts() {
 
 figure_slow-consumer() {
   measure slow-consumer recovery "${beside_flink[@]}" --flink-during-recovery on \
-    --flink-pause-sources off,on --throttle 100k --runs 5
+    --flink-pause-sources off,on --throttle 100k
 }
 
 figure_backlog() {
@@ -72,7 +72,7 @@ figure_scale() {
 
 figure_throughput() {
   measure throughput throughput --engine resurge,timely,flink --flink-collector g1,parallel \
-    --record-size 16,100 --parallelism 2 --runs 9
+    --record-size 16,100 --parallelism 2 --runs 5
 }
 
 figure_checkpoint-cost() {
@@ -151,10 +151,10 @@ figure_nexmark() {
   local query
   for query in q0:100M q1:100M q2:100M q3:100M q4:20M q5:20M q7:20M q8:100M q9:20M q11:20M \
     q16:5M q18:5M q19:5M q20:5M; do
-    measure "nexmark-${query%:*}" nexmark "${beside_flink[@]}" --query "${query%:*}" --events "${query#*:}"
+    measure "nexmark-${query%:*}" nexmark "${beside_flink[@]}" --query "${query%:*}" --events "${query#*:}" --runs 1
   done
   for query in q0 q1 q2; do
-    measure "nexmark-$query-premade" nexmark "${beside_flink[@]}" --query "$query" --events 40M --premade
+    measure "nexmark-$query-premade" nexmark "${beside_flink[@]}" --query "$query" --events 40M --premade --runs 1
   done
 }
 
