@@ -60,3 +60,9 @@ fn a_table_is_read_whole_and_each_update_counts_once_through_crashes() {
         simulated
     });
 }
+
+#[test]
+fn a_simulation_whose_main_input_has_not_ended_says_so() {
+    let error = simulate(0, || Prices::default().flow(0)).unwrap_err();
+    assert!(error.to_string().ends_with("the job does not come to an end"), "{error}");
+}

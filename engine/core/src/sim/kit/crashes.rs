@@ -4,11 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::source::Pace;
-use super::{close, launch, run_until};
+use super::{close, endless, launch, run_until};
 use crate::sim::disk::SimDisk;
 use crate::sim::plan::AttemptPlan;
 use crate::sim::world::World;
 use crate::{Dataflow, Result};
+
+/// A job that has not ended after this much simulated time is taken never to.
+const PATIENCE: Duration = Duration::from_secs(600);
 
 /// What a [simulation](simulate) went through.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -54,7 +57,8 @@ pub fn simulate(seed: u64, describe: impl Fn() -> Dataflow) -> Result<Simulated>
             error.within(format_args!("with seed {seed}, after {} crashes", simulated.crashes))
         };
         let mut plan = AttemptPlan::healthy(&world);
-        let every = Duration::from_millis(world.choose(&[2, 10, 30]));
+        let every =
+            Duration::from_millis(if crashes_left > 0 { world.choose(&[2, 10, 30]) } else { 1000 });
         plan.config = plan.config.checkpoint_every(Some(every));
         world.begin(plan.faults.clone());
         let launched = launch((&world, &disk), &plan, segment_bytes, &graph);
@@ -64,13 +68,16 @@ pub fn simulate(seed: u64, describe: impl Fn() -> Dataflow) -> Result<Simulated>
         let counters = scheduler.links.job_counters.clone();
         let crashes = |_: &mut _| {
             turns = turns.saturating_sub((counters.checkpoints.get() >= checkpoints).into());
-            crashes_left > 0 && turns == 0
+            (crashes_left > 0 && turns == 0) || world.now() > PATIENCE
         };
         run_until(&mut scheduler, crashes).map_err(in_attempt)?;
         if scheduler.controller.has_ended() {
             close(scheduler).map_err(in_attempt)?;
             simulated.checkpoints += counters.checkpoints.get();
             break;
+        }
+        if world.now() > PATIENCE {
+            return Err(in_attempt(endless()));
         }
         drop(scheduler);
         simulated.checkpoints += counters.checkpoints.get();

@@ -49,9 +49,12 @@ fn run_until(
             break;
         }
     }
-    Err(Error::new(ErrorKind::Other, "the job does not come to an end").with_hint(
-        "end each `TestSource`, and use no source or call that waits for another thread",
-    ))
+    Err(endless())
+}
+
+fn endless() -> Error {
+    Error::new(ErrorKind::Other, "the job does not come to an end")
+        .with_hint("end each `TestSource`, and use no source or call that waits for another thread")
 }
 
 /// Gives the outcome of a job that has ended.
