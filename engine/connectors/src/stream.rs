@@ -27,12 +27,12 @@ type Time<T> = dyn Fn(&T) -> i64 + Send + Sync;
 
 /// Reads a tokio channel or a `Stream`, in one task. It needs the `tokio` feature.
 ///
-/// Each record comes with its **offset** upstream, which must rise. A checkpoint saves the latest one.
+/// Each record comes with its **offset** upstream, which must rise, from one run to the next too. A checkpoint saves the latest one.
 /// After a restart, upstream must give again all that followed it, and what it gives from before is
 /// passed over. [`safe`](Self::safe) says what upstream may forget.
 ///
 /// When the stream ends, or every sender has been dropped, the input has ended for good. To shut a
-/// service down and go on later, stop the job first.
+/// service down and go on later, wait until the last offset is safe, and stop the job first.
 ///
 /// ```
 /// use resurge::connectors::{Discard, StreamSource};
@@ -194,6 +194,7 @@ impl<T: for<'a> Record<View<'a> = T> + Send> Source for StreamSource<T> {
         Ok(Reader {
             split: splits.first().map(open).transpose()?,
             has_passed_restored: false,
+            has_warned: false,
             time: self.time.clone(),
             idle_after: self.idle_after,
             active_at: None,
@@ -210,6 +211,7 @@ impl<T: for<'a> Record<View<'a> = T> + Send> Source for StreamSource<T> {
 pub struct Reader<T> {
     split: Option<(Input<T>, Position)>,
     has_passed_restored: bool,
+    has_warned: bool,
     time: Option<(Arc<Time<T>>, Duration)>,
     idle_after: Option<Duration>,
     /// When the latest record came, or else the first poll.
@@ -236,7 +238,12 @@ impl<T: for<'a> Record<View<'a> = T>> SourceReader for Reader<T> {
             match position.offset.filter(|latest| offset <= *latest) {
                 Some(latest) if self.has_passed_restored => return Err(not_rising(latest, offset)),
                 // Ends the poll, since what is passed over does not use up the batch.
-                Some(_) => break,
+                Some(restored) => {
+                    if !std::mem::replace(&mut self.has_warned, true) {
+                        tracing::warn!(target: "resurge::runtime", offset, restored, "a stream's records up to the restored offset are passed over as repeats");
+                    }
+                    break;
+                }
                 None => (position.offset, self.has_passed_restored) = (Some(offset), true),
             }
             if let Some((time, lateness)) = &self.time {
