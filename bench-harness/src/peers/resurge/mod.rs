@@ -64,6 +64,7 @@ impl child::ChildJob for ResurgeJob {
         match self {
             Self::Fill(job) => recovery::malloc_tunables(&job.0.point),
             Self::Restore(job) => recovery::malloc_tunables(&job.plan.point),
+            Self::Nexmark(_) => Some(HEAP_ON_HUGE_PAGES),
             _ => None,
         }
     }

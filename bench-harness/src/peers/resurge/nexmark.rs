@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::running::RunningJob;
-use super::{Resurge, ResurgeJob, VERSION, check_memory, interval, settings};
+use super::{HEAP_ON_HUGE_PAGES, Resurge, ResurgeJob, VERSION, check_memory, interval, settings};
 use crate::results::Params;
 use crate::scenario::{Measurement, Nexmark, Peer, Trial};
 
@@ -25,7 +25,10 @@ impl Peer<Nexmark> for Resurge {
     }
 
     fn params(&self, point: &Nexmark) -> Params {
-        settings(&point.engine, json!({"checkpoint_every_s": interval(&point.engine)}))
+        settings(
+            &point.engine,
+            json!({"checkpoint_every_s": interval(&point.engine), "malloc_tunables": HEAP_ON_HUGE_PAGES}),
+        )
     }
 
     fn measure(&mut self, point: &Nexmark, trial: &Trial<'_>) -> Result<Measurement> {

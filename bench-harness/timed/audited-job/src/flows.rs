@@ -20,7 +20,7 @@ pub fn throughput_flow(workload: &Workload, limit: &Arc<SourceLimit>) -> (Datafl
         _ => audited_flow::<ANY>,
     };
     flow(
-        vec![Input::new(workload, limit)],
+        vec![Input::new(workload, limit).making_ahead()],
         Throttle::unlimited(),
         AuditOnly,
         plain_check(workload.seed),

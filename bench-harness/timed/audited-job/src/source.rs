@@ -11,16 +11,30 @@ use resurge_workload::{Cursor, Position, Workload};
 use crate::codec::{ANY, Bytes};
 use crate::source_limit::{Afterwards, SourceLimit};
 
+const MADE_AHEAD: usize = 32;
+
 #[derive(Clone)]
 pub struct Input {
     workload: Workload,
     limit: Arc<SourceLimit>,
     bare_records: u64,
+    makes_ahead: bool,
 }
 
 impl Input {
     pub fn new(workload: &Workload, limit: &Arc<SourceLimit>) -> Self {
-        Self { workload: workload.clone(), limit: Arc::clone(limit), bare_records: 0 }
+        Self {
+            workload: workload.clone(),
+            limit: Arc::clone(limit),
+            bare_records: 0,
+            makes_ahead: false,
+        }
+    }
+
+    /// Makes records in groups. To read one that has only just been written stalls the processor. A
+    /// group may overshoot the outputs' room and spill, so this is not for a job that is held back.
+    pub(crate) fn making_ahead(self) -> Self {
+        Self { makes_ahead: true, ..self }
     }
 
     /// Emits the first pass without payloads, which gives every key its state at little cost. The
@@ -131,6 +145,16 @@ impl OpenSplit {
         let Position { split, mut emitted, .. } = self.cursor.position();
         let allowance = self.input.limit.allowance();
         let allowed = self.input.workload.share(split, allowance.records);
+        if SIZE != ANY && self.input.makes_ahead {
+            let mut records = [[0; SIZE]; MADE_AHEAD];
+            while allowed.saturating_sub(emitted) >= MADE_AHEAD as u64 && out.has_room() {
+                for record in &mut records {
+                    self.cursor.next().map_err(input_error)?.write(record);
+                }
+                records.iter().for_each(|record| out.emit(record));
+                emitted += MADE_AHEAD as u64;
+            }
+        }
         while emitted < allowed && out.has_room() {
             let spec = self.cursor.next().map_err(input_error)?;
             let is_bare = SIZE == ANY && emitted < self.bare_records;
