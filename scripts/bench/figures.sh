@@ -31,6 +31,8 @@ figure_failover() {
   local load=(--rate 100k --key-distribution zipf --timeout 150s)
   measure failover failover --engine resurge,flink --fault kill,kill-worker "${load[@]}"
   measure failover-spark failover --engine resurge,spark --fault kill-worker "${load[@]}" --runs 1
+  measure failover-rescale failover --engine resurge,flink --to 3 "${load[@]}" --runs 1
+  measure failover-pause failover --engine resurge,flink --fault pause --flink-set heartbeat.timeout=1s "${load[@]}" --runs 1
   measure timeline failover --engine resurge,flink,spark "${load[@]}" --runs 1
   "$RESURGE" report "$out/timeline.json" --svg "$out/timeline" >/dev/null
   cp "$out/timeline/lag-through-the-fault.svg" docs/failover.svg
@@ -50,7 +52,7 @@ figure_parts() {
 }
 
 figure_slow-consumer() {
-  measure slow-consumer recovery "${beside_flink[@]}" --flink-during-recovery on \
+  measure slow-consumer recovery --engine resurge,flink --flink-during-recovery on \
     --flink-pause-sources off,on --throttle 100k
 }
 
@@ -72,7 +74,7 @@ figure_scale() {
 
 figure_throughput() {
   measure throughput throughput --engine resurge,timely,flink --flink-collector g1,parallel \
-    --record-size 16,100 --parallelism 2 --runs 5
+    --record-size 16,100 --parallelism 2
 }
 
 figure_checkpoint-cost() {
@@ -154,7 +156,7 @@ figure_nexmark() {
     measure "nexmark-${query%:*}" nexmark "${beside_flink[@]}" --query "${query%:*}" --events "${query#*:}" --runs 1
   done
   for query in q0 q1 q2; do
-    measure "nexmark-$query-premade" nexmark "${beside_flink[@]}" --query "$query" --events 40M --premade --runs 1
+    measure "nexmark-$query-premade" nexmark "${beside_flink[@]}" --query "$query" --events 40M --premade
   done
 }
 
@@ -222,7 +224,7 @@ figure_detach() {
 }
 
 figure_aids() {
-  scripts/bench/aids.py --binary "$RESURGE" --work-dir "$out" | tee "$out/aids.md"
+  scripts/bench/aids.py --binary "$RESURGE" --work-dir "$out" --runs 3 | tee "$out/aids.md"
 }
 
 figure_flamegraphs() (
