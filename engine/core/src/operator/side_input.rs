@@ -73,8 +73,10 @@ impl<V> SideInput<V> {
     }
 
     fn publish(&self, value: &Arc<V>) {
-        *lock(&self.shared.latest) = value.clone();
+        let replaced = std::mem::replace(&mut *lock(&self.shared.latest), value.clone());
         self.shared.version.fetch_add(1, Ordering::Release);
+        // Freeing a table is slow, so no reader may be kept waiting for the lock meanwhile.
+        drop(replaced);
     }
 }
 
@@ -336,5 +338,30 @@ impl SourceOperator for NoReader {
 
     fn watermark(&self) -> Watermark {
         Watermark::Idle
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct OnDrop(Box<dyn Fn() + Send + Sync>);
+
+    impl Drop for OnDrop {
+        fn drop(&mut self) {
+            (self.0)();
+        }
+    }
+
+    #[test]
+    fn a_replaced_value_is_freed_outside_the_lock() {
+        let plain = || OnDrop(Box::new(|| ()));
+        let side_input = SideInput::new(plain());
+        let shared = side_input.shared.clone();
+        let (report, was_unlocked) = std::sync::mpsc::channel();
+        let probe = move || report.send(shared.latest.try_lock().is_ok()).unwrap();
+        side_input.publish(&Arc::new(OnDrop(Box::new(probe))));
+        side_input.publish(&Arc::new(plain()));
+        assert_eq!(was_unlocked.try_recv(), Ok(true));
     }
 }
