@@ -101,6 +101,8 @@ pub(crate) struct Coordinator {
     halting: Reminder,
     /// A completed checkpoint for whose commit sinks may still be held.
     holding: Reminder,
+    /// The latest snapshot after which a sink became full. A later checkpoint must complete.
+    full_after: Option<CheckpointId>,
 }
 
 impl Coordinator {
@@ -121,6 +123,7 @@ impl Coordinator {
             failures,
             halting,
             holding,
+            full_after: None,
         }
     }
 
@@ -138,7 +141,8 @@ impl Coordinator {
         request: Option<CheckpointRequest>,
     ) -> Option<Barrier> {
         let finished = self.all_passed(Milestone::Drained);
-        let wanted = finished || request.is_some() || self.due().is_some_and(|due| due <= now);
+        let is_due = self.has_full_sink() || self.due().is_some_and(|due| due <= now);
+        let wanted = finished || request.is_some() || is_due;
         let CheckpointRequest { savepoint, stop } = request.unwrap_or_default();
         if !(wanted && self.may_start(stop)) {
             return None;
@@ -163,7 +167,26 @@ impl Coordinator {
             started: now,
             acks,
         });
+        self.release_full_sinks();
         Some(barrier)
+    }
+
+    /// Makes a checkpoint due at once, for a sink that has become full since `snapshot`.
+    pub(crate) fn note_full_sink(&mut self, snapshot: CheckpointId) {
+        self.full_after = self.full_after.max(Some(snapshot));
+        self.release_full_sinks();
+    }
+
+    fn has_full_sink(&self) -> bool {
+        self.full_after.is_some_and(|snapshot| snapshot >= self.completed)
+    }
+
+    /// A full sink waits to hear that the previous checkpoint is over. That notice may have been
+    /// lost, and an aligned barrier cannot reach the task to say so.
+    fn release_full_sinks(&mut self) {
+        if self.has_full_sink() && self.running.as_ref().is_some_and(|it| it.barrier.aligned) {
+            self.resume_after(CheckpointId(self.latest.0 - 1));
+        }
     }
 
     /// Returns the round once every task has acknowledged it. An acknowledgement of an earlier
@@ -320,6 +343,25 @@ mod tests {
             assert_eq!(coordinator.deadline(), Some(SECOND * 11 / 2));
             assert_eq!(coordinator.poll_trigger(SECOND * 5, request).is_some(), request.is_some());
         }
+    }
+
+    #[test]
+    fn a_full_sink_passes_the_pause_and_hears_again_that_the_last_checkpoint_is_over() {
+        let mut coordinator = restored(RecoveryCheckpoints::Refer);
+        coordinator.count_milestone(Milestone::Recovered);
+        let complete = |coordinator: &mut Coordinator, id| {
+            coordinator.acknowledge(Ack { id, ..Ack::default() }).unwrap();
+            coordinator.completed(id);
+            coordinator.round_over(SECOND);
+        };
+        let first = coordinator.poll_trigger(SECOND, None).unwrap().id;
+        coordinator.note_full_sink(first);
+        complete(&mut coordinator, first);
+        let second = coordinator.poll_trigger(SECOND, None).unwrap();
+        assert!(second.aligned);
+        assert_eq!(coordinator.poll_abort(SECOND), Some(first));
+        complete(&mut coordinator, second.id);
+        assert_eq!(coordinator.poll_trigger(SECOND, None), None, "the sink has been emptied");
     }
 
     #[test]

@@ -73,6 +73,7 @@ rare_states! {
     StoredKeyDrained,
     SavepointLinked,
     SinkHeldForCommit,
+    FullSinkHeld,
     CommitRetried,
     CommitTimedOut,
     EndedDuringCommit,

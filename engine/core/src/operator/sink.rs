@@ -120,6 +120,15 @@ pub trait SinkWriter: 'static {
         Ok(true)
     }
 
+    /// Whether it holds as much output as one checkpoint should carry. The job then takes a
+    /// checkpoint as soon as it can, and the task waits for the one before to be over.
+    ///
+    /// A writer must not wait for a checkpoint in `poll_ready`, since an aligned one would wait for it
+    /// in turn. A job without a state folder fails once a writer is full.
+    fn is_full(&self) -> bool {
+        false
+    }
+
     /// Ends the output written since the last call, and names it if there was any. A checkpoint
     /// calls this whether or not the writer is ready, or its earlier output durable.
     fn prepare(&mut self) -> Result<Option<Self::Pending>>;
@@ -166,6 +175,7 @@ impl<S: Sink> ErasedSink for S {
 /// A writer of any type, as its task sees it.
 pub(crate) trait ErasedWriter {
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Result<bool>;
+    fn is_full(&self) -> bool;
     /// Prepares, and lists everything that is not known to be published, by sink (I3). With
     /// `all`, the writer may hold nothing back.
     fn prepare(
@@ -215,6 +225,10 @@ impl<S: Sink> Chain for SinkTail<S> {
 impl<S: Sink> ErasedWriter for SinkTail<S> {
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Result<bool> {
         self.writer.poll_ready(cx)
+    }
+
+    fn is_full(&self) -> bool {
+        self.writer.is_full()
     }
 
     fn prepare(

@@ -111,6 +111,8 @@ pub(crate) enum Report {
     MilestoneReached(Milestone),
     Acknowledged(Box<Ack>),
     Declined(CheckpointId, Error),
+    /// A sink's writer has become full since this snapshot, which is 0 before the task's first.
+    SinkFull(CheckpointId),
     /// From a task that has died, or from a handle that cancels.
     Failed(Error),
     Requested(Request),
@@ -144,6 +146,7 @@ pub enum FollowerMessage {
     Declined(CheckpointId, #[serde(with = "sent_error")] Error),
     Failed(#[serde(with = "sent_error")] Error),
     Requested { number: u64, savepoint: Option<OsString>, stop: bool },
+    SinkFull(CheckpointId),
 }
 
 /// From rank 0 to another process.

@@ -214,7 +214,8 @@ impl Simulation {
 
 /// Checks that no periodic checkpoint began in the pause after another.
 fn check_pauses(plan: &AttemptPlan, checkpoints: &[CheckpointInfo]) -> Checked {
-    if plan.savepoint_turn.is_some() || matches!(plan.end, End::Stop { .. }) {
+    let has_requests = plan.savepoint_turn.is_some() || matches!(plan.end, End::Stop { .. });
+    if has_requests || plan.faults.sink_capacity.is_some() {
         return Ok(());
     }
     let pause = plan.config.least_pause().as_millis() as i64;

@@ -139,8 +139,8 @@ impl AttemptPlan {
         plan
     }
 
-    /// In some attempts, makes commits slow or unsound, or asks for a savepoint. Gives the further
-    /// turns that the attempt needs for that to show.
+    /// In some attempts, makes commits slow or unsound, or sinks small, or asks for a savepoint. Gives
+    /// the further turns that the attempt needs for that to show.
     fn burden_control(&mut self, world: &World) -> u64 {
         let config = self.config.clone();
         match world.pick(0..16) {
@@ -152,6 +152,7 @@ impl AttemptPlan {
             }
             3 | 4 => self.savepoint_turn = Some(world.pick(0..100)),
             5 => self.config = config.checkpoint_pause(Duration::from_millis(20)),
+            6 => self.faults.sink_capacity = Some(2),
             _ => return 0,
         }
         400

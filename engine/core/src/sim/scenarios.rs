@@ -382,6 +382,22 @@ fn sinks_that_were_held_for_a_slow_commit_resume_although_notices_are_lost() {
 }
 
 #[test]
+fn full_sinks_bring_checkpoints_about_and_hold_no_aligned_barrier_up() {
+    reaches(&[Rare::FullSinkHeld], || {
+        for seed in 0..20 {
+            let mut simulation = keyed(seed, |_, _| ());
+            let plan = AttemptPlan::healthy(&simulation.world);
+            let mode = [CheckpointMode::Unaligned, CheckpointMode::Aligned][seed as usize % 2];
+            let config = plan.config.checkpoint_every(None).checkpoint_mode(mode);
+            let faults = Faults { sink_capacity: Some(3), ..plan.faults };
+            let plan = AttemptPlan { config, faults, rate: Some(1_000), ..plan };
+            assert!(simulation.must_run(2, plan).checkpoints.len() > 2);
+            simulation.finish().unwrap();
+        }
+    });
+}
+
+#[test]
 fn commits_that_keep_failing_are_retried_within_one_attempt() {
     reaches(&[Rare::CommitRetried], || {
         for seed in 0..10 {

@@ -144,7 +144,8 @@ impl Sink for SimSink {
 
     fn open(&self, _: &TaskInfo) -> Result<Writer> {
         let (facts, unsynced, synced_at, ready_at) = Default::default();
-        Ok(Writer { sink: self.clone(), facts, unsynced, synced_at, ready_at })
+        let capacity = self.published_log.world.faults().sink_capacity;
+        Ok(Writer { sink: self.clone(), capacity, facts, unsynced, synced_at, ready_at })
     }
 }
 
@@ -155,6 +156,7 @@ pub(super) fn violation(message: String) -> Error {
 
 pub(super) struct Writer {
     sink: SimSink,
+    capacity: Option<usize>,
     facts: Vec<Fact>,
     unsynced: Vec<usize>,
     synced_at: Duration,
@@ -176,6 +178,10 @@ impl SinkWriter for Writer {
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Result<bool> {
         Ok(has_come(self.ready_at, cx))
+    }
+
+    fn is_full(&self) -> bool {
+        self.capacity.is_some_and(|capacity| self.facts.len() >= capacity)
     }
 
     fn prepare(&mut self) -> Result<Option<usize>> {

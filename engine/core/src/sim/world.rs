@@ -36,6 +36,8 @@ pub(super) struct Faults {
     pub lost_notices: u64,
     pub failed_commits: u64,
     pub hung_commits: u64,
+    /// A writer is full with this many facts.
+    pub sink_capacity: Option<usize>,
     /// A commit takes up to this much longer than other operations.
     pub slow_commit_micros: u64,
     /// The disk is full during these operations, counted from the start of the attempt.

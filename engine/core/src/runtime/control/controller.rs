@@ -117,6 +117,12 @@ impl Controller {
                     self.fail(&round, error, now);
                 }
             }
+            Report::SinkFull(_) if self.checkpoint_store.is_none() => {
+                let message = "a sink holds as much output as it can until a checkpoint, but the job has no state folder";
+                let error = Error::new(ErrorKind::Config, message);
+                self.end(Err(error.with_hint("set one in its configuration")));
+            }
+            Report::SinkFull(snapshot) => self.coordinator.note_full_sink(snapshot),
             Report::Committed(Ok(())) => self.complete(now),
             Report::Committed(Err(error)) => self.retry_commit(error, now),
             Report::Copied(id, copied) => self.end_copy(id, copied, now),

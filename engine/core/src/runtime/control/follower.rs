@@ -56,6 +56,7 @@ impl Follower {
             Report::MilestoneReached(milestone) => FollowerMessage::MilestoneReached(milestone),
             Report::Acknowledged(ack) => FollowerMessage::Acknowledged(ack),
             Report::Declined(id, error) => FollowerMessage::Declined(id, error),
+            Report::SinkFull(snapshot) => FollowerMessage::SinkFull(snapshot),
             Report::Failed(error) => FollowerMessage::Failed(error),
             Report::Event(event) => {
                 self.plan.config.tell(&event);

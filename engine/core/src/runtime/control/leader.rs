@@ -117,6 +117,7 @@ fn report(heard: FollowerMessage, follower: &str, sender: &ControlSender) -> Rep
         FollowerMessage::MilestoneReached(milestone) => Report::MilestoneReached(milestone),
         FollowerMessage::Acknowledged(ack) => Report::Acknowledged(ack),
         FollowerMessage::Declined(id, error) => Report::Declined(id, error.within(follower)),
+        FollowerMessage::SinkFull(snapshot) => Report::SinkFull(snapshot),
         FollowerMessage::Failed(error) => Report::Failed(error.within(follower)),
         FollowerMessage::Requested { number, savepoint, stop } => {
             let sender = sender.clone();

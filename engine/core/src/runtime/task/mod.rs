@@ -1,6 +1,7 @@
 //! One task, and its step: mail, barriers, a batch of records, output. A step never blocks.
 
 pub(super) mod input;
+mod sink_hold;
 pub(super) mod snapshot;
 pub(super) mod stall;
 
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::input::{BatchOutcome, GateInput, TaskInput};
+use self::sink_hold::SinkHold;
 use self::snapshot::Snapshots;
 use crate::channel::Exchange;
 use crate::checkpoint::{Halt, Milestone};
@@ -38,8 +40,7 @@ pub(crate) struct Task {
     has_ended: bool,
     reported: [bool; Milestone::COUNT],
     completed: CheckpointId,
-    /// The latest checkpoint whose commit was overdue. Sinks take nothing until it is complete.
-    held_for: CheckpointId,
+    sink_hold: SinkHold,
     halt: Halt,
     /// The latest watermark sent, and whether `Watermark::Idle` has been sent since.
     announced: (i64, bool),
@@ -58,7 +59,7 @@ impl Task {
         interrupt: Rc<BatchInterrupt>,
         awaited: Option<Arc<SideInputLatch>>,
     ) -> Self {
-        let (reported, completed, held_for, halt, flush_at) = Default::default();
+        let (reported, completed, sink_hold, halt, flush_at) = Default::default();
         let announced = (i64::MIN, false);
         Self {
             mailbox,
@@ -71,7 +72,7 @@ impl Task {
             has_ended: false,
             reported,
             completed,
-            held_for,
+            sink_hold,
             halt,
             announced,
             flush_at,
@@ -159,7 +160,7 @@ impl Task {
                 Mail::Aborted(id) => self.abort(id),
                 Mail::Trigger(barrier) => self.snapshot(barrier)?,
                 Mail::TaskMessage(TaskMessage::Ping(reply)) => drop(reply.send(now)),
-                Mail::TaskMessage(TaskMessage::Hold(id)) => self.held_for = self.held_for.max(id),
+                Mail::TaskMessage(TaskMessage::Hold(id)) => self.sink_hold.hold_for(id),
                 Mail::TaskMessage(TaskMessage::Query(query)) => {
                     self.input.gated().expect("it is keyed").queries.push(*query);
                 }
@@ -245,11 +246,13 @@ impl Task {
         self.complete(barrier.completed)?;
         self.release(i64::MAX)?;
         self.halt.snapshot(barrier);
+        self.sink_hold.snapshot(barrier.id);
         self.snapshots.begin(barrier, &mut self.input, self.has_ended)
     }
 
     fn complete(&mut self, id: CheckpointId) -> Result<()> {
         self.completed = self.completed.max(id);
+        self.sink_hold.end(id);
         self.input.end_checkpoint(id);
         if let Some((store, _)) = self.input.state() {
             store.complete(id);
@@ -264,6 +267,7 @@ impl Task {
 
     fn abort(&mut self, id: CheckpointId) {
         self.halt.abort(id);
+        self.sink_hold.end(id);
         self.input.end_checkpoint(id);
         if self.snapshots.running_id().is_some_and(|running| running <= id) {
             tracing::debug!(
@@ -317,13 +321,19 @@ impl Task {
     fn is_ready(&mut self, cx: &mut Context<'_>) -> Result<bool> {
         self.awaited.take_if(|side_inputs| side_inputs.is_open(cx.waker()));
         let mut ready = self.is_active() && self.awaited.is_none();
-        let (is_held, mut waits_for_commit) = (self.held_for > self.completed, false);
+        let mut waits_for_commit = false;
         self.input.tails(&mut |tail| {
+            if matches!(&tail, Tail::Sink(sink) if sink.is_full())
+                && let Some(snapshot) = self.sink_hold.fill()
+            {
+                Rare::FullSinkHeld.reached_if(self.sink_hold.is_held());
+                self.reporter.send(Report::SinkFull(snapshot));
+            }
             ready = ready
                 && match tail {
                     Tail::Combiner(_) => true,
                     Tail::Exchange(exchange) => exchange.has_room(),
-                    Tail::Sink(_) if is_held => {
+                    Tail::Sink(_) if self.sink_hold.is_held() => {
                         Rare::SinkHeldForCommit.reached();
                         waits_for_commit = true;
                         false
