@@ -15,6 +15,9 @@ pub use generator::Generator;
 pub use resurge_core::connectors::{
     BlockingSink, BlockingSource, Discard, Feed, Part, PartId, SourceBatch,
 };
+/// For `resurge run`. Like the `internals` feature, it may change in any release.
+#[doc(hidden)]
+pub use rows::JsonReader;
 pub use rows::{DecimalMark, Row, RowSource, Rows, TimeFormat};
 #[cfg(feature = "tokio")]
 pub use stream::StreamSource;

@@ -74,6 +74,22 @@ impl PackedRows {
     }
 
     #[inline]
+    pub(super) fn get<'a>(&'a self, index: usize, file: &'a str) -> Row<'a> {
+        let PackedRows { entries, text, ends, .. } = self;
+        let entry = &entries[index];
+        let (text_start, ends_start) =
+            entries[..index].last().map_or((0, 0), |before| (before.text_end, before.ends_end));
+        Row {
+            file,
+            line: entry.place.first_line,
+            time_ms: entry.time_ms,
+            is_late: entry.is_late,
+            text: &text[text_start as usize..entry.text_end as usize],
+            ends: (!entry.is_bad).then(|| &ends[ends_start as usize..entry.ends_end as usize]),
+        }
+    }
+
+    #[inline]
     pub(super) fn push_field(&mut self, text: &str) {
         self.text.push_str(text);
         self.ends.push(((self.text.len() - self.row_start) as u32).to_le_bytes());
@@ -109,18 +125,7 @@ impl SourceBatch for RowBatch {
 
     #[inline]
     fn record(&self, index: usize) -> Row<'_> {
-        let PackedRows { entries, text, ends, .. } = &self.rows;
-        let entry = &entries[index];
-        let (text_start, ends_start) =
-            entries[..index].last().map_or((0, 0), |before| (before.text_end, before.ends_end));
-        Row {
-            file: &self.file,
-            line: entry.place.first_line,
-            time_ms: entry.time_ms,
-            is_late: entry.is_late,
-            text: &text[text_start as usize..entry.text_end as usize],
-            ends: (!entry.is_bad).then(|| &ends[ends_start as usize..entry.ends_end as usize]),
-        }
+        self.rows.get(index, &self.file)
     }
 
     fn watermark(&self) -> Watermark {

@@ -1,5 +1,7 @@
 //! One open input file, read a batch at a time from a saved position.
 
+use std::borrow::Cow;
+
 use super::RowSource;
 use super::batch::{RowBatch, RowLocation};
 use super::files::Position;
@@ -55,7 +57,7 @@ impl<'a> Input<'a> {
         let path = &position.path().to_owned();
         let mut text = Text::open(path, source.encoding, length)?;
         let head = text.peek(HEAD_BYTES as u64).map_err(|cause| read_error(path, cause))?;
-        let mut cells = Cells::new(source, path, text.is_encoding_known, &head);
+        let mut cells = Cells::new(Cow::Borrowed(source), path, text.is_encoding_known, &head);
         let (parser, header) = Parser::for_file(path, &head, source, &mut cells)?;
         if position.read.bytes < header.bytes as u64 {
             position.read = Default::default();

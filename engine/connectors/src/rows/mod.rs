@@ -7,6 +7,7 @@
 mod batch;
 mod files;
 mod input;
+mod json_reader;
 mod notices;
 mod progress;
 mod row;
@@ -27,6 +28,7 @@ use crate::{BlockingSource, Feed};
 use batch::RowBatch;
 use files::{Position, Split};
 use input::Input;
+pub use json_reader::JsonReader;
 use notices::Notices;
 use resurge_core::{Error, ErrorKind, Result};
 pub use row::{Row, Rows};

@@ -84,6 +84,11 @@ impl JsonParser {
         }
     }
 
+    /// A column that the last object lacked.
+    pub(crate) fn absent_member(&self) -> Option<&str> {
+        self.members.iter().find(|member| member.place.is_none()).map(|member| &*member.name)
+    }
+
     fn pick(
         &mut self,
         line: &[u8],

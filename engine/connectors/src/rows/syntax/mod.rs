@@ -12,7 +12,7 @@ use super::RowSource;
 use super::batch::PackedRows;
 use super::value::{Cells, Flaw};
 use csv::CsvParser;
-use json::JsonParser;
+pub(super) use json::JsonParser;
 use resurge_core::Result;
 
 /// How much of a file is searched for its header.

@@ -95,7 +95,7 @@ impl<T: Copy> Convention<T> {
 }
 
 pub(super) struct Cells<'a> {
-    source: &'a RowSource,
+    source: Cow<'a, RowSource>,
     path: PathBuf,
     may_be_western: bool,
     /// Whether `1.234` has a decimal point unless the file shows otherwise.
@@ -116,14 +116,13 @@ pub(super) struct Cells<'a> {
 
 impl<'a> Cells<'a> {
     pub(super) fn new(
-        source: &'a RowSource,
+        source: Cow<'a, RowSource>,
         path: &Path,
         is_encoding_known: bool,
         head: &[u8],
     ) -> Self {
         let has_utf8 = || head.utf8_chunks().next().is_some_and(|it| !it.valid().is_ascii());
         Self {
-            source,
             path: path.to_owned(),
             may_be_western: !is_encoding_known && !has_utf8(),
             presumes_point: true,
@@ -139,7 +138,17 @@ impl<'a> Cells<'a> {
             told: Vec::new(),
             time_ms: NO_TIME,
             time_text: String::new(),
+            source,
         }
+    }
+
+    pub(super) fn source(&self) -> &RowSource {
+        &self.source
+    }
+
+    /// For values that have no file around them which could settle a doubt.
+    pub(super) fn rule_out_searches(&mut self) {
+        (self.mark, self.order) = (self.mark.concluded(), self.order.concluded());
     }
 
     /// Stops presuming a decimal point. This is for files with semicolons, which spreadsheets save
@@ -215,9 +224,8 @@ impl<'a> Cells<'a> {
         text: &str,
         rows: &mut PackedRows,
     ) -> Result<(), Flaw> {
-        let Column { name, kind } = &self.source.columns[column];
         let is_search = self.is_search;
-        let outcome = match kind {
+        let outcome = match self.source.columns[column].kind {
             Kind::Text => Ok(text),
             Kind::Number if number::is_integer(text) => Ok(text),
             Kind::Number => self.number(text.trim()),
@@ -231,6 +239,7 @@ impl<'a> Cells<'a> {
             // A search goes on past a flaw, since its answer may be in a later field of this row.
             Err(_) if is_search => Ok(()),
             Err(Flaw::Bad(cause)) => {
+                let name = &self.source.columns[column].name;
                 Err(format!("{:?} in column {name:?} {cause}", format!("{text:.60}")).into())
             }
             Err(depends) => Err(depends),
