@@ -8,9 +8,11 @@ use clap::{Args, ValueEnum};
 use resurge::connectors::TimeFormat;
 use resurge_cli::{EngineFlags, units};
 
+use super::kafka_flags::{Address, KafkaFlags};
+
 #[derive(Args)]
 pub struct RunFlags {
-    /// CSV, TSV or JSON Lines files, gzipped or not, or folders of them
+    /// CSV, TSV or JSON Lines files, gzipped or not, folders of them, or kafka://HOST:PORT/TOPIC
     #[arg(value_name = "INPUT", required = true)]
     pub(crate) inputs: Vec<PathBuf>,
     /// The columns to group by
@@ -22,8 +24,8 @@ pub struct RunFlags {
     /// When a key's values are written
     #[arg(long, value_name = "WHEN", default_value = "final")]
     pub(crate) emit: Emit,
-    /// Write DIR/part-*, and resume after a crash [default: print a table, store nothing]
-    #[arg(long, value_name = "DIR", value_parser = local_folder())]
+    /// Write DIR/part-* or a topic, and resume after a crash [default: print a table, store nothing]
+    #[arg(long, value_name = "DIR|kafka://…", value_parser = folder_or_topic())]
     pub(crate) out: Option<PathBuf>,
     /// The format of the parts
     #[arg(long, value_name = "FORMAT", default_value = "jsonl", requires = "out")]
@@ -43,6 +45,8 @@ pub struct RunFlags {
     pub(crate) time: TimeFlags,
     #[command(flatten)]
     pub(crate) state: StateFlags,
+    #[command(flatten)]
+    pub(crate) kafka: KafkaFlags,
     #[command(flatten)]
     pub(crate) engine: EngineFlags,
 }
@@ -139,10 +143,12 @@ pub(crate) enum Decimal {
 }
 
 /// A URL would otherwise become a folder named `s3:`.
-fn local_folder() -> impl TypedValueParser<Value = PathBuf> {
-    PathBufValueParser::new().try_map(|path| match path.to_string_lossy().contains("://") {
-        true => Err("it must be a local or mounted folder"),
-        false => Ok(path),
+fn folder_or_topic() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| {
+        match path.to_string_lossy().contains("://") && !Address::is_meant(&path) {
+            true => Err("it must be a local or mounted folder, or kafka://HOST:PORT/TOPIC"),
+            false => Ok(path),
+        }
     })
 }
 

@@ -1,36 +1,40 @@
-//! The dataflow of `run`: read, pack, exchange by key, aggregate, write.
+//! The dataflow of `run`: read, pack, exchange by key, and aggregate.
 
 use std::sync::Arc;
 
 use resurge::connectors::RowSource;
-use resurge::{Dataflow, Out, Sink, State, Throttle};
+use resurge::{Dataflow, Out, State, Stream, Throttle};
 
 use super::entry::{Aside, CELL_END, Entries, Entry};
-use super::flags::{Emit, OnBadRow};
+use super::flags::Emit;
 use super::key::Key;
 use super::packer::Packer;
 use super::query::Query;
 use super::totals::Totals;
 use super::window::push_time;
 
-pub(crate) fn build(
-    query: &Arc<Query>,
+pub(crate) fn read_files(
+    flow: &Dataflow,
     source: RowSource,
-    on_bad_row: OnBadRow,
+    mut packer: Packer,
+) -> Stream<Entries> {
+    flow.source("rows", source.keep_bad_rows(true)).flat_map(move |row, out| {
+        if let Err(cause) = packer.pack(row, row.is_late(), out) {
+            let hint = "mend that line and run the same command, or add --on-bad-row set-aside";
+            out.fail(row.error(&cause).with_hint(hint));
+        }
+    })
+}
+
+pub(crate) fn aggregate(
+    entries: Stream<Entries>,
+    query: &Arc<Query>,
     throttle: Throttle,
-    sink: impl Sink<Record = Entries>,
-) -> Dataflow {
-    let mut packer = Packer::new(query, on_bad_row);
+) -> Stream<Entries> {
     let mut each_row = Aggregator { query: query.clone(), body: Vec::new() };
     let mut at_end = each_row.clone();
-
-    let flow = Dataflow::new(&query.identity());
-    let keyed = flow
-        .source("rows", source.keep_bad_rows(true))
-        .flat_map::<Entries>(move |row, out| packer.pack(row, out))
-        .key_by(|entry| Key::new(entry.key))
-        .throttle(throttle);
-    let results = match query.window.as_ref().map(|window| window.size_ms) {
+    let keyed = entries.key_by(|entry| Key::new(entry.key)).throttle(throttle);
+    match query.window.as_ref().map(|window| window.size_ms) {
         None => keyed.process_to_end::<Totals, Entries>(
             "totals",
             move |state, entry, out| each_row.add(state, entry, out),
@@ -62,9 +66,7 @@ pub(crate) fn build(
                 }
             },
         ),
-    };
-    results.sink("output", sink);
-    flow
+    }
 }
 
 /// The cells of a key, and the start of its window.

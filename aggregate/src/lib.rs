@@ -1,20 +1,24 @@
-//! `resurge run`: aggregates CSV and JSON Lines files by key, exactly once.
+//! `resurge run`: aggregates CSV and JSON Lines files, and Kafka topics, by key, exactly once.
 
 #![warn(unreachable_pub)]
 
 mod entry;
 mod flags;
 mod flow;
+mod kafka_flags;
 mod key;
 mod launch;
 mod number;
 mod packer;
 mod parts;
+mod places;
 mod progress;
 mod query;
 mod stop;
 mod sum;
 mod table;
+#[cfg_attr(not(feature = "kafka"), path = "no_topics.rs")]
+mod topics;
 mod totals;
 mod window;
 
@@ -22,16 +26,20 @@ use std::path::Path;
 use std::sync::Arc;
 
 use resurge::connectors::{DecimalMark, FileSink, RowSource};
-use resurge::{Cluster, Config, Dataflow, Sink, Throttle};
+use resurge::{Cluster, Config, Dataflow, Stream, Throttle};
 use resurge_cli::metrics_server::start_job;
 use resurge_cli::{Failure, Result, output};
 
-use entry::{Aside, Entries};
+use entry::Aside;
 use flags::{Decimal, Emit, StateFlags};
+use kafka_flags::Address;
+use packer::Packer;
+use places::{Inputs, Output};
 use progress::Progress;
 use query::Query;
 use stop::{Ending, Signals};
 use table::Table;
+use topics::Topics;
 
 pub use flags::RunFlags;
 
@@ -39,21 +47,46 @@ pub use flags::RunFlags;
 pub fn run(flags: &RunFlags) -> Result<()> {
     let query = Arc::new(Query::new(flags)?);
     let cluster = launch::cluster(flags)?;
+    let (inputs, output) = (Inputs::of(flags)?, Output::of(flags)?);
+    inputs.check_beside(output.as_ref())?;
     let progress = Progress::new(cluster.as_ref().map(Cluster::rank));
-    let source = progress.report_notices(source(flags, &query).map_err(as_usage)?);
-    match &flags.out {
-        Some(out) => run_to_folder(flags, &query, source, &progress, out, cluster),
-        None => run_to_table(flags, &query, source, &progress),
+    let topics = Topics::new(flags, &query, &progress);
+
+    let flow = Dataflow::new(&query.identity());
+    let source = progress.report_notices(source(flags, &inputs.files, &query).map_err(as_usage)?);
+    let read_topic = |address| topics.read(&flow, address, &source);
+    let mut streams = inputs.topics.iter().map(read_topic).collect::<Result<Vec<_>>>()?;
+    if !inputs.files.is_empty() {
+        streams.push(flow::read_files(&flow, source, Packer::new(&query, flags.input.on_bad_row)));
     }
+    let entries = streams.into_iter().reduce(Stream::union).expect("an input is required");
+    let throttle = flags.throttle.map_or_else(Throttle::unlimited, Throttle::per_second);
+    let results = flow::aggregate(entries, &query, throttle);
+
+    let Some(output) = output else {
+        let table = Table::default();
+        results.sink("output", table.clone());
+        return run_to_table(flags, &query, flow, &table, &progress);
+    };
+    match &output {
+        Output::Folder(out) => {
+            let mut sink = parts::sink(out, &query);
+            sink = flags.roll_size.into_iter().fold(sink, FileSink::roll_size);
+            sink = flags.roll_age.into_iter().fold(sink, FileSink::roll_age);
+            results.sink("output", sink);
+        }
+        Output::Topic(address) => topics.write(results, address)?,
+    }
+    run_stored(flags, &query, flow, &progress, &output, cluster)
 }
 
 fn as_usage(error: resurge::Error) -> Failure {
     error.hint().into_iter().fold(Failure::usage(error.to_string()), Failure::with_hint)
 }
 
-fn source(flags: &RunFlags, query: &Query) -> resurge::Result<RowSource> {
+fn source(flags: &RunFlags, files: &[&Path], query: &Query) -> resurge::Result<RowSource> {
     let (input, time) = (&flags.input, &flags.time);
-    let mut source = RowSource::new(&flags.inputs, &query.keys).numbers(&query.values);
+    let mut source = RowSource::new(files, &query.keys).numbers(&query.values);
     if let Some(column) = &time.time {
         source = source.time(column).time_format(time.time_format.clone());
     }
@@ -71,30 +104,21 @@ fn source(flags: &RunFlags, query: &Query) -> resurge::Result<RowSource> {
     Ok(if input.follow { source.follow(input.settle) } else { source })
 }
 
-fn dataflow(
-    flags: &RunFlags,
-    query: &Arc<Query>,
-    source: RowSource,
-    sink: impl Sink<Record = Entries>,
-) -> Dataflow {
-    let throttle = flags.throttle.map_or_else(Throttle::unlimited, Throttle::per_second);
-    flow::build(query, source, flags.input.on_bad_row, throttle, sink)
-}
-
-fn stored_config(flags: &RunFlags, out: &Path) -> Config {
+fn stored_config(flags: &RunFlags, output: &Output<'_>) -> Config {
     let StateFlags { state, from_savepoint, from_checkpoint, retain, .. } = &flags.state;
-    let mut config = flags.engine.config().state_dir(state.clone().unwrap_or(out.join(".state")));
+    let state = state.clone().or(output.folder().map(|out| out.join(".state")));
+    let mut config = flags.engine.config().state_dir(state.expect("a topic requires --state"));
     config = from_savepoint.iter().fold(config, Config::from_savepoint);
     config = from_checkpoint.iter().copied().fold(config, Config::from_checkpoint);
     retain.iter().fold(config, |config, &count| config.retain(count as usize))
 }
 
-fn run_to_folder(
+fn run_stored(
     flags: &RunFlags,
-    query: &Arc<Query>,
-    source: RowSource,
+    query: &Query,
+    flow: Dataflow,
     progress: &Progress,
-    out: &Path,
+    output: &Output<'_>,
     cluster: Option<Cluster>,
 ) -> Result<()> {
     let signals = Signals::catch()?;
@@ -102,23 +126,23 @@ fn run_to_folder(
     if rank == 0 {
         warn_ahead(flags, query, progress);
     }
-    let config = progress.report_events(stored_config(flags, out).cluster(cluster));
-    let mut sink = parts::sink(out, query);
-    sink = flags.roll_size.into_iter().fold(sink, FileSink::roll_size);
-    sink = flags.roll_age.into_iter().fold(sink, FileSink::roll_age);
-    let flow = dataflow(flags, query, source, sink);
+    let config = progress.report_events(stored_config(flags, output).cluster(cluster));
     let metrics = flags.engine.of_rank(rank)?.metrics;
     let job = stop::starting(&signals, || start_job(flow, config, metrics))?;
     let savepoint = flags.state.savepoint_on_stop.as_deref();
     let ending = stop::wait(&job, &signals, savepoint, progress)?;
 
     let summary = progress.summary(&job);
-    if rank > 0 {
-        progress.print(&summary);
-    } else {
-        let parts = out.join(format!("part-*.{}", parts::extension(query.format)));
-        progress.print(&format!("{summary}; the results are in {}", parts.display()));
-        warn_of_asides(out, progress);
+    match output {
+        _ if rank > 0 => progress.print(&summary),
+        Output::Folder(out) => {
+            let parts = out.join(format!("part-*.{}", parts::extension(query.format)));
+            progress.print(&format!("{summary}; the results are in {}", parts.display()));
+            warn_of_asides(out, progress);
+        }
+        Output::Topic(Address { topic, .. }) => {
+            progress.print(&format!("{summary}; the results are in the topic {topic}"));
+        }
     }
     match (ending, savepoint) {
         (Ending::Finished, None) => {}
@@ -172,14 +196,13 @@ fn warn_of_asides(out: &Path, progress: &Progress) {
 
 fn run_to_table(
     flags: &RunFlags,
-    query: &Arc<Query>,
-    source: RowSource,
+    query: &Query,
+    flow: Dataflow,
+    table: &Table,
     progress: &Progress,
 ) -> Result<()> {
-    let table = Table::default();
     let config = progress.report_events(flags.engine.config().checkpoint_every(None));
-    let job =
-        start_job(dataflow(flags, query, source, table.clone()), config, flags.engine.metrics)?;
+    let job = start_job(flow, config, flags.engine.metrics)?;
     progress.follow(&job, || false).transpose()?;
     for warning in table.warnings() {
         eprintln!("warning: {warning}");

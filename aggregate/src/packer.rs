@@ -24,8 +24,14 @@ impl Packer {
         Self { query: query.clone(), on_bad_row, key: Vec::new(), body: Vec::new() }
     }
 
+    /// Gives the cause if the row is bad, and the job must stop.
     #[inline]
-    pub(crate) fn pack(&mut self, row: Row<'_>, out: &mut Out<'_, Entries>) {
+    pub(crate) fn pack(
+        &mut self,
+        row: Row<'_>,
+        is_late: bool,
+        out: &mut Out<'_, Entries>,
+    ) -> Result<(), String> {
         match self.fill(row) {
             Ok(()) => {
                 let values_end = self.body.len();
@@ -33,21 +39,19 @@ impl Packer {
                     let columns = self.query.late_columns.iter().map(|&column| row.get(column));
                     push_with_place(row, columns, &mut self.body);
                 }
-                out.emit(match row.is_late() {
+                out.emit(match is_late {
                     true => Entry::set_aside(Aside::Late, &self.body[values_end..]),
                     false => Entry { key: &self.key, body: &self.body },
                 });
             }
-            Err(cause) if self.on_bad_row == OnBadRow::Stop => {
-                let hint = "mend that line and run the same command, or add --on-bad-row set-aside";
-                out.fail(row.error(&cause).with_hint(hint));
-            }
+            Err(cause) if self.on_bad_row == OnBadRow::Stop => return Err(cause),
             Err(cause) => {
                 self.body.clear();
                 push_with_place(row, [&*cause], &mut self.body);
                 out.emit(Entry::set_aside(Aside::Rejected, &self.body));
             }
         }
+        Ok(())
     }
 
     #[inline]

@@ -82,16 +82,34 @@ fn write_csv_text(text: &str, to: &mut Vec<u8>) {
     to.extend(needs_quotes.then_some(b'"'));
 }
 
-pub(crate) fn sink(folder: &Path, query: &Query) -> FileSink<Entries> {
-    let results = Layout::new(&query.headings, query.format);
-    let asides = Aside::ALL.map(|aside| Layout::new(&query.headings_of(aside), query.format));
-    let (header, aside_headers) =
-        (results.header.clone(), asides.each_ref().map(|it| it.header.clone()));
-    let format = move |entry: Entry<'_>, to: &mut Vec<u8>| {
+/// How the results and each kind of row that is set aside are written.
+pub(crate) struct Layouts {
+    results: Layout,
+    asides: [Layout; Aside::ALL.len()],
+}
+
+impl Layouts {
+    pub(crate) fn new(query: &Query) -> Self {
+        let asides = Aside::ALL.map(|aside| Layout::new(&query.headings_of(aside), query.format));
+        Self { results: Layout::new(&query.headings, query.format), asides }
+    }
+
+    /// Appends one line.
+    #[inline]
+    pub(crate) fn write(&self, entry: Entry<'_>, to: &mut Vec<u8>) {
         match entry.aside() {
-            Some(aside) => asides[aside as usize].write(cells(entry.body), to),
-            None => results.write(cells(entry.key).chain(cells(entry.body)), to),
+            Some(aside) => self.asides[aside as usize].write(cells(entry.body), to),
+            None => self.results.write(cells(entry.key).chain(cells(entry.body)), to),
         }
+    }
+}
+
+pub(crate) fn sink(folder: &Path, query: &Query) -> FileSink<Entries> {
+    let layouts = Layouts::new(query);
+    let header = layouts.results.header.clone();
+    let aside_headers = layouts.asides.each_ref().map(|it| it.header.clone());
+    let format = move |entry: Entry<'_>, to: &mut Vec<u8>| {
+        layouts.write(entry, to);
         Ok(())
     };
     let mut sink = FileSink::<Entries>::new(folder, extension(query.format), format).header(header);

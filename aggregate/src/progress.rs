@@ -39,7 +39,7 @@ impl Progress {
         self.printer()(text);
     }
 
-    fn printer(&self) -> impl Fn(&str) + use<> {
+    pub(crate) fn printer(&self) -> impl Fn(&str) + use<> {
         let (line, prefix) = (self.line.clone(), self.prefix.clone());
         move |text| line.suspend(|| output::notice(&format!("{prefix}{text}")))
     }

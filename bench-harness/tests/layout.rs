@@ -79,9 +79,9 @@ fn the_check_sees_each_way_to_break_the_layers() {
 }
 
 #[test]
-fn outside_the_engine_only_the_counting_allocator_allows_unsafe_code() {
+fn outside_the_engine_only_the_counting_allocator_and_the_kafka_calls_allow_unsafe_code() {
     let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
-    let folders = ["aggregate", "bench-harness", "cli", "loom-tests"];
+    let folders = ["aggregate", "bench-harness", "cli", "connectors", "loom-tests"];
     let mut files: Vec<_> = folders.iter().flat_map(|it| rust_files(&workspace.join(it))).collect();
     let read = |file: &Path| std::fs::read_to_string(file).unwrap();
     // The workspace's lints are what deny `unsafe`, so every crate must inherit them.
@@ -91,5 +91,7 @@ fn outside_the_engine_only_the_counting_allocator_allows_unsafe_code() {
         assert!(read(&manifest).contains("[lints]\nworkspace = true"), "{}", manifest.display());
     }
     files.retain(|file| !file.ends_with(file!()) && read(file).contains("unsafe_code"));
-    assert_eq!(files, [workspace.join("bench-harness/timed/workload/src/allocator.rs")]);
+    let allowed =
+        ["bench-harness/timed/workload/src/allocator.rs", "connectors/kafka/src/native.rs"];
+    assert_eq!(files, allowed.map(|file| workspace.join(file)));
 }

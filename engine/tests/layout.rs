@@ -156,6 +156,7 @@ fn connectors_use_only_the_public_api() {
     assert_no_faults("connectors/src", |_, source| uses(source, &NOT_IN_CONNECTORS));
     let manifest = fs::read_to_string(engine("connectors/Cargo.toml")).unwrap();
     assert!(!manifest.contains("internals\""), "the connectors turn on `internals`");
+    assert_no_faults("../connectors/kafka/src", |_, source| uses(source, &["internals"]));
 }
 
 #[test]

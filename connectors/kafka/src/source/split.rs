@@ -1,0 +1,51 @@
+//! What a checkpoint holds of a topic.
+
+use rdkafka::{Offset, TopicPartitionList};
+use resurge::SplitClock;
+use serde::{Deserialize, Serialize};
+
+/// Some of a topic's partitions. A start makes a split of each partition. One that is added while
+/// the job runs joins the split whose `index` is its number modulo `count`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Split {
+    pub(super) topic: String,
+    pub(super) topic_id: [i64; 2],
+    pub(super) index: i32,
+    pub(super) count: i32,
+    pub(super) positions: Vec<Position>,
+}
+
+impl Split {
+    pub(super) fn update(&mut self, position: Position) {
+        match self.positions.iter_mut().find(|it| it.partition == position.partition) {
+            Some(known) => *known = position,
+            None => self.positions.push(position),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Position {
+    pub partition: i32,
+    /// The offset of the next record to read.
+    pub next: i64,
+    /// Where a bounded source stops.
+    pub end: Option<i64>,
+    pub clock: SplitClock,
+}
+
+impl Position {
+    /// The positions as the client takes them.
+    pub(super) fn list(topic: &str, positions: impl Iterator<Item = Self>) -> TopicPartitionList {
+        let mut list = TopicPartitionList::new();
+        for Self { partition, next, .. } in positions {
+            let added = list.add_partition_offset(topic, partition, Offset::Offset(next));
+            added.expect("the offset is not negative");
+        }
+        list
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        self.end.is_some_and(|end| self.next >= end)
+    }
+}
