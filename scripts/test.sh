@@ -15,6 +15,7 @@ cd "$root"
 lanes=(
   "0 tests"
   "4 flink"
+  "4 kafka"
   "4 network"
   "4 s3 mpi metrics duckdb"
   "12 loom"
@@ -22,7 +23,7 @@ lanes=(
   "12 scripts example clippy docs doctests api-guard"
   "19 simulate"
 )
-slow=(simulate-more crash-loop faults fuzz memory package flink-cluster)
+slow=(simulate-more crash-loop kafka-kills faults fuzz memory package flink-cluster)
 
 # Runs a Cargo command, with clippy on each of the workspace's crates that it compiles.
 linted() {
@@ -44,6 +45,7 @@ step_scripts() {
   ruff format --check scripts examples/peer
   ruff check scripts examples/peer
   mypy --strict scripts/*/*.py examples/peer/peer.py
+  mypy --strict scripts/checks/kafka
   scripts/checks/plant-faults.py --dry-run
 }
 
@@ -59,6 +61,8 @@ step_clippy() {
   # Features leak across a workspace, so only this sees the engine as its users do.
   linted cargo check --locked --package resurge
   linted cargo check --locked --package resurge --features testing,tokio
+  # The tests are built with Kafka, and the README's first command without.
+  linted cargo check --locked --package resurge-aggregate
 }
 
 step_docs() {
@@ -74,7 +78,7 @@ step_api-guard() {
 
 step_tests() {
   # With --all-targets, each bench runs once as a test.
-  linted cargo test --locked --workspace --all-targets
+  linted cargo test --locked --workspace --all-targets --features kafka
   # Where the kernel refuses io_uring, the tests above pass on the blocking back end alone.
   if [ "${CI:-}" = true ]; then
     linted find_binary
@@ -84,7 +88,7 @@ step_tests() {
 }
 
 step_doctests() {
-  linted cargo test --locked --workspace --doc
+  linted cargo test --locked --workspace --doc --features kafka
 }
 
 step_loom() {
@@ -127,10 +131,12 @@ step_duckdb() {
 step_s3() { linted scripts/checks/s3.sh; }
 step_metrics() { linted scripts/checks/metrics.sh; }
 step_flink() { linted scripts/checks/flink.sh; }
+step_kafka() { linted scripts/checks/kafka.sh; }
 step_mpi() { CHECKS=mpi linted scripts/checks/cluster.sh; }
 step_network() { CHECKS=network linted scripts/checks/cluster.sh; }
 
 step_faults() { scripts/checks/plant-faults.py; }
+step_kafka-kills() { KILLS=200 linted scripts/checks/kafka.sh kills; }
 step_fuzz() { scripts/checks/fuzz.sh; }
 step_memory() { linted scripts/checks/memory.sh; }
 step_package() { scripts/checks/package.sh; }

@@ -23,7 +23,8 @@ need() {
 # Builds the tests, and with them the binary. `cargo build` would choose other features for the same
 # dependencies, and so compile them a second time.
 build_tests() {
-  cargo test --manifest-path "$root/Cargo.toml" --locked --workspace --all-targets --no-run "$@"
+  cargo test --manifest-path "$root/Cargo.toml" --locked --workspace --all-targets --no-run \
+    --features kafka "$@"
 }
 
 # Exports RESURGE, the binary's absolute path. Unless the caller has set it, it is the tests' build.
