@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 /// The binary's modules, from the lowest layer up. A module may import only those before it.
 const LAYERS: [&str; 5] = ["results", "host", "scenario", "peers", "commands"];
 /// The modules of `peers` that every peer may use. The peers may not use each other.
-const SHARED_BY_PEERS: [&str; 3] = ["child", "external", "jvm"];
+const SHARED_BY_PEERS: [&str; 4] = ["child", "external", "jvm", "kafka"];
 
 fn rust_files(folder: &Path) -> Vec<PathBuf> {
     let mut files = Vec::new();

@@ -8,7 +8,7 @@ use resurge_cli::{Failure, Result, interrupt, output, units};
 
 use crate::host;
 use crate::peers::external::{External, UserCommand};
-use crate::scenario::{Failover, Trial, command_words};
+use crate::scenario::{Failover, Peer, Trial, command_words};
 
 const COMMON_FLAGS: &str = "--rate 2k --duration 2s --checkpoint-every 200ms --keys 500";
 /// What each run shows, and its flags.
@@ -31,8 +31,8 @@ pub(crate) struct CheckPeerFlags {
 }
 
 pub(crate) fn run(flags: &CheckPeerFlags) -> Result<()> {
-    let mut peer =
-        External::peer(UserCommand(command_words(&flags.command).map_err(Failure::usage)?));
+    let words = command_words(&flags.command).map_err(Failure::usage)?;
+    let mut peer = External::new(Box::new(UserCommand(words)), None);
     interrupt::catch()?;
     for (case, own_flags) in CASES {
         let line = ["failover", COMMON_FLAGS, own_flags].join(" ");

@@ -14,9 +14,12 @@ use resurge_aggregate::RunFlags;
 use resurge_cli::Result;
 use resurge_nexmark::EventFlags;
 
-use crate::peers::{self, flink, for_failover, for_throughput, resurge_or_flink, spark};
+use crate::peers::{
+    self, flink, for_failover, for_throughput, for_topic_throughput, kafka, resurge_or_flink, spark,
+};
 use crate::scenario::{
-    self, Checkpoint, Failover, Latency, Leak, Nexmark, Recovery, ScenarioFlags, Throughput,
+    self, Checkpoint, Failover, Latency, Leak, Nexmark, Recovery, Scenario, ScenarioFlags,
+    Throughput, TopicThroughput,
 };
 
 /// A stream engine that recovers at once, and the harness that measures it.
@@ -35,6 +38,8 @@ enum Command {
     Failover(ScenarioFlags<Failover>),
     /// Measure records per second through a keyed exchange, with checkpoints running
     Throughput(ScenarioFlags<Throughput>),
+    /// Measure records per second and per CPU second through a keyed count from topic to topic
+    TopicThroughput(ScenarioFlags<TopicThroughput>),
     /// Measure how long after it was due each record is processed, at a fixed rate
     Latency(ScenarioFlags<Latency>),
     /// Measure what a checkpoint costs when little of a large state has changed
@@ -57,6 +62,8 @@ enum Command {
     Report(report::ReportFlags),
     /// Check that a program speaks the peer protocol, for failover --peer
     CheckPeer(check_peer::CheckPeerFlags),
+    /// Fetch Apache Kafka into your cache folder, for --topics and --engine kafka-streams
+    InstallKafka,
     /// Fetch Apache Spark into your cache folder, for --engine spark
     InstallSpark(spark::InstallFlags),
     /// Fetch Apache Flink into your cache folder, for --engine flink
@@ -84,7 +91,12 @@ pub(crate) fn run() -> Result<()> {
     let points: Vec<_> = points.map(|(_, flags)| flags).collect();
     match command {
         Command::Recovery(flags) => scenario::run(flags, &points, resurge_or_flink),
-        Command::Failover(flags) => scenario::run(flags, &points, for_failover),
+        Command::Failover(mut flags) => {
+            flags.point.suit(&flags.common.engines);
+            let is_on_topics = flags.point.topics;
+            scenario::run(flags, &points, |common| for_failover(common, is_on_topics))
+        }
+        Command::TopicThroughput(flags) => scenario::run(flags, &points, for_topic_throughput),
         Command::Throughput(flags) => scenario::run(flags, &points, for_throughput),
         Command::Latency(flags) => scenario::run(flags, &points, resurge_or_flink),
         Command::Checkpoint(flags) => scenario::run(flags, &points, resurge_or_flink),
@@ -97,6 +109,7 @@ pub(crate) fn run() -> Result<()> {
         Command::Compare(flags) => compare::run(&flags),
         Command::Report(flags) => report::run(&flags),
         Command::CheckPeer(flags) => check_peer::run(&flags),
+        Command::InstallKafka => kafka::install(),
         Command::InstallSpark(flags) => spark::install(&flags),
         Command::InstallFlink(flags) => flink::install(&flags),
         Command::Run(flags) => resurge_aggregate::run(&flags),

@@ -16,7 +16,7 @@ use crate::results::{Host, Provenance};
 
 pub(crate) use engine::{io_name, probe_engine};
 pub(crate) use limits::limits;
-pub(crate) use procfs::cpu_of_group;
+pub(crate) use procfs::{cpu_of_group, cpu_of_threads};
 pub(crate) use resources::resources_held;
 pub(crate) use state_folder::StateFolder;
 pub(crate) use storage::{bytes_under, files_under, scratch_in, write_back};

@@ -1,6 +1,6 @@
 //! What the peers on the JVM share: finding Java, compiling a job, and the cache of installations.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,7 +8,12 @@ use std::process::Command;
 use resurge_cli::{Failure, Result, interrupt};
 use tempfile::TempDir;
 
+use crate::scenario::flink_flags::Collector;
+
 const LEAST_JAVA: u32 = 17;
+/// With these, standard output carries only replies, and no file is left in /tmp.
+pub(crate) const QUIET: [&str; 3] =
+    ["-XX:+DisplayVMOutputToStderr", "-Xlog:disable", "-XX:-UsePerfData"];
 
 /// A JDK: the one in `JAVA_HOME`, or else the one on the path.
 pub(crate) struct Java {
@@ -84,6 +89,17 @@ impl Java {
             .map_err(|cause| Failure::io("write", &jar, cause))?;
         Ok(jar)
     }
+}
+
+/// The options for a fixed heap whose pages are all mapped before the first job.
+pub(crate) fn fixed_heap(bytes: u64, collector: Collector) -> Vec<String> {
+    let heap = ["s", "x"].map(|end| format!("-Xm{end}{}m", bytes >> 20));
+    let rest = [collector.jvm_option(), "-XX:+AlwaysPreTouch", "-XX:+UseTransparentHugePages"];
+    heap.into_iter().chain(rest.map(String::from)).collect()
+}
+
+pub(crate) fn class_path(parts: impl IntoIterator<Item = impl AsRef<OsStr>>) -> OsString {
+    Vec::from_iter(parts.into_iter().map(|part| part.as_ref().to_owned())).join(OsStr::new(":"))
 }
 
 /// A scratch folder in the cache, from which finished work moves into place in one step.

@@ -4,19 +4,25 @@ mod child;
 pub(crate) mod external;
 pub(crate) mod flink;
 pub(crate) mod jvm;
+pub(crate) mod kafka;
+mod kafka_streams;
 mod resurge;
 pub(crate) mod spark;
 mod timely;
 
+use std::rc::Rc;
+
 use resurge_cli::{Failure, Result};
 
 use self::child::ChildJob;
-use self::external::{External, UserCommand};
+use self::external::{External, Launches, UserCommand};
 use self::flink::FlinkScenario;
+use self::kafka::Broker;
 use self::resurge::Resurge;
 use self::timely::Timely;
 use crate::scenario::{
-    CommonFlags, Engine, EnginePeer, Failover, Peer, Peers, Throughput, command_words,
+    CommonFlags, Engine, EnginePeer, Failover, Peer, Peers, Throughput, TopicThroughput,
+    command_words,
 };
 
 /// The peers of each engine of `--engine`.
@@ -52,25 +58,46 @@ pub(crate) fn for_throughput(flags: &CommonFlags) -> Result<Vec<EnginePeer<Throu
         Engine::Resurge => Ok(vec![Box::new(Resurge)]),
         Engine::Flink => flink::peers(flags),
         Engine::Timely => Ok(vec![Box::new(Timely::default())]),
-        Engine::Spark => Err(not_run_by(engine)),
+        Engine::Spark | Engine::KafkaStreams => Err(not_run_by(engine)),
     })
 }
 
-pub(crate) fn for_failover(flags: &CommonFlags) -> Result<Vec<EnginePeer<Failover>>> {
-    let mut all = of_each(flags, |engine| match engine {
-        Engine::Resurge => Ok(vec![External::peer(resurge::failover::ResurgeLauncher)]),
-        Engine::Flink => flink::failover::peers(flags),
-        Engine::Spark => spark::peers(),
-        Engine::Timely => Err(not_run_by(engine)),
+pub(crate) fn for_failover(
+    flags: &CommonFlags,
+    is_on_topics: bool,
+) -> Result<Vec<EnginePeer<Failover>>> {
+    through_protocol(flags, is_on_topics)
+}
+
+pub(crate) fn for_topic_throughput(
+    flags: &CommonFlags,
+) -> Result<Vec<EnginePeer<TopicThroughput>>> {
+    through_protocol(flags, true)
+}
+
+/// The engines of `--engine` and `--peer`. On topics, all of them share one broker.
+fn through_protocol<S>(flags: &CommonFlags, is_on_topics: bool) -> Result<Vec<EnginePeer<S>>>
+where
+    External: Peer<S>,
+{
+    let broker = is_on_topics.then(|| Broker::new(&flags.work_dir)).transpose()?.map(Rc::new);
+    let peer = |launch| Box::new(External::new(launch, broker.clone())) as Box<dyn Peer<S>>;
+    let mut all = of_each(flags, |engine| {
+        let launches: Launches = match engine {
+            Engine::Resurge => resurge::failover::launches(is_on_topics)?,
+            Engine::Flink => flink::failover::launches(flags, is_on_topics)?,
+            Engine::Spark => spark::launches(is_on_topics)?,
+            Engine::KafkaStreams => kafka_streams::launches()?,
+            Engine::Timely => return Err(not_run_by(engine)),
+        };
+        Ok(launches.into_iter().map(peer).collect())
     })?;
     for (name, command) in flags.peers.iter().filter_map(|peer| peer.split_once('=')) {
         if all.iter().any(|(other, _)| other == name) {
             return Err(Failure::usage(format!("two peers are named {name}")));
         }
-        all.push((
-            name.into(),
-            External::peer(UserCommand(command_words(command).map_err(Failure::usage)?)),
-        ));
+        let words = command_words(command).map_err(Failure::usage)?;
+        all.push((name.into(), peer(Box::new(UserCommand(words)))));
     }
     Ok(all)
 }

@@ -26,6 +26,7 @@ const READING_ORDER: &[&str] = &[
     "latency_max_s",
     "p99_before_s",
     "records_per_s",
+    "records_per_cpu_s",
     "events_per_s",
     "p50_s",
     "p99_s",
@@ -48,10 +49,13 @@ pub(crate) fn better(metric: &str) -> Better {
         "in_flight_bytes" | "state_bytes" | "checkpoints" => Better::Neither,
         // This follows from where a fault falls between two checkpoints.
         "replayed_records" => Better::Neither,
+        // This says whether the warm-up was long enough.
+        "jit_cpu_s" => Better::Neither,
         // These describe the machine.
         "bare_read_s" | "bare_replay_s" => Better::Neither,
         // These grow with the records that a faster run gets through.
         "state_misses" | "disk_read_bytes" | "full_load_records" => Better::Neither,
+        "records_per_cpu_s" => Better::Higher,
         _ if metric.ends_with("_per_s") => Better::Higher,
         _ => Better::Lower,
     }
@@ -71,6 +75,7 @@ pub(crate) fn rank(metric: &str) -> (usize, &str) {
 /// The metric's name as an axis has it. The labels there carry the unit.
 pub(crate) fn words(metric: &str) -> String {
     let rate = metric.strip_suffix("_per_s").map(|what| format!("{what} per second"));
+    let rate = rate.or(metric.strip_suffix("_per_cpu_s").map(|it| format!("{it} per CPU second")));
     rate.as_deref().unwrap_or(metric.trim_end_matches("_s")).replace('_', " ")
 }
 
@@ -81,7 +86,7 @@ pub(crate) fn format(metric: &str, value: f64) -> String {
         _ if metric.ends_with("_bytes_per_s") => format!("{}/s", bytes()),
         _ if metric.ends_with("_bytes") && value < 0.0 => format!("-{}", format(metric, -value)),
         _ if metric.ends_with("_bytes") => bytes().to_string(),
-        _ if metric.ends_with("_per_s") => {
+        _ if metric.ends_with("_per_s") || metric.ends_with("_per_cpu_s") => {
             format!("{}/s", scaled(value, &[(1e9, " G"), (1e6, " M"), (1e3, " k"), (1.0, "")]))
         }
         _ if metric.ends_with("_s") => scaled(value, &[(1.0, " s"), (1e-3, " ms"), (1e-6, " µs")]),
@@ -111,6 +116,7 @@ mod tests {
         assert_eq!(format("records_per_s", 54_321_000.0), "54.3 M/s");
         assert_eq!(format("recovery_bytes_per_s", 1_610_612_736.0), "1.5 GiB/s");
         assert_eq!(format("allocations_per_record", 0.000_012_34), "0.0000123");
+        assert_eq!(format("records_per_cpu_s", 250_000.0), "250 k/s");
         assert_eq!(format("checkpoints", 5.0), "5");
     }
 }

@@ -8,7 +8,8 @@ use resurge_failover::{Fault, Workload};
 use resurge_workload::KeyDistribution;
 use serde_json::json;
 
-use super::{Scenario, params};
+use super::kafka_streams_flags::KafkaStreamsFlags;
+use super::{Engine, Scenario, params};
 use crate::results::Params;
 
 /// With fewer, a task might own no key, and so never be seen to process a record.
@@ -50,8 +51,23 @@ pub(crate) struct Failover {
     /// Varies the keys and the moments of the faults
     #[arg(long, value_name = "N", default_value = "0", value_parser = clap::value_parser!(u64).range(..1 << 53))]
     pub seed: u64,
+    /// Read and write Kafka topics, for count. This is implied by --engine kafka-streams
+    #[arg(long)]
+    pub topics: bool,
+    /// Only `topic-throughput` has one.
+    #[arg(skip)]
+    pub backlog: Option<Backlog>,
     #[command(flatten)]
     pub engine: EngineFlags,
+    #[command(flatten)]
+    pub kafka_streams: KafkaStreamsFlags,
+}
+
+/// Records that the job works through as fast as it can, with no fault.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Backlog {
+    pub warm_up_records: u64,
+    pub timed_records: u64,
 }
 
 impl Failover {
@@ -79,20 +95,28 @@ impl Scenario for Failover {
             "to": self.to,
             "checkpoint_every_s": self.engine.checkpoint_every.as_setting(),
             "seed": self.seed,
+            "topics": self.topics.then_some(true),
         }))
+    }
+
+    fn suit(&mut self, engines: &[Engine]) {
+        self.topics |= engines.contains(&Engine::KafkaStreams);
     }
 
     fn check(&self) -> Result<()> {
         let records = self.rate as f64 * self.duration.as_secs_f64();
         if self.workload == Workload::Count
             && self.state_size.is_none()
+            && self.backlog.is_none()
             && records < self.keys as f64
         {
             eprintln!(
                 "notice: few keys will repeat, so the audit could miss lost state\n  try: fewer --keys"
             );
         }
-        let least_keys = KEYS_PER_TASK_MIN * self.from.max(self.to) as u64;
+        // On topics a task must also own a key of each partition, to see how far each has come.
+        let tasks = self.from.max(self.to) as u64;
+        let least_keys = KEYS_PER_TASK_MIN * tasks * if self.topics { tasks } else { 1 };
         let is_alone = self.from < 2 || (self.to < 2 && self.faults > 1);
         let (problem, hint) = if self.engine.checkpoint_every.0.is_none_or(|it| it.as_millis() == 0)
         {
@@ -112,6 +136,8 @@ impl Scenario for Failover {
             )
         } else if self.workload != Workload::Count && self.state_size.is_some() {
             ("a query's state has the size that its windows give it", "--workload count".into())
+        } else if self.workload != Workload::Count && self.topics {
+            ("only `count` runs on topics", "--workload count".into())
         } else if self.keys < least_keys {
             ("with so few keys a task may have none", format!("--keys {least_keys} or more"))
         } else if self.state_size.is_some_and(|bytes| bytes / self.keys > 1 << 29) {

@@ -64,6 +64,7 @@ pub(crate) enum Engine {
     Flink,
     Timely,
     Spark,
+    KafkaStreams,
 }
 
 impl Engine {
@@ -73,6 +74,7 @@ impl Engine {
             Self::Flink => "flink",
             Self::Timely => "timely",
             Self::Spark => "spark",
+            Self::KafkaStreams => "kafka-streams",
         }
     }
 }

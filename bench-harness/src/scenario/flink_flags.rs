@@ -60,6 +60,17 @@ pub(crate) enum Collector {
     Z,
 }
 
+impl Collector {
+    pub(crate) fn jvm_option(self) -> &'static str {
+        match self {
+            Self::G1 => "-XX:+UseG1GC",
+            Self::Parallel => "-XX:+UseParallelGC",
+            Self::Serial => "-XX:+UseSerialGC",
+            Self::Z => "-XX:+UseZGC",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Address {
     pub url: String,

@@ -19,6 +19,9 @@ pub(crate) trait Scenario: clap::Args + Sized {
     /// The settings that define the work, whichever engine does it.
     fn params(&self) -> Params;
 
+    /// Changes the work for all engines, where one of them can do it in one way only.
+    fn suit(&mut self, _engines: &[Engine]) {}
+
     /// Refuses, before anything runs, what no engine could measure.
     fn check(&self) -> Result<()> {
         Ok(())

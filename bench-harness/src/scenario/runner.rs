@@ -30,7 +30,8 @@ pub(crate) fn run<S: Scenario>(
             .with_hint("`resurge failover`"));
     }
     check_processes::<S>(points, &flags.engines)?;
-    let points: Vec<S> = points.iter().map(S::from_arg_matches).collect::<Result<_, _>>()?;
+    let mut points: Vec<S> = points.iter().map(S::from_arg_matches).collect::<Result<_, _>>()?;
+    points.iter_mut().for_each(|point| point.suit(&flags.engines));
     points.iter().try_for_each(S::check)?;
     for path in flags.report.as_deref().into_iter().chain(points[0].hlog()) {
         check_writable(path)?;

@@ -87,6 +87,15 @@ fn a_peer_that_hangs_dies_or_prints_nonsense_fails_with_the_cause() {
     assert_refused(&launcher_as_worker, "5m", "not one of the peer's workers");
 }
 
+#[test]
+fn a_run_on_topics_says_how_to_install_kafka() {
+    let folder = folder();
+    let mut run = command(folder.path(), "failover --engine kafka-streams");
+    let output = run.env("XDG_CACHE_HOME", folder.path()).output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(stderr(&output).contains("`resurge install-kafka`"), "{}", stderr(&output));
+}
+
 fn json(path: &Path) -> Value {
     serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
 }

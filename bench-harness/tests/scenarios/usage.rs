@@ -23,6 +23,11 @@ fn what_cannot_be_measured_is_refused_with_its_remedy() {
         ("throughput --input rows.csv --key nope", 1, r#"one of ["k", "v"]"#),
         ("throughput --work-dir missing", 1, "--work-dir"),
         ("throughput --timeout 100ms", 1, "a longer --timeout"),
+        ("failover --engine kafka-streams --workload q5", 2, "only `count` runs on topics"),
+        ("failover --topics --from 4 --to 4 --keys 200", 2, "--keys 512 or more"),
+        ("throughput --engine kafka-streams", 2, "kafka-streams does not run"),
+        ("topic-throughput --records 1k", 2, "--records 50000 or more"),
+        ("topic-throughput --checkpoint-every off", 2, "--checkpoint-every 1ms or more"),
         ("checkpoint --changed 101", 2, "from 0 to 100"),
     ] {
         let output = command(folder.path(), line).output().unwrap();

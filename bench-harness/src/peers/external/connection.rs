@@ -18,6 +18,8 @@ use crate::results::Params;
 pub(crate) const PROTOCOL: u32 = 1;
 const LINE_BYTES_MAX: u64 = 1 << 20;
 const QUOTED_CHARS_MAX: usize = 120;
+/// HotSpot has a "C1 CompilerThread0" and so on, and the kernel keeps 15 bytes of a name.
+const JIT_THREAD_NAME: &str = " CompilerThre";
 /// How long a killed process may take to let go of its files.
 const EXIT_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -38,6 +40,8 @@ pub(crate) enum FromPeer {
         settings: Params,
         #[serde(default)]
         warm_up_s: f64,
+        #[serde(default)]
+        takes_topics: bool,
     },
     Prepared,
     Restarting {
@@ -55,6 +59,8 @@ pub(super) struct Connection {
     lines: Receiver<Vec<u8>>,
     /// The latest reading for each process, also of those that have ended.
     cpu: BTreeMap<u32, Duration>,
+    /// The same for each compiler thread of a JVM.
+    jit_cpu: BTreeMap<u32, Duration>,
 }
 
 impl Connection {
@@ -78,7 +84,7 @@ impl Connection {
                 && read.send(std::mem::take(&mut line)).is_ok()
             {}
         });
-        Ok(Self { launcher, input, lines, cpu: BTreeMap::new() })
+        Ok(Self { launcher, input, lines, cpu: BTreeMap::new(), jit_cpu: BTreeMap::new() })
     }
 
     /// A peer that has ended is found by [`Self::receive`].
@@ -133,6 +139,13 @@ impl Connection {
     pub(super) fn cpu(&mut self) -> Duration {
         self.cpu.extend(host::cpu_of_group(self.launcher.id()));
         self.cpu.values().sum()
+    }
+
+    /// The part of [`Self::cpu`] that went to the compilers of JVMs.
+    pub(super) fn jit_cpu(&mut self) -> Duration {
+        let threads = self.cpu.keys().flat_map(|&pid| host::cpu_of_threads(pid, JIT_THREAD_NAME));
+        self.jit_cpu.extend(threads);
+        self.jit_cpu.values().sum()
     }
 
     pub(super) fn kill_all(&mut self) {

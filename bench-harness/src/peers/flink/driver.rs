@@ -1,7 +1,7 @@
 //! The JVM that runs `Driver.java`.
 
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,7 @@ use super::installation::Installation;
 use super::protocol::DriverConfig;
 use crate::host;
 use crate::peers::child::ChildProcess;
-use crate::peers::jvm::Java;
+use crate::peers::jvm::{self, Java};
 
 /// The JDK packages that Flink's own start scripts open for reflection, as far as this job needs
 /// them.
@@ -38,18 +38,19 @@ pub(super) const JOB_FAILED: &str = "Flink failed";
 pub(super) struct Launcher {
     pub java: Java,
     pub installation: Installation,
-    pub jar: std::path::PathBuf,
+    pub jar: PathBuf,
+    pub connector: Option<PathBuf>,
 }
 
 impl Launcher {
     /// A JVM with Flink and the job on its class path.
     pub(super) fn java_command(&self) -> Command {
-        let mut class_path = self.installation.class_path();
-        class_path.extend([":".as_ref(), self.jar.as_os_str()]);
+        let flink = self.installation.class_path().into();
         let mut command = self.java.command("java");
-        command.arg("-cp").arg(class_path);
-        // Standard output carries the replies, and no file is left in /tmp.
-        command.args(["-XX:+DisplayVMOutputToStderr", "-Xlog:disable", "-XX:-UsePerfData"]);
+        command
+            .arg("-cp")
+            .arg(jvm::class_path([&flink, &self.jar].into_iter().chain(&self.connector)));
+        command.args(jvm::QUIET);
         command
     }
 }

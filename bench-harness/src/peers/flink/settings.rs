@@ -68,6 +68,11 @@ impl Settings {
             .retaining()
     }
 
+    /// For a job at full load, whose collector may hold up heartbeats for a while.
+    pub(super) fn with_patient_heartbeats(self) -> Self {
+        self.with("heartbeat.interval", "10s").with("heartbeat.timeout", "50s")
+    }
+
     fn on_loopback(self) -> Self {
         let addresses = [
             "rest.address",

@@ -11,9 +11,9 @@ use super::installation::Installation;
 use super::protocol::JobSpec;
 use super::settings::{Mode, Settings};
 use super::{FlinkFlags, Requirements, setting_names};
-use crate::peers::jvm::Java;
+use crate::peers::jvm::{self, Java};
 use crate::results::Params;
-use crate::scenario::flink_flags::{Backend, Collector};
+use crate::scenario::flink_flags::Backend;
 use crate::scenario::{CommonFlags, params};
 
 /// The first job in a JVM is two to three times slower than the third.
@@ -41,7 +41,8 @@ pub(super) struct Jvm {
 impl Setup {
     pub(super) fn new(flags: &CommonFlags) -> Result<Self> {
         let (java, installation) = (Java::find()?, Installation::find()?);
-        let launcher = Launcher { jar: installation.job_jar(&java)?, java, installation };
+        let launcher =
+            Launcher { jar: installation.job_jar(&java)?, connector: None, java, installation };
         let setup = Self { launcher, flags: flags.flink.clone(), work_dir: flags.work_dir.clone() };
         setting_names::check(&setup.launcher, setup.overrides().map(|(key, _)| key).collect())?;
         Ok(setup)
@@ -108,16 +109,7 @@ fn heap_for_state(keys: u64, padding_bytes: u64) -> u64 {
 }
 
 impl Jvm {
-    /// A fixed heap whose pages are all mapped before the first job.
     pub(super) fn options(&self) -> Vec<String> {
-        let collector = match self.mode.collector {
-            Collector::G1 => "-XX:+UseG1GC",
-            Collector::Parallel => "-XX:+UseParallelGC",
-            Collector::Serial => "-XX:+UseSerialGC",
-            Collector::Z => "-XX:+UseZGC",
-        };
-        let heap = ["s", "x"].map(|end| format!("-Xm{end}{}m", self.heap_bytes >> 20));
-        let rest = [collector, "-XX:+AlwaysPreTouch", "-XX:+UseTransparentHugePages"];
-        heap.into_iter().chain(rest.map(String::from)).collect()
+        jvm::fixed_heap(self.heap_bytes, self.mode.collector)
     }
 }

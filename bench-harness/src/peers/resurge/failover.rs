@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{HEAP_ON_HUGE_PAGES, VERSION, settings};
-use crate::peers::external::{FromPeer, Launch, PROTOCOL, ToPeer};
+use crate::peers::external::{FromPeer, Launch, Launches, PROTOCOL, ToPeer};
 use crate::results::Params;
 use crate::scenario::{Failover, params};
 
@@ -24,7 +24,15 @@ const SILENCE: Duration = Duration::from_millis(250);
 const RESTARTS_IN_A_ROW_MAX: u32 = 20;
 const HEALTHY_AFTER: Duration = Duration::from_secs(1);
 
-pub(crate) struct ResurgeLauncher;
+pub(crate) fn launches(is_on_topics: bool) -> Result<Launches> {
+    if is_on_topics && !resurge_failover::TAKES_TOPICS {
+        return Err(Failure::usage("this binary was built without Resurge's Kafka connector")
+            .with_hint("build or install resurge-bench with `--features kafka`"));
+    }
+    Ok(vec![Box::new(ResurgeLauncher)])
+}
+
+struct ResurgeLauncher;
 
 impl Launch for ResurgeLauncher {
     fn command(&self, point: &Failover, _: &Path) -> Result<Command> {
@@ -83,6 +91,7 @@ pub(crate) fn launch() -> Result<()> {
         version: VERSION.into(),
         settings: params(own),
         warm_up_s: 0.0,
+        takes_topics: resurge_failover::TAKES_TOPICS,
     })?;
     std::thread::spawn(|| {
         // There is nothing to prepare: a restart is a new process, and no spare is kept.

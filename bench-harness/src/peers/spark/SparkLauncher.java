@@ -124,7 +124,7 @@ public final class SparkLauncher {
             }
             state.update(value);
             if (reporter == null) {
-                reporter = new Reporter(job, TaskContext.getPartitionId(), job.from(), 0);
+                reporter = new Reporter(job, job.splits(), TaskContext.getPartitionId(), job.from(), 0);
                 reporter.send(0, null);
                 TaskContext.get().addTaskCompletionListener((TaskCompletionListener) this::finish);
             }

@@ -8,10 +8,10 @@ use clap::Args;
 use resurge_cli::{Failure, Result, interrupt, output};
 use serde_json::{Value, json};
 
-use super::external::{External, JAVA_SOURCES, Launch};
+use super::external::{JAVA_SOURCES, Launch, Launches};
 use super::jvm::{self, Java};
 use crate::results::Params;
-use crate::scenario::{Failover, Peers, params};
+use crate::scenario::{Failover, params};
 
 const VERSION: &str = "4.2.1";
 const PACKAGE_SHA256: &str = "d79b7c8ee41e66a9202fe6f600ca90b931ca571ae9dbdf31c58d2672e5102da0";
@@ -73,8 +73,12 @@ pub(crate) fn install(flags: &InstallFlags) -> Result<()> {
     output::text(&format!("Spark {VERSION} is in {}\n", home.display()))
 }
 
-pub(crate) fn peers() -> Result<Peers<Failover>> {
-    Ok(vec![External::peer(SparkLauncher::new()?)])
+pub(crate) fn launches(is_on_topics: bool) -> Result<Launches> {
+    if is_on_topics {
+        return Err(Failure::usage("spark does not run on topics")
+            .with_hint("measure it in a `failover` without --topics and kafka-streams"));
+    }
+    Ok(vec![Box::new(SparkLauncher::new()?)])
 }
 
 struct SparkLauncher {

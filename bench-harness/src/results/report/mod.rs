@@ -20,7 +20,7 @@ use super::{Document, EngineResult, Params, Spread, metric, table};
 const COLOURS: [u32; 8] =
     [0x0072b2, 0xd55e00, 0x009e73, 0xcc79a7, 0xe69f00, 0x56b4e9, 0xb8ab1a, 0x888888];
 /// These have the first colours in every report.
-const ENGINES: [&str; 4] = ["resurge", "flink", "timely", "spark"];
+const ENGINES: [&str; 5] = ["resurge", "flink", "timely", "spark", "kafka-streams"];
 /// An engine's further modes have its colour, mixed with so much white, or below zero black.
 const SHADES: [f64; 5] = [0.0, 0.45, -0.45, 0.7, -0.7];
 

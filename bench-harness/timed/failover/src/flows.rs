@@ -5,7 +5,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use resurge::connectors::{Discard, FileSink};
-use resurge::{Dataflow, Stream, Window, Windows};
+use resurge::{Dataflow, Plain, Stream, Window, Windows};
 use resurge_nexmark::Subject;
 
 use crate::job::{Job, SLIDE_MS, WINDOW_MS, Workload, mix};
@@ -18,12 +18,22 @@ const SLIDE: Duration = Duration::from_millis(SLIDE_MS as u64);
 /// The first two numbers of a line, and its third if it has one.
 type Line = (u64, u64, Option<u64>);
 
+/// A record's number, its key, and that key's count so far.
+pub(crate) type Counted = Plain<[u64; 3]>;
+
 /// `place` is this process's rank, and the number of processes.
 pub fn flow(job: &Job, tasks: usize, place: (usize, usize)) -> std::io::Result<Dataflow> {
     let (flow, reporter) = (Dataflow::new("failover"), Reporter::new(job, tasks, place)?);
+    #[cfg(feature = "kafka")]
+    if let Some(topics) = &job.topics {
+        let records = crate::topics::read(&flow, topics);
+        crate::topics::write(counts(records, job.padding_bytes, reporter), topics);
+        return Ok(flow);
+    }
     let records = flow.source("records", Paced(job.clone().into()));
     let lines = match job.workload {
-        Workload::Count => counts(records, job.padding_bytes, reporter),
+        Workload::Count => counts(records, job.padding_bytes, reporter)
+            .map::<Line>(|[number, _, count]| (number, count, None)),
         Workload::Q5 => hot_items(windows(records, job, SLIDE, reporter)),
         Workload::Q8 => windows(records, job, WINDOW, reporter).flat_map::<Line>(
             |(id, window, (people, others)), out| {
@@ -45,8 +55,12 @@ pub fn flow(job: &Job, tasks: usize, place: (usize, usize)) -> std::io::Result<D
     Ok(flow)
 }
 
-fn counts(records: Stream<Numbered>, padding_bytes: u64, mut reporter: Reporter) -> Stream<Line> {
-    records.key_by(|[_, key]| key).process::<(u64, String), Line>(
+fn counts(
+    records: Stream<Numbered>,
+    padding_bytes: u64,
+    mut reporter: Reporter,
+) -> Stream<Counted> {
+    records.key_by(|[_, key]| key).process::<(u64, String), Counted>(
         "count",
         move |state, [number, key], out| {
             let (count, _) = state.or_insert_with(|| {
@@ -55,8 +69,8 @@ fn counts(records: Stream<Numbered>, padding_bytes: u64, mut reporter: Reporter)
                 (0, String::from_utf8(Vec::from_iter(words).into_flattened()).expect("it is ASCII"))
             });
             *count += 1;
-            reporter.processed(number);
-            out.emit((number, *count, None));
+            reporter.processed([number, key]);
+            out.emit([number, key, *count]);
         },
     )
 }
@@ -73,8 +87,8 @@ fn windows(
     let (counts, late) = records.key_by(|[_, key]| key).window(
         "count",
         Windows::tumbling(size),
-        move |&[number, _]| {
-            reporter.borrow_mut().processed(number);
+        move |&[number, key]| {
+            reporter.borrow_mut().processed([number, key]);
             time(number)
         },
         move |(people, others): &mut (u64, u64), &[number, _]| match subject(number) {

@@ -36,6 +36,23 @@ pub struct Job {
     pub out_dir: PathBuf,
     pub clock_file: PathBuf,
     pub progress_port: u16,
+    /// With these, the job reads and writes Kafka, and leaves the clock and `out_dir` alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub topics: Option<Topics>,
+}
+
+/// Each topic has a partition for each split.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Topics {
+    pub bootstrap_servers: String,
+    pub input: String,
+    pub output: String,
+    /// Holds a few seconds of records, on which a peer may warm up a spare.
+    pub warm_up_input: String,
+    /// Nothing reads this one.
+    pub warm_up_output: String,
+    /// So many records appear at once when the clock starts. If any do, tasks report no progress.
+    pub backlog: u64,
 }
 
 #[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,7 +80,12 @@ pub enum Fault {
 impl Job {
     /// How many records are due, this long after the clock's start.
     pub fn due_after(&self, micros: u64) -> u64 {
-        self.preload + (u128::from(micros) * u128::from(self.rate) / 1_000_000) as u64
+        let paced = (u128::from(micros) * u128::from(self.rate) / 1_000_000) as u64;
+        self.preload + self.backlog() + paced
+    }
+
+    pub fn backlog(&self) -> u64 {
+        self.topics.as_ref().map_or(0, |topics| topics.backlog)
     }
 
     /// The seconds from the clock's start until this record is due.

@@ -8,8 +8,13 @@ mod flows;
 mod job;
 mod progress;
 mod source;
+#[cfg(feature = "kafka")]
+mod topics;
 
 pub use audit::OutputAudit;
 pub use flows::flow;
-pub use job::{Fault, Job, Workload, key_bounds};
+pub use job::{Fault, Job, Topics, Workload, key_bounds};
 pub use progress::{Progress, now_us};
+
+/// Whether Resurge's job was built with its Kafka connector.
+pub const TAKES_TOPICS: bool = cfg!(feature = "kafka");

@@ -39,6 +39,8 @@ pub(crate) struct Reporter {
     numbers: (Arc<AtomicUsize>, usize),
     progress: Progress,
     splits: u64,
+    is_on_topics: bool,
+    is_silent: bool,
     /// For each split, the number after its latest record here.
     reached: Vec<u64>,
 }
@@ -65,17 +67,23 @@ impl Reporter {
                 next: None,
             },
             splits: job.splits,
+            is_on_topics: job.topics.is_some(),
+            is_silent: job.backlog() > 0,
             reached: Vec::new(),
         })
     }
 
     #[inline]
-    pub(crate) fn processed(&mut self, number: u64) {
+    pub(crate) fn processed(&mut self, [number, key]: [u64; 2]) {
+        if self.is_silent {
+            return;
+        }
         if self.reached.is_empty() {
             self.progress.task = self.numbers.0.fetch_add(self.numbers.1, Relaxed);
             self.reached = vec![number; self.splits as usize];
         }
-        self.reached[(number % self.splits) as usize] = number + 1;
+        let split = if self.is_on_topics { key } else { number } % self.splits;
+        self.reached[split as usize] = number + 1;
         self.progress.records += 1;
         let now = now_us();
         if now >= self.progress.time_us + REPORT_EVERY_US {

@@ -24,8 +24,29 @@ public record Job(
         String stateDir,
         String outDir,
         String clockFile,
-        int progressPort)
+        int progressPort,
+        Topics topics)
         implements Serializable {
+
+    /** Null if the job makes its own records and writes files. */
+    public record Topics(
+            String bootstrapServers,
+            String input,
+            String output,
+            String warmUpInput,
+            String warmUpOutput,
+            long backlog)
+            implements Serializable {}
+
+    /** A job that is timed over a backlog spends nothing on reports. */
+    boolean reportsProgress() {
+        return topics == null || topics.backlog == 0;
+    }
+
+    /** On topics a key's records share a partition, as a producer with keys would have it. */
+    int split(long number, long key) {
+        return (int) ((topics == null ? number : key) % splits);
+    }
 
     /** The start of the harness's clock, or 0 if it has not started. */
     long readClock() {

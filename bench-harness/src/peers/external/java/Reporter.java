@@ -13,6 +13,7 @@ final class Reporter implements AutoCloseable {
 
     private final DatagramSocket socket = new DatagramSocket(0, InetAddress.getLoopbackAddress());
     private final int port;
+    private final boolean isSilent;
     private final String identity;
     /** For each split, the number after its latest record here. */
     private final long[] reached;
@@ -21,19 +22,24 @@ final class Reporter implements AutoCloseable {
     private long records;
     private long reportedAt;
 
-    Reporter(Job job, int task, int tasks, long instance) throws IOException {
+    /** The task gets records from so many splits. */
+    Reporter(Job job, int splits, int task, int tasks, long instance) throws IOException {
         port = job.progressPort();
-        reached = new long[job.splits()];
+        isSilent = !job.reportsProgress();
+        reached = new long[splits];
         identity = "{\"task\":" + task + ",\"tasks\":" + tasks + ",\"pid\":"
                 + ProcessHandle.current().pid() + ",\"instance\":" + instance;
     }
 
     /** For a task that gets each split's records in their order. */
-    void processed(long number) throws IOException {
+    void processed(long number, int split) throws IOException {
+        if (isSilent) {
+            return;
+        }
         if (!hasBegun) {
             Arrays.fill(reached, number);
         }
-        reached[(int) (number % reached.length)] = number + 1;
+        reached[split] = number + 1;
         records++;
         long now = System.nanoTime();
         if (!hasBegun || now - reportedAt >= REPORT_EVERY_NANOS) {

@@ -1,5 +1,6 @@
 package resurge;
 
+import java.io.IOException;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
@@ -14,10 +15,8 @@ import org.apache.flink.api.common.typeinfo.TypeInformation;
 import org.apache.flink.api.common.typeinfo.Types;
 import org.apache.flink.api.java.tuple.Tuple2;
 import org.apache.flink.api.java.tuple.Tuple3;
-import org.apache.flink.configuration.Configuration;
 import org.apache.flink.connector.file.sink.FileSink;
 import org.apache.flink.core.fs.Path;
-import org.apache.flink.runtime.jobgraph.JobGraph;
 import org.apache.flink.streaming.api.datastream.DataStream;
 import org.apache.flink.streaming.api.datastream.DataStreamUtils;
 import org.apache.flink.streaming.api.datastream.KeyedStream;
@@ -31,6 +30,8 @@ import org.apache.flink.streaming.api.windowing.windows.TimeWindow;
 
 /** The workloads of {@code failover}, by the same plans as in {@code failover/src/flows.rs}. */
 final class FailoverJob {
+    static final TypeInformation<Tuple2<Long, Long>> NUMBER_AND_KEY = Types.TUPLE(Types.LONG, Types.LONG);
+
     private static final Duration WINDOW = Duration.ofSeconds(10);
     private static final Duration SLIDE = Duration.ofSeconds(2);
     private static final long ROUND_EVENTS = 50;
@@ -39,15 +40,12 @@ final class FailoverJob {
 
     private FailoverJob() {}
 
-    static JobGraph graph(String name, Job job, int parallelism, Configuration settings) {
-        var environment = new StreamExecutionEnvironment(settings);
-        environment.setParallelism(parallelism);
-        TypeInformation<Tuple2<Long, Long>> type = Types.TUPLE(Types.LONG, Types.LONG);
+    static void addTo(StreamExecutionEnvironment environment, Job job) {
         var records = environment
-                .fromSource(new PacedSource(job), WatermarkStrategy.noWatermarks(), "records", type)
+                .fromSource(new PacedSource(job), WatermarkStrategy.noWatermarks(), "records", NUMBER_AND_KEY)
                 .keyBy(record -> record.f1, Types.LONG);
         DataStream<String> lines = switch (job.workload()) {
-            case "count" -> records.map(new Count(job), Types.STRING);
+            case "count" -> records.map(new CountAsLine(job), Types.STRING);
             case "q5" -> hotItems(sides(records, job));
             default -> newSellers(sides(records, job));
         };
@@ -55,16 +53,13 @@ final class FailoverJob {
                 .withBucketAssigner(new BasePathBucketAssigner<>())
                 .withRollingPolicy(OnCheckpointRollingPolicy.build())
                 .build());
-        var graph = environment.getStreamGraph();
-        graph.setJobName(name);
-        return graph.getJobGraph();
     }
 
     private abstract static class Reporting<T> extends RichMapFunction<Tuple2<Long, Long>, T> {
         private static final long serialVersionUID = 1;
 
         final Job job;
-        transient Reporter reporter;
+        private transient Reporter reporter;
 
         Reporting(Job job) {
             this.job = job;
@@ -73,7 +68,12 @@ final class FailoverJob {
         @Override
         public void open(OpenContext context) throws Exception {
             var task = getRuntimeContext().getTaskInfo();
-            reporter = new Reporter(job, task.getIndexOfThisSubtask(), task.getNumberOfParallelSubtasks(), Harness.nowMicros());
+            reporter = new Reporter(
+                    job, job.splits(), task.getIndexOfThisSubtask(), task.getNumberOfParallelSubtasks(), Harness.nowMicros());
+        }
+
+        void processed(Tuple2<Long, Long> record) throws IOException {
+            reporter.processed(record.f0, job.split(record.f0, record.f1));
         }
 
         @Override
@@ -84,7 +84,7 @@ final class FailoverJob {
         }
     }
 
-    private static final class Count extends Reporting<String> {
+    abstract static class Count<T> extends Reporting<T> {
         private static final long serialVersionUID = 1;
 
         private transient ValueState<byte[]> state;
@@ -99,14 +99,26 @@ final class FailoverJob {
             state = getRuntimeContext().getState(new ValueStateDescriptor<>("count", byte[].class));
         }
 
-        @Override
-        public String map(Tuple2<Long, Long> record) throws Exception {
+        String count(Tuple2<Long, Long> record) throws Exception {
             byte[] value = state.value();
             value = value == null ? job.newState(record.f1) : value;
             String line = Job.count(value, record.f0);
             state.update(value);
-            reporter.processed(record.f0);
+            processed(record);
             return line;
+        }
+    }
+
+    private static final class CountAsLine extends Count<String> {
+        private static final long serialVersionUID = 1;
+
+        CountAsLine(Job job) {
+            super(job);
+        }
+
+        @Override
+        public String map(Tuple2<Long, Long> record) throws Exception {
+            return count(record);
         }
     }
 
@@ -119,7 +131,7 @@ final class FailoverJob {
 
         @Override
         public Tuple3<Long, Long, Long> map(Tuple2<Long, Long> record) throws Exception {
-            reporter.processed(record.f0);
+            processed(record);
             long people = record.f0 % ROUND_EVENTS == 0 ? 1 : 0;
             return Tuple3.of(record.f1, people, 1 - people);
         }

@@ -14,6 +14,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
+import java.util.function.BiConsumer;
 import org.apache.flink.api.common.JobID;
 import org.apache.flink.api.common.JobStatus;
 import org.apache.flink.client.deployment.StandaloneClusterId;
@@ -29,6 +30,7 @@ import org.apache.flink.runtime.util.EnvironmentInformation;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.ObjectMapper;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.PropertyNamingStrategies;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.node.ObjectNode;
+import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 
 /**
  * Runs a JobManager, starts TaskManagers and submits the job. Flink then recovers by itself. Only a
@@ -44,6 +46,7 @@ public final class FailoverLauncher {
     private static final CompletableFuture<Void> FAILED = new CompletableFuture<>();
 
     private final Job job;
+    private final BiConsumer<StreamExecutionEnvironment, Job> plan;
     private final String workerOptions;
     private final Configuration settings;
     private final int workers;
@@ -51,8 +54,11 @@ public final class FailoverLauncher {
     private final List<Process> taskManagers = new ArrayList<>();
     private final RestClusterClient<StandaloneClusterId> client;
 
-    private FailoverLauncher(Job job, String workerOptions, Configuration settings) throws Exception {
+    private FailoverLauncher(
+            Job job, BiConsumer<StreamExecutionEnvironment, Job> plan, String workerOptions, Configuration settings)
+            throws Exception {
         this.job = job;
+        this.plan = plan;
         this.workerOptions = workerOptions;
         this.settings = settings;
         workers = job.fault().equals("kill") ? 1 : 2;
@@ -68,13 +74,19 @@ public final class FailoverLauncher {
 
     /** The arguments are a TaskManager's JVM options, and then settings. */
     public static void main(String[] arguments) {
+        run(arguments, FailoverJob::addTo);
+    }
+
+    /** {@code plan} adds a job's operators to an environment. */
+    static void run(String[] arguments, BiConsumer<StreamExecutionEnvironment, Job> plan) {
         Harness.listen();
         try {
             Job job = JSON.treeToValue(JSON.readTree(Harness.nextLine()).get("job"), Job.class);
             String version = EnvironmentInformation.getVersion();
-            Harness.say(JSON.writeValueAsString(
-                    Map.of("type", "hello", "protocol", 1, "version", version, "warm_up_s", WARM_UP_SECONDS)));
-            new FailoverLauncher(job, arguments[0], parse(Arrays.copyOfRange(arguments, 1, arguments.length))).serve();
+            Harness.say(JSON.writeValueAsString(Map.of(
+                    "type", "hello", "protocol", 1, "version", version, "warm_up_s", WARM_UP_SECONDS, "takes_topics", true)));
+            var settings = parse(Arrays.copyOfRange(arguments, 1, arguments.length));
+            new FailoverLauncher(job, plan, arguments[0], settings).serve();
         } catch (Throwable failure) {
             fail(failure);
         }
@@ -111,7 +123,11 @@ public final class FailoverLauncher {
     private JobID submit(String name, Job what, int parallelism, Configuration base) throws Exception {
         var own = new Configuration(base);
         own.setString("execution.checkpointing.dir", Path.of(what.stateDir()).toUri().toString());
-        return client.submitJob(FailoverJob.graph(name, what, parallelism, own)).get();
+        var environment = new StreamExecutionEnvironment(own);
+        plan.accept(environment.setParallelism(parallelism), what);
+        var graph = environment.getStreamGraph();
+        graph.setJobName(name);
+        return client.submitJob(graph.getJobGraph()).get();
     }
 
     private void resubmit(JobID ended) {
@@ -143,6 +159,9 @@ public final class FailoverLauncher {
             copy.put("preload", 0).put("splits", slots).put("keys", 10_000).putArray("key_bounds");
             copy.put("progress_port", unheard.getLocalPort()).put("clock_file", folder + "/clock");
             copy.put("state_dir", folder + "/state").put("out_dir", folder + "/out");
+            if (copy.get("topics") instanceof ObjectNode topics) {
+                topics.put("input", job.topics().warmUpInput()).put("output", job.topics().warmUpOutput());
+            }
             JobID id = submit("warm-up", JSON.treeToValue(copy, Job.class), slots, settings);
             Thread.sleep(WARM_UP_SECONDS * 1000L);
             client.cancel(id).get();
