@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-figures=(failover failover-state faults parts
+figures=(failover failover-state faults kafka-failover kafka-throughput parts
   recovery slow-consumer backlog modes cold scale throughput checkpoint-cost latency
   incremental pause handles state-growth state-drain state-throughput state-cold state-io
   processes nexmark run run-keys churn library leak detach aids flamegraphs)
@@ -45,6 +45,19 @@ figure_failover-state() {
 
 figure_faults() {
   measure faults failover --fault kill,kill-worker,pause --faults 67 --rate 50k --checkpoint-every 50ms --runs 1
+}
+
+on_topics=(--engine "resurge,flink,kafka-streams" --timeout 120s)
+
+figure_kafka-failover() {
+  measure kafka-failover failover "${on_topics[@]}" --flink-collector parallel \
+    --rate 20k --keys 10k --duration 4s --checkpoint-every 200ms
+}
+
+figure_kafka-throughput() {
+  # The serial collector spends no CPU time on waiting for its other threads.
+  measure kafka-throughput topic-throughput "${on_topics[@]}" --flink-collector serial --kafka-streams-collector serial \
+    --records 4M --warm-up-records 1500k
 }
 
 figure_parts() {
@@ -242,7 +255,7 @@ for name; do
   declare -F "figure_$name" >/dev/null || { echo "error: no figure is called $name. Try: ${figures[*]}" >&2 && exit 2; }
 done
 if [ -z "${RESURGE:-}" ]; then
-  cargo build --quiet --release --package resurge-bench
+  cargo build --quiet --release --package resurge-bench --features kafka
   export RESURGE=${CARGO_TARGET_DIR:-target}/release/resurge
 fi
 (($# > 0)) || set -- "${figures[@]}"
