@@ -8,9 +8,11 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ExecutionException;
 import org.apache.kafka.clients.admin.Admin;
 import org.apache.kafka.clients.admin.MemberToRemove;
 import org.apache.kafka.clients.admin.RemoveMembersFromConsumerGroupOptions;
+import org.apache.kafka.common.errors.UnknownMemberIdException;
 import org.apache.kafka.common.utils.internals.AppInfoParser;
 
 /**
@@ -109,9 +111,18 @@ public final class StreamsLauncher {
     }
 
     private void evict(StreamsWorker.Ids ids) throws Exception {
-        var members = new RemoveMembersFromConsumerGroupOptions(ids.members().stream().map(MemberToRemove::new).toList());
-        var removed = admin.removeMembersFromConsumerGroup(ids.group(), members);
+        var members = ids.members().stream().map(MemberToRemove::new).toList();
+        var removal = admin.removeMembersFromConsumerGroup(ids.group(), new RemoveMembersFromConsumerGroupOptions(members));
         admin.fenceProducers(ids.producers()).all().get();
-        removed.all().get();
+        for (var member : members) {
+            try {
+                removal.memberResult(member).get();
+            } catch (ExecutionException failure) {
+                // Only under `pause` is a session so short that it can have timed out already.
+                if (!(failure.getCause() instanceof UnknownMemberIdException && job.fault().equals("pause"))) {
+                    throw failure;
+                }
+            }
+        }
     }
 }

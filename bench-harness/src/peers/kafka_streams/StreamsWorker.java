@@ -68,6 +68,10 @@ public final class StreamsWorker {
         boolean isCached = Long.parseLong(order.settings.get("statestore.cache.max.bytes")) > 0;
         var streams = new KafkaStreams(CountTopology.of(job, order.store, isCached), settings);
         streams.setUncaughtExceptionHandler(failure -> {
+            // A thread that wakes after its transaction has timed out can get an error that ends it.
+            if (job.fault().equals("pause")) {
+                return StreamThreadExceptionResponse.REPLACE_THREAD;
+            }
             StreamsLauncher.fail(failure);
             return StreamThreadExceptionResponse.SHUTDOWN_CLIENT;
         });
