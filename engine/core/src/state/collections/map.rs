@@ -1,12 +1,13 @@
 //! A map that is stored by element.
 
 use std::borrow::Borrow;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::fmt;
 use std::ops::RangeBounds;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{SaveId, Stored};
 use crate::error::Result;
@@ -37,10 +38,35 @@ use crate::state::value::Persist;
 /// # Ok::<(), resurge::Error>(())
 /// ```
 pub struct Map<K, V> {
-    entries: BTreeMap<K, V>,
-    /// The names whose entries differ from what is stored. It is kept only if something is.
-    changed: BTreeSet<K>,
+    entries: BTreeMap<K, Slot<V>>,
+    /// The names whose entries differ from what is stored. It is kept only if something is. A name
+    /// is listed again only after it has been removed.
+    changed: Vec<K>,
     stored: Stored,
+}
+
+/// The flag saves each change a second search, among the changed names.
+struct Slot<V> {
+    value: V,
+    is_listed: bool,
+}
+
+impl<V> From<V> for Slot<V> {
+    fn from(value: V) -> Self {
+        Self { value, is_listed: false }
+    }
+}
+
+impl<V: Serialize> Serialize for Slot<V> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        self.value.serialize(to)
+    }
+}
+
+impl<'a, V: Deserialize<'a>> Deserialize<'a> for Slot<V> {
+    fn deserialize<D: Deserializer<'a>>(from: D) -> Result<Self, D::Error> {
+        V::deserialize(from).map(Self::from)
+    }
 }
 
 impl<K: Ord + Clone, V> Map<K, V> {
@@ -49,7 +75,7 @@ impl<K: Ord + Clone, V> Map<K, V> {
     where
         K: Borrow<Q>,
     {
-        self.entries.get(name)
+        self.entries.get(name).map(|slot| &slot.value)
     }
 
     /// The value under `name` to change, the default if there is none.
@@ -57,14 +83,20 @@ impl<K: Ord + Clone, V> Map<K, V> {
     where
         V: Default,
     {
-        self.note_change(&name);
-        self.entries.entry(name).or_default()
+        let entry = self.change(name);
+        let slot = entry.or_insert_with(|| Slot { value: V::default(), is_listed: true });
+        &mut slot.value
     }
 
     /// Puts a value under `name`, and gives the one that was there.
     pub fn insert(&mut self, name: K, value: V) -> Option<V> {
-        self.note_change(&name);
-        self.entries.insert(name, value)
+        match self.change(name) {
+            Entry::Occupied(entry) => Some(std::mem::replace(&mut entry.into_mut().value, value)),
+            Entry::Vacant(entry) => {
+                entry.insert(Slot { value, is_listed: true });
+                None
+            }
+        }
     }
 
     /// Removes the value under `name`.
@@ -72,19 +104,21 @@ impl<K: Ord + Clone, V> Map<K, V> {
     where
         K: Borrow<Q>,
     {
-        let (name, value) = self.entries.remove_entry(name)?;
-        self.note_change(&name);
-        Some(value)
+        let (name, slot) = self.entries.remove_entry(name)?;
+        if self.stored.exists() && !slot.is_listed {
+            self.changed.push(name);
+        }
+        Some(slot.value)
     }
 
     /// The entries, in the order of their names.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&K, &V)> + ExactSizeIterator {
-        self.entries.iter()
+        self.entries.iter().map(|(name, slot)| (name, &slot.value))
     }
 
     /// The entries whose names are in `names`, in order.
     pub fn range(&self, names: impl RangeBounds<K>) -> impl DoubleEndedIterator<Item = (&K, &V)> {
-        self.entries.range(names)
+        self.entries.range(names).map(|(name, slot)| (name, &slot.value))
     }
 
     /// How many entries it has.
@@ -97,33 +131,40 @@ impl<K: Ord + Clone, V> Map<K, V> {
         self.entries.is_empty()
     }
 
-    fn note_change(&mut self, name: &K) {
-        if !self.stored.exists() || self.changed.contains(name) {
-            return;
-        }
-        self.changed.insert(name.clone());
-        // Names that come and go between two saves would otherwise pile up here.
+    /// Lists the entry as changed. The caller fills a vacant one with a slot that says so.
+    #[inline]
+    fn change(&mut self, name: K) -> Entry<'_, K, Slot<V>> {
+        // Names that come and go between two saves would otherwise pile up in the list.
         if self.changed.len() > 2 * self.entries.len() {
             (self.changed, self.stored) = Default::default();
         }
+        let mut entry = self.entries.entry(name);
+        let was_listed = match &mut entry {
+            Entry::Occupied(entry) => std::mem::replace(&mut entry.get_mut().is_listed, true),
+            Entry::Vacant(_) => false,
+        };
+        if !was_listed && self.stored.exists() {
+            self.changed.push(entry.key().clone());
+        }
+        entry
     }
 }
 
 impl<K, V> Default for Map<K, V> {
     fn default() -> Self {
-        Self { entries: BTreeMap::new(), changed: BTreeSet::new(), stored: Stored::default() }
+        Self { entries: BTreeMap::new(), changed: Vec::new(), stored: Stored::default() }
     }
 }
 
-impl<K, V> From<Map<K, V>> for BTreeMap<K, V> {
+impl<K: Ord, V> From<Map<K, V>> for BTreeMap<K, V> {
     fn from(map: Map<K, V>) -> Self {
-        map.entries
+        map.entries.into_iter().map(|(name, slot)| (name, slot.value)).collect()
     }
 }
 
 impl<K: fmt::Debug, V: fmt::Debug> fmt::Debug for Map<K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.entries.fmt(f)
+        f.debug_map().entries(self.entries.iter().map(|(name, slot)| (name, &slot.value))).finish()
     }
 }
 
@@ -155,11 +196,17 @@ where
         form: Form,
         to: &mut Vec<u8>,
     ) -> Result<()> {
-        let (changed, before) = (std::mem::take(&mut self.changed), to.len());
+        let (mut changed, before) = (std::mem::take(&mut self.changed), to.len());
         if as_patch {
+            changed.sort_unstable();
+            changed.dedup();
+            for name in &changed {
+                self.entries.get_mut(name).into_iter().for_each(|slot| slot.is_listed = false);
+            }
             let changes = Vec::from_iter(changed.iter().map(|name| (name, self.get(name))));
             record::append_value(&changes, form, to)?;
         } else {
+            self.entries.values_mut().for_each(|slot| slot.is_listed = false);
             self.encode(form, to)?;
         }
         let elements = if as_patch { changed.len() } else { self.len() };
@@ -179,7 +226,7 @@ where
         self.stored.add_patch(changes.len(), patch.len());
         for (name, value) in changes {
             match value {
-                Some(value) => self.entries.insert(name, value),
+                Some(value) => self.entries.insert(name, value.into()),
                 None => self.entries.remove(&name),
             };
         }
@@ -193,7 +240,7 @@ where
     fn footprint(&self) -> Estimate {
         let sample = self.iter().map(|(name, value)| footprint::of(name) + footprint::of(value));
         let mut estimate = footprint::of_elements(sample, self.len());
-        estimate.bytes += footprint::map_capacity(self.len()) * size_of::<(K, V)>();
+        estimate.bytes += footprint::map_capacity(self.len()) * size_of::<(K, Slot<V>)>();
         estimate
     }
 }
