@@ -151,7 +151,9 @@ impl OpenSplit {
                 for record in &mut records {
                     self.cursor.next().map_err(input_error)?.write(record);
                 }
-                records.iter().for_each(|record| out.emit(record));
+                let taken = out.emit_from(records.iter().map(|record| &record[..]));
+                // The cursor has passed the rest too.
+                records[taken..].iter().for_each(|record| out.emit(record));
                 emitted += MADE_AHEAD as u64;
             }
         }

@@ -206,10 +206,8 @@ impl<B: SourceBatch> SourceReader for BatchReader<B> {
             },
         };
         let count = buffer.batch.count();
-        while self.emitted < count && out.has_room() {
-            out.emit(buffer.batch.record(self.emitted));
-            self.emitted += 1;
-        }
+        self.emitted +=
+            out.emit_from((self.emitted..count).map(|index| buffer.batch.record(index)));
         if self.emitted < count {
             self.current = Some(buffer);
         } else {

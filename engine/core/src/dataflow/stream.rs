@@ -11,8 +11,8 @@ use crate::error::Result;
 use crate::graph::{Edge, HeadPlan, KeyedPlan, SinkPlan, StagePlan, Wiring};
 use crate::ids::KeyHash;
 use crate::operator::{
-    FlatMap, Fork, GateOperator, KeySelector, Next, Out, Push, Route, Sealed, Sink, SinkTail, Tee,
-    Throttle, Unkeyed,
+    Filter, FlatMap, Fork, GateOperator, KeySelector, Next, Out, Push, Route, Sealed, Sink,
+    SinkTail, Tee, Throttle, Unkeyed,
 };
 use crate::record::{self, Key, Record};
 use crate::schema::StoredType;
@@ -66,14 +66,10 @@ impl<T: Record> Stream<T> {
     }
 
     /// Keeps the records that `keep` accepts.
-    pub fn filter(
-        self,
-        mut keep: impl FnMut(&T::View<'_>) -> bool + Clone + Send + 'static,
-    ) -> Self {
-        self.flat_map::<T>(move |view, out| {
-            if keep(&view) {
-                out.emit(view);
-            }
+    pub fn filter(self, keep: impl FnMut(&T::View<'_>) -> bool + Clone + Send + 'static) -> Self {
+        self.fuse(|| {
+            let keep = Template::new(keep.clone());
+            move |next| Filter { keep: keep.instance(), next }
         })
     }
 

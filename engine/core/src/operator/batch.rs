@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::record::Record;
 
 /// A batch stays within the first-level cache.
-const RECORDS_MAX: usize = 64;
+pub(super) const RECORDS_MAX: usize = 64;
 /// To copy a larger record costs more than the call that it would save.
 const RECORD_BYTES_MAX: usize = 128;
 
@@ -19,18 +19,20 @@ pub(super) struct Batch<T: Record> {
     length: usize,
     /// It is passed on at this length.
     limit: usize,
+    limit_max: usize,
     /// Stays set if a later operator panics.
     is_passing_on: bool,
 }
 
 impl<T: Record> Batch<T> {
-    /// Any other record is passed on at once.
-    pub(super) const IS_USED: bool =
-        T::VIEW_IS_OWNED && size_of::<T::View<'static>>() <= RECORD_BYTES_MAX;
+    /// Whether records are worth passing on together.
+    pub(super) const IS_SMALL: bool = size_of::<T::View<'static>>() <= RECORD_BYTES_MAX;
+    /// A record that borrows cannot wait here for the next.
+    pub(super) const IS_USED: bool = T::VIEW_IS_OWNED && Self::IS_SMALL;
 
     pub(super) fn of_at_most(records: usize) -> Self {
         let slots = (0..if Self::IS_USED { records } else { 0 }).map(|_| None).collect();
-        Self { slots, length: 0, limit: 1, is_passing_on: false }
+        Self { slots, length: 0, limit: 1, limit_max: records, is_passing_on: false }
     }
 
     /// Says whether it is now full.
@@ -48,18 +50,26 @@ impl<T: Record> Batch<T> {
         self.is_passing_on
     }
 
-    /// An output interrupts each time that it has filled a segment. The limit follows that, so a
-    /// batch of large records is short, and overshoots the output's room by little.
+    pub(super) fn limit(&self) -> usize {
+        self.limit
+    }
+
     #[inline(never)]
     pub(super) fn pass_on(&mut self, next: &mut dyn Push<T>, interrupt: &BatchInterrupt) {
         let (raised_before, is_full) = (interrupt.count(), self.length >= self.limit);
         self.is_passing_on = true;
         next.push_all(&mut self.slots[..std::mem::take(&mut self.length)]);
         self.is_passing_on = false;
-        if interrupt.count() > raised_before {
+        self.adapt(interrupt.count() > raised_before, is_full);
+    }
+
+    /// An output interrupts each time that it has filled a segment. The limit follows that, so a
+    /// batch of large records is short, and overshoots the output's room by little.
+    pub(super) fn adapt(&mut self, was_interrupted: bool, was_full: bool) {
+        if was_interrupted {
             self.limit = self.limit.div_ceil(2);
-        } else if is_full {
-            self.limit = self.slots.len().min(self.limit + self.limit.div_ceil(2));
+        } else if was_full {
+            self.limit = self.limit_max.min(self.limit + self.limit.div_ceil(2));
         }
     }
 }
@@ -79,6 +89,12 @@ impl<T: Record> Next<T> {
     #[inline(always)]
     pub(super) fn out(&mut self) -> Out<'_, T> {
         Out::new(&mut *self.operator, &mut self.batch, &self.interrupt)
+    }
+
+    /// For an operator that passes its own batches on, and never emits.
+    #[inline(always)]
+    pub(super) fn operator(&mut self) -> &mut dyn Push<T> {
+        &mut *self.operator
     }
 
     /// After a panic: whether it came from here, and so perhaps not from the latest record.
@@ -123,11 +139,52 @@ mod tests {
         }
     }
 
+    struct Word;
+
+    impl Record for Word {
+        type View<'a> = &'a str;
+
+        fn encode(_: &&str, _: &mut crate::record::Encoder<'_>) -> Result<()> {
+            unreachable!("the words stay in their chain")
+        }
+
+        fn decode(_: &[u8]) -> Result<&str> {
+            unreachable!("the words stay in their chain")
+        }
+    }
+
+    impl Push<Word> for Batches {
+        fn push(&mut self, _: &str) {
+            panic!("a borrowed record came alone");
+        }
+
+        fn push_all(&mut self, slots: &mut [Option<&str>]) {
+            let words = slots.iter_mut().filter_map(Option::take);
+            self.0.borrow_mut().push(words.map(|word| word.parse().unwrap()).collect());
+        }
+    }
+
+    #[test]
+    fn borrowed_records_pass_a_filter_in_batches_while_there_is_room() {
+        let (batches, interrupt) = (Rc::default(), Rc::<BatchInterrupt>::default());
+        let last = Box::new(Batches(Rc::clone(&batches), interrupt.clone()));
+        let next = Next::<Word>::new(last, interrupt.clone());
+        let filter = crate::operator::Filter { keep: |word: &&str| !word.ends_with('7'), next };
+        let mut first = Next::<Word>::new(Box::new(filter), interrupt);
+        let words = Vec::from_iter((0..900).map(|number| number.to_string()));
+        let (mut out, mut words) = (first.out(), words.iter().map(String::as_str));
+        out.room = 500;
+        assert_eq!((out.emit_from(&mut words), words.next()), (500, Some("500")));
+        let batches = batches.take();
+        assert!(batches.concat().into_iter().eq((0..500).filter(|number| number % 10 != 7)));
+        assert!(batches.len() < 20, "{} calls", batches.len());
+    }
+
     #[test]
     fn batches_keep_their_order_and_shrink_while_each_record_fills_a_segment() {
         let (batches, interrupt) = (Rc::default(), Rc::<BatchInterrupt>::default());
         let mut next =
-            Next::new(Box::new(Batches(Rc::clone(&batches), interrupt.clone())), interrupt);
+            Next::<u64>::new(Box::new(Batches(Rc::clone(&batches), interrupt.clone())), interrupt);
         (0..1_200).for_each(|number| next.out().emit(number));
         (0..2).for_each(|number| next.out().emit(number));
         next.tails(&mut |_| Ok(())).unwrap();

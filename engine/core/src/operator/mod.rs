@@ -45,7 +45,7 @@ pub(crate) use source::{ErasedSource, SourceHead};
 pub use source::{Source, SourceReader, SourceStatus};
 pub use split_clock::SplitClock;
 pub use state::State;
-pub(crate) use stateless::{FlatMap, Fork, Tee};
+pub(crate) use stateless::{Filter, FlatMap, Fork, Tee};
 pub(crate) use throttle::Pacer;
 pub use throttle::Throttle;
 pub(crate) use timed::Timed;

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::fmt;
 
-use super::batch::Batch;
+use super::batch::{Batch, RECORDS_MAX};
 use super::combiner::Release;
 use super::sink::ErasedWriter;
 use crate::channel::Exchange;
@@ -77,8 +77,8 @@ pub(crate) trait Push<T: Record>: Chain {
     fn push(&mut self, view: T::View<'_>);
 
     /// Empties the slots. This is compiled once for each operator, so the calls in it are direct.
-    fn push_all(&mut self, slots: &mut [Option<T::View<'static>>]) {
-        if Batch::<T>::IS_USED {
+    fn push_all(&mut self, slots: &mut [Option<T::View<'_>>]) {
+        if Batch::<T>::IS_SMALL {
             for slot in slots {
                 if let Some(view) = slot.take() {
                     self.push(view);
@@ -127,6 +127,32 @@ impl<'a, T: Record> Out<'a, T> {
         } else if self.batch.add(T::view_into_owned(view)) {
             self.batch.pass_on(self.next, self.interrupt);
         }
+    }
+
+    /// Emits from `views` while there [is room](Self::has_room), and says how many it took. Records
+    /// that borrow move on in batches this way, and one by one through [`emit`](Self::emit).
+    #[inline]
+    pub fn emit_from<'v>(&mut self, views: impl IntoIterator<Item = T::View<'v>>) -> usize {
+        let (mut views, room_before) = (views.into_iter(), self.room);
+        if T::VIEW_IS_OWNED || !Batch::<T>::IS_SMALL {
+            while self.has_room()
+                && let Some(view) = views.next()
+            {
+                self.emit(view);
+            }
+            return room_before.abs_diff(self.room);
+        }
+        let (mut slots, mut is_full) = ([const { None }; RECORDS_MAX], true);
+        while is_full && self.has_room() {
+            let (limit, mut length) = (self.batch.limit().min(self.room as usize), 0);
+            for (slot, view) in slots[..limit].iter_mut().zip(&mut views) {
+                (*slot, length) = (Some(view), length + 1);
+            }
+            (self.room, is_full) = (self.room - length as isize, length == limit);
+            self.next.push_all(&mut slots[..length]);
+            self.batch.adapt(self.interrupt.is_raised(), is_full);
+        }
+        room_before.abs_diff(self.room)
     }
 
     /// Whether a source should go on. Once this is false, it should return from its poll.

@@ -5,8 +5,8 @@ use super::out::{Chain, Out, Push, Visit};
 use crate::error::Result;
 use crate::record::Record;
 
-/// Calls a function that emits any number of records. Map and filter are built on it, and inlining
-/// makes them as fast as operators of their own.
+/// Calls a function that emits any number of records. Map is built on it, and inlining makes that
+/// as fast as an operator of its own.
 pub(crate) struct FlatMap<U: Record, F> {
     pub function: F,
     pub next: Next<U>,
@@ -20,6 +20,33 @@ impl<T: Record, U: Record, F: FnMut(T::View<'_>, &mut Out<'_, U>)> Push<T> for F
 }
 
 impl<U: Record, F> Chain for FlatMap<U, F> {
+    fn tails(&mut self, visit: &mut Visit<'_>) -> Result<()> {
+        self.next.tails(visit)
+    }
+}
+
+/// Empties the slots of the records that it drops, and passes the same batch on. So nothing is copied,
+/// and records that borrow stay together.
+pub(crate) struct Filter<T: Record, F> {
+    pub keep: F,
+    pub next: Next<T>,
+}
+
+impl<T: Record, F: FnMut(&T::View<'_>) -> bool> Push<T> for Filter<T, F> {
+    #[inline(always)]
+    fn push(&mut self, view: T::View<'_>) {
+        if (self.keep)(&view) {
+            self.next.operator().push(view);
+        }
+    }
+
+    fn push_all(&mut self, slots: &mut [Option<T::View<'_>>]) {
+        slots.iter_mut().for_each(|slot| drop(slot.take_if(|view| !(self.keep)(view))));
+        self.next.operator().push_all(slots);
+    }
+}
+
+impl<T: Record, F> Chain for Filter<T, F> {
     fn tails(&mut self, visit: &mut Visit<'_>) -> Result<()> {
         self.next.tails(visit)
     }
