@@ -1,11 +1,12 @@
 //! The engine's own series, and the groups that last as long as a job.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::custom::MetricGroup;
 use super::series::{Buckets, Name, Number, Series, Stopwatch, Timestamp, Value};
 use super::tree::{Attached, Group, Tree};
+use super::twins::History;
 
 const CHECKPOINT_SECONDS: &[f64] = &[0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 60.0];
 
@@ -154,6 +155,7 @@ impl CheckpointTimes {
 /// A job's tree. Dropping it empties the tree, whatever handles connectors have kept.
 pub(crate) struct JobTree {
     pub(super) tree: Tree,
+    pub(super) history: Arc<Mutex<History>>,
     job: Group,
     groups: Vec<Arc<MetricGroup>>,
     series: Vec<Attached>,
@@ -161,18 +163,18 @@ pub(crate) struct JobTree {
 
 impl Default for JobTree {
     fn default() -> Self {
-        Self::within(Tree::default())
+        Self::within(Tree::default(), Arc::default())
     }
 }
 
 impl JobTree {
-    fn within(tree: Tree) -> Self {
-        Self { job: tree.group(), tree, groups: Vec::new(), series: Vec::new() }
+    fn within(tree: Tree, history: Arc<Mutex<History>>) -> Self {
+        Self { job: tree.group(), tree, history, groups: Vec::new(), series: Vec::new() }
     }
 
     /// An empty tree for the job's next attempt, which this one's readers see too.
     pub(crate) fn successor(&self) -> Self {
-        Self::within(self.tree.clone())
+        Self::within(self.tree.clone(), self.history.clone())
     }
 
     pub(crate) fn add_controller(&mut self) -> Arc<JobCounters> {

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::builtin::JobTree;
 use super::series::{Name, Value};
 use super::tree::{Label, Tree};
+use super::twins::{self, History, Reading};
 use crate::io::Clock;
 
 const GROUPS: Name = Name {
@@ -29,6 +31,7 @@ const GROUPS: Name = Name {
 #[derive(Clone)]
 pub struct Metrics {
     tree: Tree,
+    history: Arc<Mutex<History>>,
     clock: Clock,
 }
 
@@ -40,18 +43,21 @@ impl fmt::Debug for Metrics {
 
 impl Metrics {
     pub(crate) fn new(job: &JobTree, clock: Clock) -> Self {
-        Self { tree: job.tree.clone(), clock }
+        Self { tree: job.tree.clone(), history: job.history.clone(), clock }
     }
 
     /// Every series as it is now, in Prometheus's text format (`text/plain; version=0.0.4`). This
-    /// takes no lock, and holds up no task.
+    /// holds up no task, only other callers.
     pub fn render(&self) -> String {
+        let mut history = self.history.lock().unwrap_or_else(PoisonError::into_inner);
         let (mut page, now) = (Page::default(), self.clock.now());
         let groups = self.tree.walk(&mut |labels, series| {
             let labels = format_labels(labels);
-            series.read(now, &mut |name, value| page.add(name, &labels, value));
+            let address = std::ptr::from_ref(series).addr();
+            series.read(now, &mut |name, value| page.add(name, &labels, address, value));
         });
-        page.add(GROUPS, "", Value::Gauge(groups as f64));
+        page.add(GROUPS, "", 0, Value::Gauge(groups as f64));
+        page.sum_twins(&mut history);
         page.to_string()
     }
 }
@@ -63,7 +69,8 @@ struct Page(BTreeMap<&'static str, Family>);
 struct Family {
     help: &'static str,
     kind: Kind,
-    by_labels: BTreeMap<String, Vec<f64>>,
+    /// Each list has one reading once the twins are summed.
+    by_labels: BTreeMap<String, Vec<Reading>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -74,7 +81,7 @@ enum Kind {
 }
 
 impl Page {
-    fn add(&mut self, Name { name, help }: Name, labels: &str, value: Value) {
+    fn add(&mut self, Name { name, help }: Name, labels: &str, address: usize, value: Value) {
         let (kind, numbers) = match value {
             Value::Counter(total) => (Kind::Counter, vec![total]),
             Value::Gauge(level) => (Kind::Gauge, vec![level]),
@@ -88,10 +95,23 @@ impl Page {
                 name,
                 "a series is left out: its name has another kind or other bounds"
             );
-        } else if let Some(sums) = family.by_labels.get_mut(labels) {
-            sums.iter_mut().zip(numbers).for_each(|(sum, number)| *sum += number);
         } else {
-            family.by_labels.insert(labels.to_owned(), numbers);
+            family.by_labels.entry(labels.to_owned()).or_default().push((address, numbers));
+        }
+    }
+
+    fn sum_twins(&mut self, history: &mut History) {
+        let mut last = std::mem::take(history);
+        for (&name, family) in &mut self.0 {
+            for (labels, readings) in &mut family.by_labels {
+                let mut sum = Vec::new();
+                if family.kind == Kind::Gauge {
+                    readings.iter().for_each(|(_, numbers)| twins::add(&mut sum, numbers));
+                } else {
+                    sum = history.sum(&mut last, (name, labels.clone()), std::mem::take(readings));
+                }
+                *readings = vec![(0, sum)];
+            }
         }
     }
 }
@@ -106,7 +126,8 @@ impl fmt::Display for Page {
             };
             let help = help.replace('\\', r"\\").replace('\n', r"\n");
             writeln!(f, "# HELP {name} {help}\n# TYPE {name} {word}")?;
-            for (labels, numbers) in by_labels {
+            for (labels, readings) in by_labels {
+                let numbers = &readings[0].1;
                 match kind {
                     Kind::Histogram(bounds) => histogram(f, name, labels, bounds, numbers)?,
                     _ => line(f, name, "", labels, numbers[0])?,
@@ -160,8 +181,6 @@ fn format_labels(labels: &[Label<'_>]) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use super::*;
     use crate::metrics::MetricGroup;
 
@@ -201,7 +220,7 @@ mod tests {
     }
 
     #[test]
-    fn twins_are_summed_and_each_leaves_with_its_handle_or_its_group() {
+    fn the_sum_of_twins_never_falls_and_leaves_with_the_last_of_them() {
         let (_job, stage, metrics) = stage();
         let splits = [stage.split("twin"), stage.split("twin")];
         let [one, other] = splits.each_ref().map(|it| it.counter("rows_total", "Rows.").unwrap());
@@ -209,9 +228,16 @@ mod tests {
         other.add(2);
         assert_eq!(shown(&metrics)[2..], [r#"rows_total{stage="s",split="twin"} 3"#]);
         drop(one);
-        assert_eq!(shown(&metrics)[2..], [r#"rows_total{stage="s",split="twin"} 2"#]);
+        for total in 4..6 {
+            other.add(1);
+            let line = format!(r#"rows_total{{stage="s",split="twin"}} {total}"#);
+            assert_eq!(shown(&metrics)[2..], [line]);
+        }
         drop(splits);
         assert!(shown(&metrics).is_empty());
+        let again = stage.split("twin");
+        let _new = again.counter("rows_total", "Rows.").unwrap();
+        assert_eq!(shown(&metrics)[2..], [r#"rows_total{stage="s",split="twin"} 0"#]);
     }
 
     #[test]

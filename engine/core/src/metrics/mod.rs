@@ -6,6 +6,7 @@ mod exposition;
 mod rare;
 mod series;
 mod tree;
+mod twins;
 
 pub(crate) use builtin::{CoreCounters, JobCounters, JobTree, TaskCounters};
 pub use custom::{Counter, Gauge, Histogram, MetricGroup};
