@@ -21,6 +21,8 @@ pub(crate) struct Uring {
     ring: IoUring,
     /// Boxed, because the kernel holds pointers into each.
     running: slab::Slab<Box<Running>>,
+    /// Completions that were taken to make room for a submission.
+    collected: Vec<(usize, Outcome)>,
     /// Opens files, so that every open goes through the [`Disk`](super::Disk); the kernel would
     /// hand an open to a thread too. It also serves files without a descriptor, and reads meant for
     /// a helper.
@@ -53,7 +55,7 @@ impl Uring {
         // Keep the kernel's workers off the pinned core. Older kernels refuse this, which is
         // harmless.
         let _ = ring.submitter().register_iowq_aff(&spawner.cpu_set());
-        Self { ring, running: slab::Slab::new(), helper, registered: None }
+        Self { ring, running: slab::Slab::new(), collected: Vec::new(), helper, registered: None }
     }
 
     /// Lets reads into `slab` and writes from it skip the pinning of pages, if the locked-memory limit allows.
@@ -129,12 +131,12 @@ impl Uring {
         }
     }
 
-    fn collect(&mut self, finished: &mut Vec<(usize, Outcome)>) {
+    fn collect(&mut self) {
         for completion in self.ring.completion() {
             let Running { id, op, .. } = *self.running.remove(completion.user_data() as usize);
             let code = completion.result();
             let result = usize::try_from(code).map_err(|_| io::Error::from_raw_os_error(-code));
-            finished.push((id, Outcome::Done(op, result)));
+            self.collected.push((id, Outcome::Done(op, result)));
         }
     }
 }
@@ -159,11 +161,14 @@ impl Backend for Uring {
         let entry = self.entry(&mut running).user_data(self.running.insert(running) as u64);
         // SAFETY: the file, buffer and vectors stay in `running` until the completion is collected.
         while unsafe { self.ring.submission().push(&entry) }.is_err() {
+            // Before Linux 5.12, a ring whose completions have overflowed takes no submission.
+            self.collect();
             self.enter(0);
         }
     }
 
     fn reap(&mut self, wait: bool, finished: &mut Vec<(usize, Outcome)>) {
+        finished.append(&mut self.collected);
         self.helper.reap(wait && self.running.is_empty(), finished);
         while !self.running.is_empty() {
             let waits = wait && finished.is_empty();
@@ -173,7 +178,8 @@ impl Backend for Uring {
             if waits || has_news {
                 self.enter(waits.into());
             }
-            self.collect(finished);
+            self.collect();
+            finished.append(&mut self.collected);
             if self.ring.submission().is_empty() && !(wait && finished.is_empty()) {
                 break;
             }

@@ -97,3 +97,25 @@ fn the_ring_finishes_a_short_read_in_and_outside_the_registered_slab() {
         assert_eq!(into.whole()[DONE..], bytes[SEGMENT_BYTES + DONE..2 * SEGMENT_BYTES]);
     }
 }
+
+#[test]
+fn completions_are_taken_while_submissions_wait_so_that_they_never_pile_up() {
+    const REQUESTS: usize = 8 * ENTRIES as usize;
+    let Some((mut uring, _)) = ring_and_pools() else { return };
+    let file: Arc<dyn File> = Arc::new(tempfile::tempfile().unwrap());
+    let mut requests = 0;
+    // The kernel's workers decide when a sync completes, so this goes on until one has.
+    while requests < REQUESTS || uring.collected.is_empty() {
+        assert!(requests < 1_000 * REQUESTS, "no completion was taken");
+        uring.submit(requests, Request::Do(file.clone(), Op::Sync));
+        requests += 1;
+    }
+    let mut finished = Vec::new();
+    while finished.len() < requests {
+        let mut more = Vec::new();
+        uring.reap(true, &mut more);
+        finished.extend(more.into_iter().map(|(id, _)| id));
+    }
+    finished.sort_unstable();
+    assert!(finished.into_iter().eq(0..requests));
+}

@@ -125,6 +125,7 @@ impl CoreThread {
             Some(Err(cause)) if config.io == IoMode::Uring => return Err(cannot_start(cause)),
             ring => ring.and_then(Result::ok),
         };
+        let has_ring = ring.is_some();
         let (backend, registered): (Box<dyn Backend>, _) = match ring {
             Some(ring) => {
                 let mut uring = Uring::new(ring, helpers(1)?, spawner);
@@ -134,6 +135,6 @@ impl CoreThread {
             None => (Box::new(helpers(2)?), false),
         };
         let io = Io::new(backend, disk, config.spill_place(), SEGMENT_BYTES);
-        Ok((pool, io, CoreGrants { pinned, locked, registered }))
+        Ok((pool, io, CoreGrants { pinned, has_ring, locked, registered }))
     }
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-pub(crate) fn machine_memory() -> u64 {
+fn machine_memory() -> u64 {
     let system = rustix::system::sysinfo();
     u64::try_from(u128::from(system.totalram) * u128::from(system.mem_unit)).unwrap_or(u64::MAX)
 }
