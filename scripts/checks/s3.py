@@ -278,13 +278,14 @@ def check_retries() -> None:
         met.append(faults.pop(0))
         if met[-1] == "reset":
             return reset(request)
-        status = {"SlowDown": 503, "RequestTimeout": 400, "NotImplemented": 501}[met[-1]]
+        status = {"SlowDown": 503, "NotImplemented": 501}.get(met[-1], 400)
         reply(request, status, f"<Error><Code>{met[-1]}</Code></Error>".encode())
 
     state = "s3://resurge/retries"
     with server(fail_the_probe) as url:
         for fault, words, attempts in [
             ("RequestTimeout", "RequestTimeout", 2),
+            ("Throttling", "Throttling", 2),
             ("NotImplemented", "conditional writes", 1),
         ]:
             faults, met = [fault] * 9, []

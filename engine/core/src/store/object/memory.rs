@@ -67,7 +67,7 @@ impl Contents {
 }
 
 impl Store {
-    /// `sizes.part_bytes` is also the smallest part that this store accepts.
+    /// `sizes.part_bytes` is the size that this store demands of every part but the last, as R2 does.
     pub(crate) fn new(sizes: Sizes) -> Self {
         Self { sizes, cache_dir: "/spill".into(), contents: Arc::default() }
     }
@@ -190,11 +190,12 @@ impl<F: Fn(Verb, &str) -> Fate + Send + Sync> Bucket for Client<F> {
     }
 
     fn complete_upload(&self, key: &str, upload: &str, tags: Vec<String>) -> Reply<()> {
-        let (upload, least_bytes) = (upload.to_owned(), self.store.sizes.part_bytes);
+        let (upload, part_bytes) = (upload.to_owned(), self.store.sizes.part_bytes);
         self.send(Verb::Complete, key, move |contents, key| {
             let parts = contents.uploads.remove(&upload).ok_or(io::ErrorKind::NotFound)?;
             assert_eq!(Vec::from_iter(parts.keys().map(usize::to_string)), tags);
-            assert!(parts.values().rev().skip(1).all(|part| part.len() >= least_bytes));
+            assert!(parts.values().rev().skip(1).all(|part| part.len() == part_bytes));
+            assert!(parts.values().all(|part| part.len() <= part_bytes));
             contents.objects.insert(key.to_owned(), parts.into_values().flatten().collect());
             Ok(())
         })

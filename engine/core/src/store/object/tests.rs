@@ -70,11 +70,11 @@ fn a_file_of_any_size_comes_back_as_written() {
 }
 
 #[test]
-fn parts_grow_so_that_a_huge_file_needs_no_more_than_s3_takes() {
-    let store = Store::new(SIZES);
-    let huge = bytes(SIZES.part_bytes * 12_000);
-    write(&mount(&store, Verb::Get, Fate::Done).0, "s3://b/file", &huge).unwrap();
-    assert!(store.contents().objects["file"] == huge);
+fn a_file_of_more_parts_than_s3_takes_is_refused() {
+    let disk = mount(&Store::new(SIZES), Verb::Get, Fate::Done).0;
+    write(&disk, "s3://b/largest", &bytes(SIZES.part_bytes * 10_000)).unwrap();
+    let error = write(&disk, "s3://b/file", &bytes(SIZES.part_bytes * 10_000 + 1)).unwrap_err();
+    assert!(error.to_string().contains("holds at most"), "{error}");
 }
 
 #[test]

@@ -13,9 +13,7 @@ use super::lock;
 use crate::io::File;
 
 const PARTS_UNDER_WAY_MAX: usize = 4;
-/// S3 takes 10,000 parts of up to 5 GiB. Doubling the size after this many parts keeps within both
-/// limits for objects of up to 7.8 TiB.
-const PARTS_OF_ONE_SIZE: usize = 1000;
+/// S3's limit. Parts cannot grow to get past it: R2 wants them equal, and the last no larger.
 const PARTS_MAX: usize = 10_000;
 
 pub(super) struct Upload {
@@ -60,24 +58,25 @@ impl Upload {
         }
     }
 
-    fn send_full_parts(&self, progress: &mut Progress) -> io::Result<()> {
-        loop {
-            let bytes = self.sizes.part_bytes << (progress.parts() / PARTS_OF_ONE_SIZE);
-            if progress.buffer.len() <= bytes + self.sizes.reorder_bytes {
-                return Ok(());
-            }
+    /// Sends parts for as long as more than `kept_bytes` would be left.
+    fn send_full_parts(&self, progress: &mut Progress, kept_bytes: usize) -> io::Result<()> {
+        let bytes = self.sizes.part_bytes;
+        while progress.buffer.len() > bytes + kept_bytes {
             let mut rest = Vec::with_capacity(progress.buffer.len() + self.sizes.reorder_bytes);
             rest.extend(progress.buffer.drain(bytes..));
             let part = std::mem::replace(&mut progress.buffer, rest);
             self.cache_next(progress, &part, false);
             self.send_part(progress, part.into())?;
         }
+        Ok(())
     }
 
     fn send_part(&self, progress: &mut Progress, part: Bytes) -> io::Result<()> {
         let (index, bytes) = (progress.parts(), part.len());
         if index == PARTS_MAX {
-            return Err(io::ErrorKind::FileTooLarge.into());
+            let limit = bytesize::ByteSize((PARTS_MAX * self.sizes.part_bytes) as u64);
+            let message = format!("a file on S3 holds at most {limit}; raise the parallelism");
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
         }
         progress.collect(PARTS_UNDER_WAY_MAX - 1)?;
         let id = match &progress.id {
@@ -97,6 +96,9 @@ impl Upload {
     }
 
     fn finish(&self, progress: &mut Progress) -> io::Result<()> {
+        if progress.id.is_some() {
+            self.send_full_parts(progress, 0)?;
+        }
         let rest = Bytes::from(std::mem::take(&mut progress.buffer));
         self.cache_next(progress, &rest, true);
         let Some(id) = progress.id.clone() else {
@@ -151,7 +153,7 @@ impl File for Upload {
             progress.buffer[end..][..piece.len()].copy_from_slice(piece);
             end += piece.len();
         }
-        if let Err(cause) = self.send_full_parts(progress) {
+        if let Err(cause) = self.send_full_parts(progress, self.sizes.reorder_bytes) {
             progress.end = Some(Err(copy_error(&cause)));
             return Err(cause);
         }

@@ -9,6 +9,18 @@ use object_store::Error as Failure;
 
 use crate::error::{Error, ErrorKind};
 
+/// The codes with which S3 and its credential services ask for another try, under a status of 400.
+const PASSING_CODES: [&str; 9] = [
+    "RequestTimeout",
+    "IncompleteBody",
+    "SlowDown",
+    "Throttling",
+    "ThrottlingException",
+    "RequestThrottled",
+    "RequestLimitExceeded",
+    "TooManyRequestsException",
+    "BandwidthLimitExceeded",
+];
 const WRONG_REGION: &str = "redirect without LOCATION";
 
 pub(super) fn is_past_the_end(failure: &Failure) -> bool {
@@ -25,8 +37,7 @@ pub(super) fn is_transient(failure: &Failure) -> bool {
     match status(&text).and_then(|status| status.get(..3)?.parse().ok()) {
         Some(501) => false,
         Some(408 | 429 | 500..=599) => true,
-        // S3 gives these the status 400.
-        Some(_) => matches!(element(&text, "Code"), Some("RequestTimeout" | "IncompleteBody")),
+        Some(_) => matches!(element(&text, "Code"), Some(code) if PASSING_CODES.contains(&code)),
         // There was no response or half of one, or an upload's completion failed after its status
         // 200.
         None => matches!(failure, Failure::Generic { .. }) && !text.contains(WRONG_REGION),

@@ -19,6 +19,8 @@ use super::bucket::{Bucket, Piece, Reply};
 
 /// The client's threads only sign, encrypt and copy. Waiting for a response takes no thread.
 const THREADS_MAX: usize = 4;
+/// Stands for the size of a listing, and of an upload's list of parts.
+const LISTING_BYTES: u64 = 1 << 20;
 
 struct S3 {
     client: AmazonS3,
@@ -48,6 +50,7 @@ impl S3 {
     fn start<T: Send + 'static, F>(
         &self,
         key: &str,
+        bytes: u64,
         request: impl Fn(AmazonS3, Path) -> F + Send + 'static,
     ) -> Reply<T>
     where
@@ -56,8 +59,10 @@ impl S3 {
         let (client, path, attempts_max) =
             (self.client.clone(), Path::parse(key), self.attempts_max);
         let attempts = async move {
-            retry::with_retries(attempts_max, path?, move |path| request(client.clone(), path))
-                .await
+            retry::with_retries(attempts_max, bytes, path?, move |path| {
+                request(client.clone(), path)
+            })
+            .await
         };
         // Wait on a channel, because `block_on` panics on a thread of the user's own runtime.
         let (answer, answered) = mpsc::sync_channel(1);
@@ -73,7 +78,7 @@ impl S3 {
 
 impl Bucket for S3 {
     fn get(&self, key: &str, Range { start, end }: Range<u64>) -> Reply<Piece> {
-        self.start(key, move |client, path| async move {
+        self.start(key, end - start, move |client, path| async move {
             match client.get_opts(&path, GetOptions::new().with_range(Some(start..end))).await {
                 Ok(got) => Ok(Piece { object_bytes: got.meta.size, bytes: got.bytes().await? }),
                 Err(error) if errors::is_past_the_end(&error) => {
@@ -85,14 +90,14 @@ impl Bucket for S3 {
     }
 
     fn create(&self, key: &str, bytes: Bytes) -> Reply<()> {
-        self.start(key, move |client, path| {
+        self.start(key, bytes.len() as u64, move |client, path| {
             let payload = bytes.clone().into();
             async move { client.put_opts(&path, payload, PutMode::Create.into()).await.map(drop) }
         })
     }
 
     fn list(&self, dir: &str) -> Reply<Vec<(String, u64)>> {
-        self.start(dir, |client, path| async move {
+        self.start(dir, LISTING_BYTES, |client, path| async move {
             let objects = client.list_with_delimiter(Some(&path)).await?.objects.into_iter();
             // Consoles mark a folder with an empty object of its name.
             let objects = objects.filter(|object| object.location != path);
@@ -101,7 +106,7 @@ impl Bucket for S3 {
     }
 
     fn delete(&self, key: &str) -> Reply<()> {
-        self.start(key, |client, path| async move {
+        self.start(key, 0, |client, path| async move {
             match client.delete(&path).await {
                 Err(object_store::Error::NotFound { .. }) => Ok(()),
                 deleted => deleted,
@@ -110,12 +115,12 @@ impl Bucket for S3 {
     }
 
     fn begin_upload(&self, key: &str) -> Reply<String> {
-        self.start(key, |client, path| async move { client.create_multipart(&path).await })
+        self.start(key, 0, |client, path| async move { client.create_multipart(&path).await })
     }
 
     fn put_part(&self, key: &str, upload: &str, index: usize, bytes: Bytes) -> Reply<String> {
         let upload = upload.to_owned();
-        self.start(key, move |client, path| {
+        self.start(key, bytes.len() as u64, move |client, path| {
             let (upload, payload) = (upload.clone(), bytes.clone().into());
             async move { Ok(client.put_part(&path, &upload, index, payload).await?.content_id) }
         })
@@ -124,7 +129,7 @@ impl Bucket for S3 {
     fn complete_upload(&self, key: &str, upload: &str, tags: Vec<String>) -> Reply<()> {
         let upload = upload.to_owned();
         let parts: Vec<_> = tags.into_iter().map(|content_id| PartId { content_id }).collect();
-        self.start(key, move |client, path| {
+        self.start(key, LISTING_BYTES, move |client, path| {
             let (upload, parts) = (upload.clone(), parts.clone());
             async move { client.complete_multipart(&path, &upload, parts).await.map(drop) }
         })
@@ -132,7 +137,7 @@ impl Bucket for S3 {
 
     fn abort_upload(&self, key: &str, upload: &str) -> Reply<()> {
         let upload = upload.to_owned();
-        self.start(key, move |client, path| {
+        self.start(key, 0, move |client, path| {
             let upload = upload.clone();
             async move { client.abort_multipart(&path, &upload).await }
         })

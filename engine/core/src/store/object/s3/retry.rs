@@ -19,8 +19,27 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 /// No retry begins later than this after the first request.
 const DEADLINE: Duration = Duration::from_secs(120);
 
+/// A connection that has died ends within a minute, by TCP's own time-outs. So this limit is only
+/// for a server that is silent, and leaves room for a slow link that many requests share.
+fn time_limit(bytes: u64) -> Duration {
+    const SLOWEST_BYTES_PER_S: u64 = 16 << 10;
+    Duration::from_secs(60 + bytes / SLOWEST_BYTES_PER_S)
+}
+
+async fn in_time<T>(
+    limit: Duration,
+    request: impl Future<Output = object_store::Result<T>>,
+) -> object_store::Result<T> {
+    tokio::time::timeout(limit, request).await.unwrap_or_else(|_| {
+        let source = format!("there was no answer in {} s", limit.as_secs()).into();
+        Err(object_store::Error::Generic { store: "S3", source })
+    })
+}
+
+/// `bytes` is the size of what the request sends or fetches.
 pub(super) async fn with_retries<T, F: Future<Output = object_store::Result<T>>>(
     attempts_max: u32,
+    bytes: u64,
     path: Path,
     request: impl Fn(Path) -> F,
 ) -> object_store::Result<T> {
@@ -35,7 +54,11 @@ pub(super) async fn with_retries<T, F: Future<Output = object_store::Result<T>>>
         (clock.now() + pause <= DEADLINE).then_some(pause)
     };
     let backoff = BACKOFF.with_max_times(attempts_max as usize - 1);
-    (move || request(path.clone())).retry(backoff).when(is_transient).adjust(adjust).await
+    (move || in_time(time_limit(bytes), request(path.clone())))
+        .retry(backoff)
+        .when(is_transient)
+        .adjust(adjust)
+        .await
 }
 
 #[cfg(test)]
@@ -43,6 +66,15 @@ mod tests {
     use backon::BackoffBuilder;
 
     use super::*;
+
+    #[test]
+    fn a_part_may_go_up_a_slow_link_and_a_silent_server_is_tried_again() {
+        // Eight parts are under way at once, here on a link of 1 Mbit/s.
+        assert!(time_limit(8 << 20) > Duration::from_secs(8 * (8 << 20) / 125_000));
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        let silent = in_time::<()>(Duration::ZERO, std::future::pending());
+        assert!(is_transient(&runtime.block_on(silent).unwrap_err()));
+    }
 
     #[test]
     fn pauses_double_from_a_tenth_of_a_second_and_stay_within_five() {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::time::Duration;
 
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::{Certificate, ClientOptions, RetryConfig};
@@ -97,7 +96,8 @@ fn options(variables: &Variables) -> io::Result<ClientOptions> {
     let endpoint = names.into_iter().find_map(|name| get(variables, name));
     let mut options = ClientOptions::new()
         .with_allow_http(endpoint.is_some_and(|url| url.starts_with("http://")))
-        .with_timeout(Duration::from_secs(60));
+        // Each request has a limit of its own, by its size.
+        .with_timeout_disabled();
     if let Some(path) = get(variables, "AWS_CA_BUNDLE") {
         let unread =
             |cause: String| bad_setting(format!("cannot read AWS_CA_BUNDLE, {path}: {cause}"));
