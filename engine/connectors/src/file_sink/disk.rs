@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
+use std::io::ErrorKind::{InvalidInput, Unsupported};
 use std::io::{self, Read, Write};
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -113,7 +114,11 @@ impl Disk {
             return Err(error.clone());
         }
         let opened = File::open(folder).map_err(|cause| Error::io("open", folder, cause))?;
-        let outcome = self.change("sync", folder, || opened.sync_all());
+        let outcome = self.change("sync", folder, || match opened.sync_all() {
+            // Some FUSE and SMB mounts have no such thing. The engine says so of its state folder.
+            Err(cause) if matches!(cause.kind(), InvalidInput | Unsupported) => Ok(()),
+            synced => synced,
+        });
         if let Err(error) = &outcome {
             *self.failed_sync() = Some(error.clone());
         }

@@ -79,6 +79,12 @@ pub trait File: Send + Sync {
     }
 }
 
+/// Whether a folder's sync has failed because its file system has no such thing, as some FUSE and
+/// SMB mounts do not.
+pub(crate) fn cannot_sync_folders(cause: &io::Error) -> bool {
+    matches!(cause.raw_os_error(), Some(libc::EINVAL | libc::EOPNOTSUPP | libc::ENOSYS))
+}
+
 pub(crate) struct LocalDisk;
 
 pub(super) const PUNCH_HOLE: FallocateFlags =
@@ -104,7 +110,10 @@ impl Disk for LocalDisk {
         let dir = std::path::absolute(dir)?;
         let missing = dir.ancestors().take_while(|dir| !dir.exists()).count();
         fs::create_dir_all(&dir)?;
-        dir.ancestors().skip(1).take(missing).try_for_each(|parent| self.sync_dir(parent))
+        dir.ancestors().skip(1).take(missing).try_for_each(|parent| match self.sync_dir(parent) {
+            Err(cause) if cannot_sync_folders(&cause) => Ok(()),
+            synced => synced,
+        })
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {

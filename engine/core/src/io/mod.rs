@@ -22,6 +22,7 @@ pub(crate) use backend::Op;
 #[cfg(any(test, feature = "simulator"))]
 pub(crate) use backend::{Outcome, Request};
 pub(crate) use blocking::Blocking;
+pub(crate) use disk::cannot_sync_folders;
 pub(crate) use disk::{Disk, File, LocalDisk, Mode, Scratch};
 pub(crate) use driver::{BlockFile, Completion, Io};
 pub(crate) use park::{Clock, Parker, Spawner, WallClock, wall_time};

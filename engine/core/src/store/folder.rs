@@ -5,13 +5,13 @@ use std::any::Any;
 use std::io::{self, IoSlice};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use super::manifest::Manifest;
 use super::names::{FileId, Name};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::CheckpointId;
-use crate::io::{Disk, File, Mode, block};
+use crate::io::{Disk, File, Mode, block, cannot_sync_folders};
 
 /// A manifest lists positions and file ranges, never bulk data, so a larger file is not a manifest.
 const MANIFEST_BYTES_MAX: u64 = 1 << 30;
@@ -23,11 +23,18 @@ pub(crate) struct Folder {
     block_bytes: usize,
     /// The attempt number that was taken through this handle or a clone of it, or 0.
     claimed: Arc<AtomicU64>,
+    lacks_sync: Arc<AtomicBool>,
 }
 
 impl Folder {
     pub(crate) fn new(disk: Arc<dyn Disk>, dir: &Path, block_bytes: usize) -> Self {
-        Self { disk, dir: dir.into(), block_bytes, claimed: Arc::default() }
+        Self {
+            disk,
+            dir: dir.into(),
+            block_bytes,
+            claimed: Arc::default(),
+            lacks_sync: Arc::default(),
+        }
     }
 
     pub(crate) fn dir(&self) -> &Arc<Path> {
@@ -164,7 +171,23 @@ impl Folder {
     }
 
     pub(crate) fn sync(&self) -> Result<()> {
-        self.disk.sync_dir(&self.dir).map_err(|cause| Error::io("sync", &self.dir, cause))
+        match self.disk.sync_dir(&self.dir) {
+            Err(cause) if cannot_sync_folders(&cause) => {
+                self.lacks_sync.store(true, Relaxed);
+                Ok(())
+            }
+            synced => synced.map_err(|cause| Error::io("sync", &self.dir, cause)),
+        }
+    }
+
+    /// What to tell the user, once a sync has found that the file system has none for folders.
+    pub(crate) fn notice(&self) -> Option<String> {
+        self.lacks_sync.load(Relaxed).then(|| {
+            format!(
+                "the file system of {} cannot sync a folder, so its latest checkpoint may not survive a power cut",
+                self.dir.display()
+            )
+        })
     }
 
     pub(crate) fn remove(&self, name: Name) -> Result<()> {
@@ -293,4 +316,19 @@ fn write_all(file: &dyn File, mut bytes: &[u8], mut offset: u64) -> io::Result<(
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::io::LocalDisk;
+
+    #[test]
+    fn a_file_system_that_cannot_sync_folders_gives_a_notice_and_no_error() {
+        // Like some FUSE and SMB mounts, procfs answers with EINVAL.
+        let folder = Folder::new(Arc::new(LocalDisk), Path::new("/proc"), 256);
+        assert_eq!(folder.notice(), None);
+        folder.sync().unwrap();
+        assert!(folder.notice().unwrap().contains("cannot sync a folder"));
+    }
 }

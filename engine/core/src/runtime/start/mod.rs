@@ -119,6 +119,7 @@ impl Launcher {
         let Some((role, mut rendezvous)) = find_role(&graph, &config, folder)? else {
             return Ok((platform, None));
         };
+        platform.notices.extend(folder.and_then(Folder::notice));
         let (rank, processes) = config.rank_and_processes();
         let (assignments, restored) = match &role {
             Role::Leader(leader_start) => {
