@@ -150,7 +150,7 @@ impl CheckpointStore {
         let (completed, leased) = &self.leased;
         let checkpoints = self.retained.values().chain(self.being_copied.values());
         let needed: BTreeSet<_> = checkpoints.flatten().chain(&self.pinned).chain(leased).collect();
-        // On an object store, the files of a later attempt may be there too.
+        // The files of a later attempt may be there too (I13).
         let is_over =
             |attempt, id| attempt < self.attempt || (attempt == self.attempt && id <= ended);
         self.garbage = self.folder.list().unwrap_or_default();

@@ -192,6 +192,10 @@ impl Opening {
         // Claiming syncs the folder. That also makes a manifest durable that the last attempt
         // renamed just before it died.
         self.folder.claim(attempt)?;
+        if !self.folder.is_fenced() {
+            let latest = self.names.iter().filter_map(Name::manifest).next_back();
+            self.folder.fence_earlier(attempt, latest)?;
+        }
         if let (Some(manifest), Some(origin)) = (&mut self.manifest, &self.import) {
             latest.0 += 1;
             (manifest.id, manifest.origin) = (latest, Some(origin.label()));

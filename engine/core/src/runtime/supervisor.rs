@@ -8,7 +8,6 @@ use super::control::worker::{GRACE, Worker};
 use super::messages::JobEvent;
 use super::start::{Attempt, Launcher};
 use crate::error::{Error, ErrorKind, Result};
-use crate::store::Folder;
 
 /// Failures no longer count as being in a row once an attempt has lasted this long, and has
 /// completed this many checkpoints. Its first is taken at once, so that one shows no progress.
@@ -93,7 +92,8 @@ impl Supervisor {
             let attempt = Error::catch("a restart", || {
                 let is_leader = launcher.config.rank_and_processes().0 == 0;
                 if let (Some(folder), true) = (&storage.folder, is_leader) {
-                    refuse_if_superseded(folder, claimed)?;
+                    // The job may have failed before it noticed its successor (I13).
+                    folder.check_owner(claimed)?;
                 }
                 Ok(launcher.launch(&storage)?.1)
             });
@@ -125,15 +125,4 @@ impl Supervisor {
 /// are, and a folder that is locked has another owner.
 fn may_pass(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Io | ErrorKind::Peer | ErrorKind::Panic | ErrorKind::Other)
-}
-
-/// A job that another start has replaced must not take its folder back (I13). On an object store
-/// it could, and it may have failed before it noticed its successor.
-fn refuse_if_superseded(folder: &Folder, claimed: u64) -> Result<()> {
-    if folder.list()?.iter().all(|name| name.attempt() <= claimed) {
-        return Ok(());
-    }
-    let message = format!("a later run has taken {} over", folder.dir().display());
-    Err(Error::new(ErrorKind::Locked, message)
-        .with_hint("let that run go on; one run at a time can use a state folder"))
 }

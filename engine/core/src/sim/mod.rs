@@ -56,7 +56,9 @@ pub fn simulate(seed: u64) -> Checked<Summary> {
             simulation = simulation.on_object_store();
         }
         for _ in 0..simulation.world.pick(1..8) {
-            let is_paused = is_url(&simulation.state_dir) && simulation.world.one_in(4);
+            // The simulated disk has no locks, as a network file system may have none after a partition.
+            let odds = if is_url(&simulation.state_dir) { 4 } else { 12 };
+            let is_paused = simulation.world.one_in(odds);
             let plan = if is_paused { AttemptPlan::superseded } else { AttemptPlan::random };
             simulation.run_attempt(&plan(&simulation.world))?;
         }

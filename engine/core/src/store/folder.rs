@@ -13,7 +13,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::ids::CheckpointId;
 use crate::io::{Disk, File, Mode, block, cannot_sync_folders};
 
-/// A manifest lists positions and file ranges, never bulk data, so a larger file is not a manifest.
+/// A manifest lists positions, file ranges and a few MiB of staged output, so a larger file is none.
 const MANIFEST_BYTES_MAX: u64 = 1 << 30;
 
 #[derive(Clone)]
@@ -90,14 +90,44 @@ impl Folder {
     /// Replaces an I/O or damage error by its real cause, if a later attempt has taken the folder
     /// over. A superseded attempt may first notice that as a missing file.
     pub(crate) fn explain(&self, error: Error) -> Error {
-        if self.is_fenced()
+        if self.claimed() > 0
             && matches!(error.kind(), ErrorKind::Io | ErrorKind::Damaged)
-            && let Err(cause) = self.list()
+            && let Err(cause) = self.check_owner(self.claimed())
             && cause.kind() == ErrorKind::Locked
         {
             return cause;
         }
         error
+    }
+
+    /// Fails if a later attempt has claimed the folder. A network file system takes a lock away from
+    /// a host that it cannot reach, and does not tell the process there (I13).
+    pub(crate) fn check_owner(&self, attempt: u64) -> Result<()> {
+        if self.list()?.iter().any(|name| name.attempt() > attempt) {
+            let message = format!("a later run has taken {} over", self.dir.display());
+            return Err(Error::new(ErrorKind::Locked, message)
+                .with_hint("let that run go on; one run at a time can use a state folder"));
+        }
+        Ok(())
+    }
+
+    /// Once `attempt` is claimed, keeps an earlier one that has lost its lock from completing any
+    /// checkpoint. Fails if it has completed another since `latest` was found.
+    ///
+    /// That attempt writes a draft, looks for claims, and renames the draft. So it sees this claim,
+    /// or its draft is deleted here, or the second listing shows its manifest.
+    pub(crate) fn fence_earlier(&self, attempt: u64, latest: Option<CheckpointId>) -> Result<()> {
+        let is_earlier =
+            |name: &Name| matches!(name, Name::Draft { .. }) && name.attempt() < attempt;
+        self.list()?.into_iter().filter(is_earlier).try_for_each(|draft| self.remove(draft))?;
+        if self.checkpoints()?.last().copied() != latest {
+            let message =
+                format!("a run that had lost its lock was still using {}", self.dir.display());
+            return Err(
+                Error::new(ErrorKind::Io, message).with_hint("start again; that run now stops")
+            );
+        }
+        Ok(())
     }
 
     /// The engine's files: manifests first, oldest first.
@@ -159,7 +189,9 @@ impl Folder {
                 Error::new(ErrorKind::Config, message).with_hint("keep less in each of them")
             );
         }
-        self.write_file(Name::Draft { attempt, id: manifest.id }, &bytes)
+        self.write_file(Name::Draft { attempt, id: manifest.id }, &bytes)?;
+        // On an object store, the rename itself is refused.
+        if self.is_fenced() { Ok(()) } else { self.check_owner(attempt) }
     }
 
     /// The remaining steps of I8. If this fails, a restart may or may not find the checkpoint.

@@ -231,6 +231,7 @@ impl Controller {
         if let Some(checkpoint_store) = &mut self.checkpoint_store {
             match checkpoint_store.draft(&mut manifest, files) {
                 Ok(draft) => checkpoint_store.publish(&manifest, draft)?,
+                Err(error) if error.kind() == ErrorKind::Locked => return Err(error),
                 Err(error) => {
                     self.fail(&round, error, now);
                     return Ok(());
