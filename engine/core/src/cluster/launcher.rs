@@ -40,13 +40,15 @@ pub struct Cluster {
     pub(crate) address: IpAddr,
     pub(crate) silence: Duration,
     pub(crate) start_timeout: Duration,
+    pub(crate) agreed: String,
 }
 
 impl Cluster {
     /// Process `rank`, counted from 0, of `size`.
     pub fn new(rank: usize, size: usize) -> Self {
         let (silence, start_timeout) = (Duration::from_secs(10), Duration::from_secs(120));
-        Self { rank, size, address: Ipv4Addr::LOCALHOST.into(), silence, start_timeout }
+        let (address, agreed) = (Ipv4Addr::LOCALHOST.into(), String::new());
+        Self { rank, size, address, silence, start_timeout, agreed }
     }
 
     /// What Open MPI, Slurm or a Kubernetes indexed Job says, or else `RESURGE_RANK` and
@@ -70,6 +72,13 @@ impl Cluster {
     /// How long each step of a start waits for the other processes: 2 minutes by default.
     pub fn start_timeout(self, patience: Duration) -> Self {
         Self { start_timeout: patience, ..self }
+    }
+
+    /// Refuses to start unless every process gives the same text. The engine compares the job's
+    /// operators and types itself, so this is for what it cannot see, such as a source's settings.
+    /// A refusal shows the texts.
+    pub fn agree_on(self, settings: impl Into<String>) -> Self {
+        Self { agreed: settings.into(), ..self }
     }
 
     /// This process's number, from 0.

@@ -234,9 +234,11 @@ fn shape(graph: &Graph, config: &Config) -> String {
     let edges: Vec<_> = graph.edges.iter().map(|edge| (edge.from, edge.to)).collect();
     let sinks: Vec<_> = graph.sinks.iter().map(|sink| &sink.name).collect();
     let types = graph.types_hash();
+    let agreed = config.cluster.iter().map(|cluster| &cluster.agreed).find(|it| !it.is_empty());
     format!(
-        "{:?} at parallelism {} in {} processes (stages {stages:?}, edges {edges:?}, sinks {sinks:?}, types {types:08x}, {:?})",
+        "{:?}{} at parallelism {} in {} processes (stages {stages:?}, edges {edges:?}, sinks {sinks:?}, types {types:08x}, {:?})",
         graph.identity,
+        agreed.map(|agreed| format!(" with {agreed}")).unwrap_or_default(),
         config.tasks(),
         config.rank_and_processes().1,
         config.recovery_checkpoints,
