@@ -166,6 +166,20 @@ fn the_slowest_split_sets_the_pace_unless_it_is_idle() {
 }
 
 #[test]
+fn idle_inputs_leave_time_at_the_furthest_of_them_whichever_fell_silent_last() {
+    let test = Counting::new();
+    test.logs.append(0, &[At('a', 1), At('a', 15), At('a', 31)]);
+    test.logs.append(1, &[At('a', 12)]);
+    let job = test.start(2);
+    test.expect(&job, &[('a', 0, 1)], &[]);
+    test.logs.append(0, &[At('a', 32), Idle]);
+    until(|| job.stats().processed_records == 5);
+    test.expect(&job, &[('a', 0, 1)], &[]);
+    test.logs.append(1, &[Idle]);
+    test.expect(&job, &[('a', 0, 1), ('a', 10, 2)], &[]);
+}
+
+#[test]
 fn time_goes_on_when_one_input_has_ended_and_the_other_idles_and_resumes() {
     let test = Counting::new();
     test.logs.append(0, &[At('a', 1), At('a', 95), End]);

@@ -48,6 +48,8 @@ struct Input {
     /// How many segments have left the queue.
     consumed: u64,
     watermark: Watermark,
+    /// The last watermark before it went idle.
+    idle_at: i64,
     closed: bool,
 }
 
@@ -81,6 +83,7 @@ impl Gate {
             calls: Cursor::new(index),
             consumed: 0,
             watermark: Watermark::START,
+            idle_at: i64::MIN,
             closed: false,
         };
         let recovering = |queue| Phase::Recovering {
@@ -263,6 +266,9 @@ impl Gate {
 
     fn note_fed(&mut self, index: usize, fed: &FeedOutcome) {
         let input = &mut self.inputs[index];
+        if let (Watermark::At(time), Some(Watermark::Idle)) = (input.watermark, fed.watermark) {
+            input.idle_at = time;
+        }
         input.watermark = fed.watermark.unwrap_or(input.watermark);
         input.consumed += u64::from(fed.finished_segment);
         self.turn = index + usize::from(fed.finished_segment);
@@ -274,6 +280,16 @@ impl Gate {
             return Watermark::START;
         }
         self.inputs.iter().filter_map(Input::time).min().map_or(Watermark::Idle, Watermark::At)
+    }
+
+    /// How far event time has come. With every input idle, that is as far as the one that got
+    /// furthest, so that it does not depend on the order in which they fell silent.
+    pub(crate) fn time(&self) -> i64 {
+        let idle = self.inputs.iter().filter(|input| !input.has_ended());
+        match self.watermark() {
+            Watermark::At(time) => time,
+            Watermark::Idle => idle.map(|input| input.idle_at).max().unwrap_or(i64::MIN),
+        }
     }
 
     /// An input with nothing queued that is the reason why `time` has not come: it has never given a

@@ -195,10 +195,7 @@ impl GateInput {
 
     /// Fires up to `limit` timers. The task takes no record until every due timer has fired.
     fn fire_timers(&mut self, limit: usize) -> Result<Progress> {
-        let time = match self.gate.watermark() {
-            Watermark::At(time) => time.max(self.time),
-            Watermark::Idle => self.time,
-        };
+        let time = self.gate.time().max(self.time);
         let fired = self.operator.advance(time, limit)?;
         if fired == Progress::Done {
             self.time = time;
