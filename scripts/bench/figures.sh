@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-figures=(failover failover-state faults kafka-failover kafka-throughput parts
+figures=(failover failover-state faults kafka-failover kafka-throughput kafka-source parts
   recovery slow-consumer backlog modes cold scale throughput checkpoint-cost latency
   incremental pause handles state-growth state-drain state-throughput state-cold state-io
   processes nexmark run run-keys churn library leak detach aids flamegraphs)
@@ -59,6 +59,20 @@ figure_kafka-throughput() {
   measure kafka-throughput topic-throughput "${on_topics[@]}" --flink-collector serial --kafka-streams-collector serial \
     --records 4M --warm-up-records 1500k
 }
+
+figure_kafka-source() (
+  local port broker
+  cargo build --quiet --release --package resurge-bench --package resurge-kafka --features kafka --example source_rate
+  port=$(python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
+  scripts/kafka-broker.sh "$port" "$out/broker" &
+  broker=$!
+  trap 'kill -KILL "$broker"; rm -rf "$out/broker"' EXIT
+  until (: <>"/dev/tcp/127.0.0.1/$port") 2>/dev/null; do
+    kill -0 "$broker"
+    sleep 0.5
+  done
+  "${CARGO_TARGET_DIR:-target}/release/examples/source_rate" "127.0.0.1:$port" records | tee "$out/kafka-source.txt"
+)
 
 figure_parts() {
   scripts/bench/parts.sh | tee "$out/parts.txt"
