@@ -15,7 +15,7 @@ cd "$root"
 lanes=(
   "0 tests"
   "4 flink"
-  "4 kafka"
+  "4 kafka kafka-peers"
   "4 network"
   "4 s3 mpi metrics duckdb"
   "12 loom"
@@ -132,6 +132,7 @@ step_s3() { linted scripts/checks/s3.sh; }
 step_metrics() { linted scripts/checks/metrics.sh; }
 step_flink() { linted scripts/checks/flink.sh; }
 step_kafka() { linted scripts/checks/kafka.sh; }
+step_kafka-peers() { linted scripts/checks/kafka-peers.sh; }
 step_mpi() { CHECKS=mpi linted scripts/checks/cluster.sh; }
 step_network() { CHECKS=network linted scripts/checks/cluster.sh; }
 
