@@ -1,5 +1,7 @@
 //! Kafka topics as the input and the output of `run`. Their values are JSON objects.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -44,12 +46,19 @@ impl<'a> Topics<'a> {
         given.chain(hidden).collect()
     }
 
-    /// Names the job to the brokers. It comes from what a resumed job cannot change.
+    /// Names the job to the brokers. It comes from the query and the inputs.
     fn job_id(&self) -> Result<String> {
         if let Some((_, id)) = self.options()?.into_iter().rfind(|it| it.0 == "transactional.id") {
             return Ok(id);
         }
-        let hash = xxhash_rust::xxh3::xxh3_64(self.query.identity().as_bytes()) as u32;
+        // Brokers come and go, so only a topic's name counts.
+        let name = |input: &PathBuf| match Address::parse(input)? {
+            Some(address) => Ok(address.topic),
+            None => Ok(input.to_string_lossy().into_owned()),
+        };
+        let inputs = self.flags.inputs.iter().map(name).collect::<Result<BTreeSet<_>>>()?;
+        let job = inputs.into_iter().fold(self.query.identity(), |job, input| job + "\0" + &input);
+        let hash = xxhash_rust::xxh3::xxh3_64(job.as_bytes()) as u32;
         Ok(match self.flags.out.as_deref().map(Address::parse).transpose()?.flatten() {
             Some(Address { topic, .. }) => format!("resurge-{topic:.200}-{hash:08x}"),
             None => format!("resurge-{hash:08x}"),

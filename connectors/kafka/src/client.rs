@@ -39,7 +39,7 @@ type Listener = dyn Fn(&str) + Send + Sync;
 
 /// The brokers and the settings that sources and sinks connect with. It holds no connection.
 ///
-/// No option's value is ever stored, logged or shown in an error.
+/// No password, key or token in an option is ever stored, logged or shown in an error.
 #[derive(Clone)]
 pub struct Client {
     brokers: String,
@@ -51,7 +51,7 @@ impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Client")
             .field("brokers", &self.brokers)
-            .field("options", &self.options.keys())
+            .field("options", &self.options.len())
             .finish_non_exhaustive()
     }
 }
@@ -85,6 +85,17 @@ impl Client {
 
     pub(crate) fn get(&self, key: &str) -> Option<&str> {
         self.options.get(key).map(String::as_str)
+    }
+
+    /// What must be kept out of librdkafka's messages. It may quote a part of a list of words.
+    pub(crate) fn secrets(&self) -> Vec<String> {
+        let is_secret = |key: &str| {
+            ["password", "secret", "ssl.key.pem", "private.key", "oauthbearer.config"]
+                .iter()
+                .any(|it| key.contains(it))
+        };
+        let values = self.options.iter().filter(|(key, _)| is_secret(key)).map(|(_, value)| value);
+        values.flat_map(|value| value.split_whitespace()).map(str::to_owned).collect()
     }
 
     pub(crate) fn notice(&self, text: &str) {
@@ -130,8 +141,12 @@ fn refusal(key: &str, reason: &str) -> Error {
 
 #[cfg(test)]
 mod tests {
+    use rdkafka::ClientContext;
+    use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+
     use super::*;
     use crate::connection::Connection;
+    use crate::reports::Reports;
 
     fn refused(key: &str, value: &str) -> String {
         let client = Client::new("127.0.0.1:1").option(key, value);
@@ -146,6 +161,26 @@ mod tests {
         assert!(refused("auto.offset.reset", "earliest").contains("skipped"));
         assert!(refused("topic.auto.offset.reset", "latest").contains("skipped"));
         assert!(refused("auto.commit.enable", "true").contains("a checkpoint commits"));
+    }
+
+    #[test]
+    fn a_secret_is_kept_out_of_the_clients_own_messages() {
+        assert!(!refused("sasl.password:hunter2=", "").contains("hunter2"));
+        let client =
+            Client::new("127.0.0.1:1").option("sasl.oauthbearer.config", "a=b secret=hunter2");
+        let reports = Reports::new(&client);
+        reports.error(KafkaError::Global(Code::Authentication), "it fails at: secret=hunter2");
+        let said = reports.check_refusal(&client).unwrap_err().to_string();
+        assert!(said.contains("it fails at: [hidden]") && !said.contains("hunter2"), "{said}");
+    }
+
+    #[test]
+    fn a_connection_that_breaks_during_the_login_is_no_wrong_password() {
+        let client = Client::new("127.0.0.1:1");
+        let reports = Reports::new(&client);
+        let reason = "SASL PLAIN mechanism handshake failed: Local: Broker transport failure";
+        reports.error(KafkaError::Global(Code::Authentication), reason);
+        reports.check_refusal(&client).unwrap();
     }
 
     #[test]

@@ -35,6 +35,7 @@ mod client;
 mod connection;
 mod headers;
 mod native;
+mod reports;
 mod sink;
 mod source;
 

@@ -72,6 +72,7 @@ public class KafkaTool {
         admin.deleteRecords(Map.of(new TopicPartition(topic, 0), before)).all().get();
       }
       case "write" -> write(topic, Path.of(words.get(0)), words.get(1));
+      case "abort" -> transactional.abortTransaction();
       case "read" -> read(topic, Path.of(words.get(0)), words.get(1));
       case "ends" -> {
         return ends(topic, words.get(0)).values();

@@ -120,14 +120,14 @@ class Broker:
         self.ends(topic)
 
     def write(self, topic: str, records: Iterable[Record], ending: str = "plain") -> None:
-        """`ending` is `commit` or `abort` for a transaction."""
+        """`ending` is `commit`, `abort` or `open` for a transaction."""
         file = self.folder / "written.tsv"
         lines = (
             f"{it.partition}\t{it.timestamp_ms or ''}\t{it.key}\t{it.value}\n" for it in records
         )
         file.write_text("".join(lines))
         self.ask("write", topic, file, ending)
-        if ending != "plain":
+        if ending in ("commit", "abort"):
             self.await_transactions(topic)
 
     def read(self, topic: str, isolation: str = "read_committed") -> list[Record]:

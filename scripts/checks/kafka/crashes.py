@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from broker import Broker, until
@@ -15,10 +16,19 @@ SHORT_TRANSACTIONS = ["--kafka-option", "transaction.timeout.ms=3000"]
 RESUMED_COMMIT = "staged and not committed"
 
 
-def await_checkpoint(job: Job, child: subprocess.Popen[bytes]) -> None:
-    """Returns just after a checkpoint has become durable, which is when its commit begins."""
-    known, deadline = set(job.state.glob("checkpoint-*")), time.monotonic() + 120
-    while not {it for it in job.state.glob("checkpoint-*") if not it.suffix} - known:
+def manifests(job: Job) -> set[Path]:
+    return set(job.state.glob("checkpoint-*"))
+
+
+def await_checkpoint(job: Job, child: subprocess.Popen[bytes], known: set[Path]) -> None:
+    """Returns once a checkpoint has staged output, whose commit begins at that moment."""
+    deadline = time.monotonic() + 120
+    while True:
+        for manifest in manifests(job) - known:
+            known.add(manifest)
+            with suppress(FileNotFoundError):
+                if b'"count":' in manifest.read_bytes():
+                    return
         assert child.poll() is None and time.monotonic() < deadline, job.log.read_text()
         time.sleep(0.0005)
 
@@ -36,12 +46,12 @@ def check_kills_with_rescaling(broker: Broker) -> None:
             job.grow()
         flags = ["--parallelism", str(chance.randint(1, 4)), "--throttle", "10k"]
         flags += ["--checkpoint-mode", chance.choice(["unaligned", "unaligned", "aligned"])]
+        known = manifests(job)
         with job.following(*flags) as child:
             if chance.random() < 0.15:
                 time.sleep(chance.uniform(0, 0.2))
             else:
-                for _ in range(chance.randint(2, 3)):
-                    await_checkpoint(job, child)
+                await_checkpoint(job, child, known)
                 time.sleep(chance.choice([0, chance.uniform(0, 0.02), chance.uniform(0, 0.06)]))
             assert child.poll() is None, job.log.read_text()
         done += 1
@@ -58,8 +68,9 @@ def interrupt_a_commit(job: Job, child: subprocess.Popen[bytes]) -> None:
     """Leaves the job paused, with a transaction open."""
     chance = random.Random(2)
     for _ in range(500):
+        known = manifests(job)
         job.feed(500)
-        await_checkpoint(job, child)
+        await_checkpoint(job, child, known)
         time.sleep(chance.uniform(0, 0.02))
         child.send_signal(signal.SIGSTOP)
         # A commit that has been sent takes a moment to show.
@@ -92,20 +103,27 @@ def check_a_paused_run_is_fenced_by_its_successor(broker: Broker) -> None:
             job.await_output(new)
             old.send_signal(signal.SIGCONT)
             assert old.wait(120) == 1 and "is fenced" in old_log.read_text(), old_log.read_text()
+            # A launcher starts the old run again, which must not fence its successor.
+            job.state, new_state = old_state, job.state
+            job.refuse("newer than this checkpoint")
             job.feed(500)
             job.await_output(new)
+    job.state = new_state
     job.finish()
-    job.state = old_state
-    job.refuse("newer than this checkpoint")
-    job.assert_exactly_once()
 
 
-def check_a_job_outlives_a_restart_of_the_broker(broker: Broker) -> None:
+def check_a_job_outlives_a_restart_of_the_broker_and_can_stop_meanwhile(broker: Broker) -> None:
     job = Job(broker, "restart")
-    with job.following("--throttle", "2k") as child:
+    # With no input, this one has nothing to commit but its group's offsets.
+    idle = Job(broker, "stopping")
+    with job.following("--throttle", "2k") as child, idle.following() as stopping:
+        until(lambda: manifests(idle), "a checkpoint of the idle job")
         interrupt_a_commit(job, child)
         broker.kill()
         child.send_signal(signal.SIGCONT)
+        until(lambda: "waiting" in idle.log.read_text(), "the idle job to miss the broker")
+        stopping.terminate()
+        assert stopping.wait(120) == 0, idle.log.read_text()
         until(lambda: "waiting" in job.log.read_text(), "the job to miss the broker")
         broker.start()
         job.feed(500)

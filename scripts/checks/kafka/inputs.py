@@ -94,9 +94,13 @@ def check_a_topic_that_was_made_anew_is_an_error(broker: Broker) -> None:
         job.await_output(child)
         child.send_signal(signal.SIGSTOP)
         broker.ask("delete", job.input)
-        broker.create(job.input, 1)
-        # The new topic is the longer one, so the job's offset is valid in it.
-        broker.write(job.input, [Record(0, "", '{"key":"new"}')] * 500)
+
+        def is_anew() -> bool:
+            # The write creates the topic. It is the longer one, so the job's offset is valid in it.
+            broker.write(job.input, [Record(0, "new", '{"key":"new"}')] * 500)
+            return {record.key for record in broker.read(job.input)} == {"new"}
+
+        until(is_anew, "the new topic")
         child.send_signal(signal.SIGCONT)
         assert child.wait(120) == 1
     assert "made anew" in job.log.read_text(), job.log.read_text()
@@ -119,8 +123,21 @@ def check_a_bad_value_stops_the_job_or_is_set_aside(broker: Broker) -> None:
     ]
 
 
+def check_a_bound_before_an_open_transaction_is_mentioned(broker: Broker) -> None:
+    job = Job(broker, "open", 1)
+    job.feed(10)
+    job.feed(5, "open")
+    assert "ends before it, at offset 10" in job.finish()
+    broker.ask("abort", job.input)
+
+
 def check_windows_wait_for_each_partition_but_not_for_an_idle_one(broker: Broker) -> None:
-    job = Job(broker, "windows")
+    for parallelism in ("1", "3"):
+        close_windows(Job(broker, f"windows{parallelism}"), parallelism)
+
+
+def close_windows(job: Job, parallelism: str) -> None:
+    broker = job.broker
     job.query = ["--key", "key", "--time", "t", "--window", "1m", "--lateness", "0s"]
 
     def write(partition: int, *minutes: int) -> None:
@@ -130,9 +147,9 @@ def check_windows_wait_for_each_partition_but_not_for_an_idle_one(broker: Broker
     # The second partition lags far behind the first, and the third is empty.
     write(0, *range(30))
     write(1, 0, 1, 2, 1)
-    with job.following("--parallelism", "1", "--kafka-idle-after", "1s") as child:
+    with job.following("--parallelism", parallelism, "--kafka-idle-after", "1s") as child:
         job.await_output(child, 29)
     counts = sorted((str(row["window_start"]), row["count"]) for row in job.results())
     assert [count for _, count in counts] == [2, 2, 2] + [1] * 26, counts
-    (late,) = (json.loads(record.value) for record in broker.read("windows-out-late"))
-    assert (late["file"], late["line"]) == ("windows-in/1", 3)
+    (late,) = (json.loads(record.value) for record in broker.read(f"{job.output}-late"))
+    assert (late["file"], late["line"]) == (f"{job.input}/1", 3)

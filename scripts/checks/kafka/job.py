@@ -33,7 +33,7 @@ class Job:
             key = f"k{number * 7 % KEYS}{'x' * padding}"
             value = json.dumps({"key": key, "value": number})
             records.append(Record(number % self.partitions, key, value))
-            if ending != "abort":
+            if ending in ("plain", "commit"):
                 self.counts[key] += 1
                 self.sums[key] += number
         self.broker.write(self.input, records, ending)
@@ -46,7 +46,7 @@ class Job:
     def command(self, *flags: str) -> list[str]:
         places = [f"kafka://{self.address}/{topic}" for topic in (self.input, self.output)]
         command = [RESURGE, "run", places[0], "--out", places[1], "--state", str(self.state)]
-        if "--checkpoint-every" not in flags:
+        if not any(flag.startswith("--checkpoint-every") for flag in flags):
             flags += ("--checkpoint-every", "50ms")
         return [*command, *self.query, "--no-pin", *flags]
 

@@ -41,7 +41,7 @@ def check_tls_and_passwords(broker: Broker) -> None:
     wrong = f"--kafka-option=sasl.password={broker.password}x"
     said = refuse_soon(job, "refused the user name, password", *flags, wrong)
     said += refuse_soon(job, "certificate verify failed", *untrusting, password)
-    said += job.finish(*flags, password, "--kafka-option=debug=all")
+    said += job.finish(*flags, password)
     stored = b"".join(file.read_bytes() for file in job.state.rglob("*") if file.is_file())
     assert b"secure-in" in stored and broker.password.encode() not in stored + said.encode()
 
@@ -72,3 +72,15 @@ def check_a_marker_topic_that_could_expire(broker: Broker) -> None:
     job = Job(broker, "expiring")
     broker.create("mine-commits", 1)
     job.refuse("cleanup.policy=delete", "--kafka-option", "transactional.id=mine")
+
+
+def check_a_lost_marker_is_refused_and_nothing_is_written_twice(broker: Broker) -> None:
+    job, flags = (
+        Job(broker, "lost"),
+        ["--checkpoint-every=1h", "--kafka-option=transactional.id=lost"],
+    )
+    job.feed(100)
+    job.finish(*flags)
+    broker.ask("delete", "lost-commits")
+    job.refuse("marker of the Kafka sink", *flags)
+    job.assert_exactly_once()

@@ -25,30 +25,41 @@ impl Marker {
     }
 }
 
+/// How many of each task's records the marker covers, of the run that staged this output.
+fn counts<'a>(staged: &Staged, last: Option<&'a Marker>) -> &'a [u64] {
+    last.filter(|last| last.run == staged.run).map_or(&[], |last| &last.records)
+}
+
+/// Fails if the topic has output that is newer than the checkpoint.
+pub(super) fn refuse_if_behind(staged: &[Staged], last: Option<&Marker>) -> Result<()> {
+    let Some(first @ Staged { sink_id, run, .. }) = staged.first() else { return Ok(()) };
+    let ends = Marker::after(staged).records;
+    let is_ahead = |(task, count): (usize, &u64)| ends.get(task).is_none_or(|end| count > end);
+    if last.is_some_and(|last| last.run > *run)
+        || counts(first, last).iter().enumerate().any(is_ahead)
+    {
+        let message = format!(
+            "the Kafka sink {sink_id:?} has committed output that is newer than this checkpoint: the \
+             state folder is an old copy, or another job has used that id"
+        );
+        return Err(Error::new(ErrorKind::Mismatch, message).with_hint(
+            "the latest state folder; or go back to a savepoint or an earlier checkpoint, which repeats output",
+        ));
+    }
+    Ok(())
+}
+
 /// The part of a checkpoint's output that is still to be written, given the topic's last marker.
 pub(super) fn uncommitted<'a>(
     staged: &'a [Staged],
     last: Option<&Marker>,
 ) -> Result<Vec<&'a Staged>> {
-    let Some(Staged { sink_id, run, .. }) = staged.first() else { return Ok(Vec::new()) };
-    let counts = last.filter(|last| last.run == *run).map_or(&[][..], |last| &last.records);
-    let committed = |task: usize| counts.get(task).copied().unwrap_or(0);
-    let ends = Marker::after(staged).records;
-    let is_ahead = |(task, count): (usize, &u64)| ends.get(task).is_none_or(|end| count > end);
-    if last.is_some_and(|last| last.run > *run) || counts.iter().enumerate().any(is_ahead) {
-        let message = format!(
-            "the Kafka sink {sink_id:?} has committed output that is newer than this checkpoint, so \
-             going on would write it twice"
-        );
-        return Err(Error::new(ErrorKind::Mismatch, message).with_hint(
-            "the latest state folder; or another id, if this is another job; or go back on purpose, \
-             to a savepoint or a checkpoint",
-        ));
-    }
-
+    refuse_if_behind(staged, last)?;
+    let Some(any @ Staged { sink_id, .. }) = staged.first() else { return Ok(Vec::new()) };
+    let committed = |task: usize| counts(any, last).get(task).copied().unwrap_or(0);
     let rest = Vec::from_iter(staged.iter().filter(|it| it.end > it.start.max(committed(it.task))));
     let mut firsts = rest.chunk_by(|a, b| a.task == b.task).map(|of_task| of_task[0]);
-    if firsts.any(|first| first.start != committed(first.task)) {
+    if firsts.any(|first| last.is_none() || first.start != committed(first.task)) {
         let message = format!(
             "the marker of the Kafka sink {sink_id:?} is missing or out of date, so it is not known \
              whether the last checkpoint's output was committed"
@@ -91,7 +102,7 @@ mod tests {
 
     #[test]
     fn the_first_output_of_a_run_follows_any_older_marker() {
-        for last in [None, Some((4, &[80, 90, 100][..]))] {
+        for last in [Some((0, &[][..])), Some((4, &[80, 90, 100]))] {
             assert_eq!(left(&[(0, 0, 7), (1, 0, 0)], last).unwrap(), [(0, 0)]);
         }
     }
@@ -110,6 +121,7 @@ mod tests {
             assert!(left(&[(0, 3, 7)], last).unwrap_err().to_string().contains("missing"));
             assert_eq!(left(&[(0, 7, 7)], last).unwrap(), []);
         }
+        assert!(left(&[(0, 0, 7)], None).unwrap_err().to_string().contains("missing"));
     }
 
     #[test]

@@ -111,23 +111,29 @@ impl<T: Record> Sink for KafkaSink<T> {
     type Writer = Writer<T>;
 
     fn recover(&self, pending: Option<Vec<Staged>>) -> Result<()> {
+        let is_new_job = pending.is_none();
         let (staged, Settings { client, topic, id, .. }) =
             (pending.unwrap_or_default(), &self.settings);
-        let has_output = staged.iter().any(|it| it.start < it.end);
         if let Some(other) = staged.iter().find(|it| it.sink_id != *id) {
             let message =
                 format!("the job's Kafka sink had the id {:?}, and now has {id:?}", other.sink_id);
-            return Err(Error::new(ErrorKind::Mismatch, message)
-                .with_hint("the earlier id; or change it at a start from a savepoint"));
+            return Err(Error::new(ErrorKind::Mismatch, message).with_hint(
+                "the earlier id, which `run` takes as --kafka-option transactional.id=ID",
+            ));
         }
         let mut recovered = self.recovered();
         *recovered =
             Recovered { transactions: None, last_run: staged.first().map_or(0, |it| it.run) };
         // A job that has become at least once may still have staged output.
-        if self.is_at_least_once && !has_output {
+        if self.is_at_least_once && staged.iter().all(Staged::is_empty) {
             return Topics::open(client)?.require(topic);
         }
-        let mut transactions = Transactions::take_over(&self.settings)?;
+        let mut transactions = Transactions::take_over(&self.settings, &staged)?;
+        if is_new_job && transactions.last_run() > 0 {
+            client.notice(&format!(
+                "an earlier job has used the sink id {id:?}; if it still runs, it is now fenced"
+            ));
+        }
         if let records @ 1.. = transactions.commit(&staged)? {
             client.notice(&format!(
                 "wrote {records} records to {topic:?} that the last run had staged and not committed"

@@ -1,7 +1,7 @@
 //! Sends staged records, and deals with those that are too large.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{Header, OwnedHeaders};
@@ -11,13 +11,15 @@ use resurge::{Error, ErrorKind, Result};
 use super::Settings;
 use super::staged::{StagedRecord, records};
 use super::topics::Topics;
-use crate::connection::{REQUEST_TIMEOUT, Reports, code_of, create};
+use crate::connection::REQUEST_TIMEOUT;
 use crate::headers;
+use crate::reports::{Reports, code_of, create};
 
 /// The library's own flush waits in steps of 100 ms.
 const WAIT_STEP: Duration = Duration::from_micros(500);
 /// A topic's limit counts a batch's header, which the client's does not.
 const BATCH_HEADER_BYTES: u64 = 128;
+const DEFAULT_TRANSACTION_TIMEOUT_MS: u64 = 60_000;
 /// How much of a key and a value is kept of a record that is too large.
 const EXCERPT_BYTES: usize = 60;
 
@@ -25,6 +27,8 @@ pub(super) struct Producer {
     pub settings: Settings,
     pub client: BaseProducer<Reports>,
     pub topics: Topics,
+    /// When the latest transaction began, until it has ended.
+    pub transaction_began: Option<Instant>,
     /// The topics that are known to exist, besides the sink's own.
     other_topics: BTreeSet<String>,
 }
@@ -47,8 +51,9 @@ impl Producer {
             // A record that fails must not let later ones of its key pass it.
             config.set("enable.gapless.guarantee", "true");
         }
+        let client = create(&settings.client, &config)?;
         let (settings, other_topics) = (settings.clone(), BTreeSet::new());
-        Ok(Self { settings, client: create(&config)?, topics, other_topics })
+        Ok(Self { settings, client, topics, transaction_began: None, other_topics })
     }
 
     /// `keep_waiting` is asked while the client's queue is full.
@@ -144,7 +149,10 @@ impl Producer {
                 return Ok(());
             }
         }
-        Err(too_large(cause))
+        Err(Error::new(ErrorKind::Input, cause).with_hint(
+            "raise the topic's max.message.bytes, or use set_aside_too_large (--on-bad-row set-aside); \
+             then start the job again",
+        ))
     }
 
     fn wait(&self, keep_waiting: &dyn Fn() -> Result<()>) -> Result<()> {
@@ -187,6 +195,13 @@ impl Producer {
         self.failure(code_of(error))
     }
 
+    fn has_timed_out(&self) -> bool {
+        let timeout_ms =
+            self.settings.client.get("transaction.timeout.ms").and_then(|it| it.parse().ok());
+        let timeout = Duration::from_millis(timeout_ms.unwrap_or(DEFAULT_TRANSACTION_TIMEOUT_MS));
+        self.transaction_began.is_some_and(|began| began.elapsed() >= timeout)
+    }
+
     fn failure(&self, code: Code) -> Error {
         let Settings { client, topic, id, .. } = &self.settings;
         let reports = self.client.context();
@@ -196,18 +211,36 @@ impl Producer {
             None => code,
         };
         match code {
-            Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch => {
+            // The broker ends a transaction that times out by fencing its producer.
+            Code::Fenced
+            | Code::ProducerFenced
+            | Code::InvalidProducerEpoch
+            | Code::InvalidTransactionalState
+                if self.has_timed_out() =>
+            {
                 let message = format!(
-                    "the Kafka sink {id:?} is fenced: a later run with that id has started, or a \
-                     transaction has timed out"
+                    "the Kafka sink {id:?} is fenced: its transaction has timed out, or a later run \
+                     with that id has started"
                 );
                 Error::new(ErrorKind::Other, message)
                     .with_hint("unless the job runs elsewhere, start it again; nothing is lost")
             }
-            Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => too_large(format!(
-                "the broker finds a batch of records too large; if the limit of {topic:?} or of \
-                 another of the sink's topics is the cause, set the option message.max.bytes below it"
-            )),
+            // No retry may follow, and no restart, which would fence the successor in turn.
+            Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch => {
+                let message = format!(
+                    "the Kafka sink {id:?} is fenced: a later run with that id has started"
+                );
+                Error::new(ErrorKind::Mismatch, message)
+                    .with_hint("let that run go on; if it is another job, stop it and give it an id of its own")
+            }
+            Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => {
+                let message = format!(
+                    "the broker finds a batch of records too large for {topic:?}, or for another of the sink's topics"
+                );
+                Error::new(ErrorKind::Input, message).with_hint(
+                    "a higher max.message.bytes for that topic, or a lower message.max.bytes for the client",
+                )
+            }
             // The same records would be refused again, so no retry or restart may follow.
             Code::InvalidRecord | Code::InvalidTimestamp | Code::InvalidTransactionTimeout => {
                 let message = format!("the broker refuses the output for {topic:?}: {code}");
@@ -218,11 +251,4 @@ impl Producer {
             code => reports.explain(client, &format!("write to the topic {topic:?}"), code),
         }
     }
-}
-
-fn too_large(message: String) -> Error {
-    Error::new(ErrorKind::Input, message).with_hint(
-        "raise the topic's max.message.bytes, or use set_aside_too_large (--on-bad-row set-aside); \
-         then start the job again",
-    )
 }

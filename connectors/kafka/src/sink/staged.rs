@@ -117,6 +117,12 @@ pub struct Staged {
     pub(super) records: Vec<u8>,
 }
 
+impl Staged {
+    pub(super) fn is_empty(&self) -> bool {
+        self.start == self.end
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

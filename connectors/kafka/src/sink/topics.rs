@@ -11,9 +11,8 @@ use resurge::{Error, ErrorKind, Result};
 
 use super::marker::Marker;
 use crate::Client;
-use crate::connection::{
-    CONNECT_TIMEOUT, Connection, REQUEST_TIMEOUT, Reports, check_name, code_of, create, is_denied,
-};
+use crate::connection::{CONNECT_TIMEOUT, Connection, REQUEST_TIMEOUT, check_name};
+use crate::reports::{Reports, code_of, create, is_denied};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
@@ -31,9 +30,10 @@ fn admin_options() -> AdminOptions {
 impl Topics {
     pub(super) fn open(client: &Client) -> Result<Self> {
         // The end of the marker topic shows only in a fetch that has waited in vain.
-        let mut client = client.clone().option("fetch.wait.max.ms", "1");
-        client = client.option("allow.auto.create.topics", "true");
-        Ok(Self { connection: Connection::open(&client)?, admin: create(&client.config(&[])?)? })
+        let connection = Connection::open_with(client, |config| {
+            config.set("fetch.wait.max.ms", "1").set("allow.auto.create.topics", "true")
+        })?;
+        Ok(Self { connection, admin: create(client, &client.config(&[])?)? })
     }
 
     /// Fails unless the topic exists, or the broker creates topics on first use.
@@ -106,7 +106,7 @@ impl Topics {
         }
     }
 
-    /// The latest committed marker. Call it only once older producers are fenced.
+    /// The latest committed marker. Until older producers are fenced, a later one may follow.
     pub(super) fn last_marker(&self, topic: &str) -> Result<Option<Marker>> {
         let offset = |at| self.connection.offsets(topic, &[0], at, REQUEST_TIMEOUT).map(|it| it[0]);
         let (first, end) = (offset(Offset::Beginning)?, offset(Offset::End)?);

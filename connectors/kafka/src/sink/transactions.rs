@@ -1,11 +1,13 @@
 //! Commits each checkpoint's staged output in one short transaction, together with a marker.
 
+use std::time::Instant;
+
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::producer::{BaseRecord, Producer as _};
 use resurge::Result;
 
 use super::Settings;
-use super::marker::{Marker, uncommitted};
+use super::marker::{Marker, refuse_if_behind, uncommitted};
 use super::producer::Producer;
 use super::staged::Staged;
 use crate::connection::{CONNECT_TIMEOUT, REQUEST_TIMEOUT};
@@ -33,10 +35,14 @@ enum State {
 impl Transactions {
     /// Fences every older producer of this sink, which settles its transaction, and then reads the
     /// marker.
-    pub(super) fn take_over(settings: &Settings) -> Result<Self> {
+    pub(super) fn take_over(settings: &Settings, staged: &[Staged]) -> Result<Self> {
         let marker_topic = format!("{}-commits", settings.id);
         let producer = Producer::open(settings, true)?;
         producer.topics.require_markers(&marker_topic)?;
+        // A start from an old copy of the state must not fence the run that has the current one.
+        if !staged.is_empty() {
+            refuse_if_behind(staged, producer.topics.last_marker(&marker_topic)?.as_ref())?;
+        }
         // Without a connection, librdkafka would look for the coordinator only after half a second.
         let _ = producer.client.client().fetch_metadata(Some(&settings.topic), CONNECT_TIMEOUT);
         // A broker's first transaction creates its log of them, which can take long.
@@ -44,7 +50,12 @@ impl Transactions {
         fenced.map_err(|error| producer.failure_of(&error))?;
         let last = producer.topics.last_marker(&marker_topic)?;
         tracing::debug!(target: LOG_TARGET, id = settings.id, ?last, "older producers are fenced");
-        Ok(Self { producer, marker_topic, last, state: State::Closed })
+        let mut transactions = Self { producer, marker_topic, last, state: State::Closed };
+        // From here on there is always a marker, so one that is missing has been lost.
+        if transactions.last.is_none() && staged.iter().all(Staged::is_empty) {
+            transactions.transact(&[], Marker { run: 0, records: Vec::new() })?;
+        }
+        Ok(transactions)
     }
 
     pub(super) fn last_run(&self) -> u64 {
@@ -55,21 +66,23 @@ impl Transactions {
     pub(super) fn commit(&mut self, staged: &[Staged]) -> Result<u64> {
         self.settle()?;
         let rest = uncommitted(staged, self.last.as_ref())?;
-        if rest.is_empty() {
-            return Ok(0);
+        if !rest.is_empty() {
+            self.transact(&rest, Marker::after(staged))?;
         }
-        let marker = Marker::after(staged);
+        Ok(rest.iter().map(|it| it.end - it.start).sum())
+    }
+
+    fn transact(&mut self, staged: &[&Staged], marker: Marker) -> Result<()> {
         self.call(self.producer.client.begin_transaction())?;
-        self.state = State::Open;
-        let outcome = self.write(&rest, &marker);
+        (self.state, self.producer.transaction_began) = (State::Open, Some(Instant::now()));
+        let outcome = self.write(staged, &marker);
         if outcome.is_err() {
             // An open transaction holds up every reader of the topic. A retry repeats the abort.
             let _ = self.settle();
         }
         outcome?;
         self.state = State::Committing(marker);
-        self.finish()?;
-        Ok(rest.iter().map(|it| it.end - it.start).sum())
+        self.finish()
     }
 
     fn write(&mut self, staged: &[&Staged], marker: &Marker) -> Result<()> {
@@ -89,7 +102,7 @@ impl Transactions {
         match (&outcome, std::mem::replace(&mut self.state, State::Closed)) {
             (Ok(()), State::Committing(marker)) => {
                 tracing::debug!(target: LOG_TARGET, ?marker, "a transaction is committed");
-                self.last = Some(marker);
+                (self.last, self.producer.transaction_began) = (Some(marker), None);
             }
             (Err(KafkaError::Transaction(error)), _) if error.txn_requires_abort() => {
                 self.state = State::Open;
@@ -108,7 +121,7 @@ impl Transactions {
                 self.producer.discard_queued();
                 self.call(self.producer.client.abort_transaction(REQUEST_TIMEOUT))?;
                 self.producer.forget_failures();
-                self.state = State::Closed;
+                (self.state, self.producer.transaction_began) = (State::Closed, None);
                 Ok(())
             }
         }

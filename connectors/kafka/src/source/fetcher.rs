@@ -13,9 +13,10 @@ use rdkafka::{Offset, TopicPartitionList};
 use resurge::{Error, ErrorKind, Result};
 
 use super::KafkaSource;
-use super::plan::{check_offset, check_topic};
+use super::plan::{check_offset, look_up};
 use super::split::{Position, Split};
-use crate::connection::{Connection, REQUEST_TIMEOUT, code_of, is_denied};
+use crate::connection::{Connection, REQUEST_TIMEOUT};
+use crate::reports::{code_of, is_denied};
 
 /// Also the longest that the end of the job goes unnoticed.
 const POLL_TIMEOUT: Duration = Duration::from_millis(50);
@@ -71,10 +72,9 @@ impl<'a> Fetcher<'a> {
 
     /// Gives the number of partitions. It waits for the brokers for as long as it takes.
     pub(super) fn check_topic(&self) -> Result<i32> {
-        let KafkaSource { client, topic, .. } = self.source;
-        let mut has_waited = false;
+        let (client, mut has_waited) = (&self.source.client, false);
         let found = loop {
-            match self.source.monitor()?.describe(topic, self.end_check) {
+            match look_up(self.source, std::slice::from_ref(self.split), self.end_check) {
                 Err(error) if error.kind() == ErrorKind::Io => {
                     // Each task would say the same, so only the one with the first partition does.
                     if !std::mem::replace(&mut has_waited, true) && self.split.index == 0 {
@@ -86,8 +86,7 @@ impl<'a> Fetcher<'a> {
                 found => break found?,
             }
         };
-        check_topic(self.source, self.split, found)?;
-        Ok(found.map_or(0, |found| found.partitions))
+        Ok(found.partitions)
     }
 
     fn list(&self, positions: &[Position]) -> TopicPartitionList {

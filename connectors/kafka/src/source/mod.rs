@@ -22,10 +22,13 @@ use resurge::Result;
 use resurge::connectors::{BlockingSource, Feed};
 
 use crate::Client;
-use crate::connection::{Connection, code_of};
+use crate::connection::Connection;
+use crate::reports::code_of;
 use batch::Batch;
 pub use message::{Message, Messages};
 use split::{Position, Split};
+
+const UNANSWERED_COMMITS_MAX: usize = 64;
 
 /// Where a job with no checkpoint begins. A partition that is added later is read from its start.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -169,7 +172,12 @@ impl BlockingSource for KafkaSource {
         let offsets = Position::list(&self.topic, splits.flat_map(|split| split.positions));
         let monitor = self.monitor()?;
         monitor.collect_reports();
+        // While the brokers are away, the client would queue each commit.
+        if monitor.reports().with(|it| it.unanswered_commits >= UNANSWERED_COMMITS_MAX) {
+            return Ok(());
+        }
         let sent = monitor.consumer.commit(&offsets, CommitMode::Async);
+        monitor.reports().with(|it| it.unanswered_commits += usize::from(sent.is_ok()));
         let failure = monitor.reports().with(|it| it.failed_commit);
         let failure = sent.err().as_ref().map(code_of).or(failure);
         let was_failing = self.shared.is_commit_failing.swap(failure.is_some(), Relaxed);

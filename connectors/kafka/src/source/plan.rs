@@ -1,13 +1,14 @@
 //! Finds each partition's position at a start, and refuses one whose records are gone.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use rdkafka::Offset;
 use resurge::{Error, ErrorKind, Result};
 
 use super::split::{Position, Split};
 use super::{KafkaSource, Start};
-use crate::connection::{REQUEST_TIMEOUT, check_name};
+use crate::connection::{Connection, REQUEST_TIMEOUT, check_name};
 use crate::native::Description;
 
 const START_OVER: &str = "start over with a new state folder, or give the source a new name";
@@ -16,12 +17,8 @@ pub(super) fn splits(source: &KafkaSource, saved: Option<Vec<Split>>) -> Result<
     let KafkaSource { topic, client, .. } = source;
     check_name("a topic's name", topic)?;
     let monitor = source.monitor()?;
-    let description = monitor.describe(topic, || Ok(()))?.ok_or_else(|| {
-        let message = format!("there is no topic {topic:?} at {}", client.brokers());
-        Error::new(ErrorKind::Input, message).with_hint("check its name, or create it")
-    })?;
-    let Description { id: topic_id, partitions: count } = description;
-    saved.iter().flatten().try_for_each(|split| check_topic(source, split, Some(description)))?;
+    let Description { id: topic_id, partitions: count } =
+        look_up(source, saved.as_deref().unwrap_or_default(), &|| Ok(()))?;
 
     let partitions = Vec::from_iter(0..count);
     let offsets = |at| monitor.offsets(topic, &partitions, at, REQUEST_TIMEOUT);
@@ -29,6 +26,9 @@ pub(super) fn splits(source: &KafkaSource, saved: Option<Vec<Split>>) -> Result<
     let mut positions = match saved {
         Some(saved) => resumed(saved, count),
         None => {
+            if source.is_bounded {
+                mention_open_transactions(source, &partitions)?;
+            }
             let starts = match &source.start {
                 Start::Earliest => firsts.clone(),
                 Start::Latest => ends.clone(),
@@ -94,12 +94,49 @@ fn given_starts(
     Ok(starts)
 }
 
-/// Fails unless `found` is the very topic that the split was read from.
-pub(super) fn check_topic(
+/// Fails unless the topic exists, and is the very one that the splits were read from.
+pub(super) fn look_up(
     source: &KafkaSource,
-    split: &Split,
-    found: Option<Description>,
-) -> Result<()> {
+    splits: &[Split],
+    keep_waiting: &dyn Fn() -> Result<()>,
+) -> Result<Description> {
+    let KafkaSource { topic, client, .. } = source;
+    let check = |found: Option<Description>| {
+        splits.iter().try_for_each(|split| check_topic(source, split, found))?;
+        found.ok_or_else(|| {
+            let message = format!("there is no topic {topic:?} at {}", client.brokers());
+            Error::new(ErrorKind::Input, message).with_hint("check its name, or create it")
+        })
+    };
+    let describe = || source.monitor()?.describe(topic, keep_waiting);
+    check(describe()?).or_else(|_| {
+        // One broker of a cluster may be a moment behind the others.
+        std::thread::sleep(Duration::from_millis(500));
+        let found = describe()?;
+        check(found)
+    })
+}
+
+/// A bound ends before the oldest open transaction, and so before all that was written after it.
+fn mention_open_transactions(source: &KafkaSource, partitions: &[i32]) -> Result<()> {
+    let KafkaSource { topic, client, .. } = source;
+    let unfiltered =
+        Connection::open_with(client, |it| it.set("isolation.level", "read_uncommitted"))?;
+    let ends = |of: &Connection| of.offsets(topic, partitions, Offset::End, REQUEST_TIMEOUT);
+    let (written, stable) = (ends(&unfiltered)?, ends(source.monitor()?)?);
+    if let Some(partition) =
+        stable.iter().zip(written).position(|(stable, written)| *stable < written)
+    {
+        client.notice(&format!(
+            "a transaction is open in partition {partition} of the topic {topic:?}, so the job ends \
+             before it, at offset {}",
+            stable[partition]
+        ));
+    }
+    Ok(())
+}
+
+fn check_topic(source: &KafkaSource, split: &Split, found: Option<Description>) -> Result<()> {
     let topic = &source.topic;
     let message = match found {
         _ if split.topic != *topic => {
