@@ -1,5 +1,7 @@
 //! An exact sum. What it writes depends on its value alone, never on the order of the terms.
 
+use std::io::Write;
+
 use bigdecimal::{BigDecimal, ToPrimitive};
 use serde::{Deserialize, Serialize};
 
@@ -64,7 +66,7 @@ impl Sum {
     /// Writes the sum divided by `count`, with a double's precision.
     pub(crate) fn write_mean(&self, count: u64, to: &mut Vec<u8>) {
         let total = self.total();
-        if let Some(mean) = total.as_ref().ok().and_then(|&total| quotient(total, count)) {
+        if let Some(mean) = total.as_ref().ok().and_then(|&total| quotient(total, count, to)) {
             return to.extend_from_slice(zmij::Buffer::new().format_finite(mean).as_bytes());
         }
         let mean = total.map_or_else(|large| large, widen).normalized() / BigDecimal::from(count);
@@ -73,12 +75,30 @@ impl Sum {
     }
 }
 
-/// Divides one integer by another, so that the mean of 0.1, 0.1 and 0.1 is 0.1.
-fn quotient(total: Number, count: u64) -> Option<f64> {
+/// The double nearest to the exact quotient. The end of `scratch` is used, and left as it was.
+fn quotient(total: Number, count: u64, scratch: &mut Vec<u8>) -> Option<f64> {
+    const EXACT_IN_A_DOUBLE: u128 = 1 << f64::MANTISSA_DIGITS;
+    const DIGITS_PER_STEP: usize = 19;
     let total = total.trimmed();
     let exponent = total.exponent.min(0);
     let divisor = Number { digits: count.into(), exponent: 0 }.digits_at(exponent)?;
-    Some(total.digits_at(exponent)? as f64 / divisor as f64)
+    let dividend = total.digits_at(exponent)?;
+    if dividend.unsigned_abs().max(divisor.unsigned_abs()) <= EXACT_IN_A_DOUBLE {
+        return Some(dividend as f64 / divisor as f64);
+    }
+    // Converting the two integers would round each, so divide in decimal and round only the result.
+    let (start, count, magnitude) = (scratch.len(), u128::from(count), dividend.unsigned_abs());
+    write!(scratch, "{}.", magnitude / count).ok()?;
+    let mut remainder = magnitude % count;
+    for _ in 0..3 {
+        remainder *= 10u128.pow(DIGITS_PER_STEP as u32);
+        write!(scratch, "{:0DIGITS_PER_STEP$}", remainder / count).ok()?;
+        remainder %= count;
+    }
+    write!(scratch, "{}e{exponent}", u8::from(remainder > 0)).ok()?;
+    let mean = str::from_utf8(&scratch[start..]).ok().and_then(|text| text.parse::<f64>().ok());
+    scratch.truncate(start);
+    mean.map(|mean| if dividend < 0 { -mean } else { mean })
 }
 
 #[cfg(test)]
@@ -107,6 +127,18 @@ mod tests {
     fn decimal_fractions_add_up_exactly() {
         assert_eq!(sum_and_mean(&["0.1", "0.1", "0.1"]), "0.3 0.1");
         assert_eq!(sum_and_mean(&["0.25", "0.75", "-4"]), "-3 -1.0");
+    }
+
+    #[test]
+    fn the_mean_of_equal_values_is_that_value() {
+        for value in ["90.71071371502413", "-0.30000000000000004", "123456789.12345679"] {
+            for count in [1, 3, 7] {
+                assert!(
+                    sum_and_mean(&vec![value; count]).ends_with(&format!(" {value}")),
+                    "{value}"
+                );
+            }
+        }
     }
 
     #[test]
