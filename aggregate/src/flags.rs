@@ -9,17 +9,18 @@ use resurge::connectors::TimeFormat;
 use resurge_cli::{EngineFlags, units};
 
 use super::kafka_flags::{Address, KafkaFlags};
+use super::window::Size;
 
 #[derive(Args)]
 pub struct RunFlags {
     /// CSV, TSV or JSON Lines files, gzipped or not, folders of them, or kafka://HOST:PORT/TOPIC
     #[arg(value_name = "INPUT", required = true)]
     pub(crate) inputs: Vec<PathBuf>,
-    /// The columns to group by
-    #[arg(long, value_name = "COL", value_delimiter = ',', required = true)]
+    /// The columns to group by: a,b or "with, comma" or nested.member [default: one total]
+    #[arg(long, value_name = "COL")]
     pub(crate) key: Vec<String>,
     /// A list of count, sum:COL, min:COL, max:COL and mean:COL
-    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "count")]
+    #[arg(long, value_name = "LIST", default_value = "count")]
     pub(crate) agg: Vec<String>,
     /// When a key's values are written
     #[arg(long, value_name = "WHEN", default_value = "final")]
@@ -63,9 +64,27 @@ pub(crate) struct InputFlags {
     /// The encoding of the files, such as shift_jis [default: UTF-8, UTF-16 or Windows-1252]
     #[arg(long, value_name = "NAME")]
     pub encoding: Option<String>,
+    /// What a double quote in CSV means [default: double, with a check for stray ones]
+    #[arg(long, value_name = "KIND")]
+    pub quote: Option<Quote>,
+    /// Read only those files of a folder that match, as in '*.csv'; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    pub include: Vec<String>,
+    /// Leave out the files and subfolders of a folder that match; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    pub exclude: Vec<String>,
+    /// Go on without a file that the job knew and that has gone
+    #[arg(long, requires = "out")]
+    pub skip_missing: bool,
+    /// Read a followed file again from its start if it was truncated or rewritten, and has no copy
+    #[arg(long, requires = "out")]
+    pub reread_changed: bool,
     /// Keep watching the inputs for new files and rows, until SIGINT or SIGTERM
     #[arg(long, requires = "out")]
     pub follow: bool,
+    /// Read a followed file's whole lines as they arrive, without waiting for it to be complete
+    #[arg(long, requires = "follow")]
+    pub tail: bool,
     /// How long a followed file must be left alone before it is read
     #[arg(long, value_name = "DURATION", default_value = "1s", requires = "follow")]
     #[arg(value_parser = units::duration)]
@@ -78,9 +97,15 @@ pub(crate) struct TimeFlags {
     /// The column that holds each row's time
     #[arg(long, value_name = "COL", requires = "window")]
     pub time: Option<String>,
-    /// Group by tumbling windows of this size too, counted from 1970 in UTC
-    #[arg(long, value_name = "SIZE", requires = "time", value_parser = window)]
-    pub window: Option<Duration>,
+    /// Group by tumbling windows of this size too, such as 10s, 1h, 1d, 1w or 1mo
+    #[arg(long, value_name = "SIZE", requires = "time", value_parser = Size::parse)]
+    pub window: Option<Size>,
+    /// The zone whose clock cuts the windows, such as Europe/Paris [default: UTC]
+    #[arg(long, value_name = "ZONE", requires = "time")]
+    pub window_zone: Option<String>,
+    /// A row further ahead than this of its file's newest time is a bad row
+    #[arg(long, value_name = "DURATION", requires = "time", value_parser = units::duration)]
+    pub max_jump: Option<Duration>,
     /// Put a row in OUT/late/ if its file has had one newer by more than this [default: never]
     #[arg(long, value_name = "DURATION", requires = "time", value_parser = units::duration)]
     pub lateness: Option<Duration>,
@@ -142,6 +167,14 @@ pub(crate) enum Decimal {
     Comma,
 }
 
+#[derive(ValueEnum, Clone, Copy, PartialEq)]
+pub(crate) enum Quote {
+    /// It encloses a field, which may span lines
+    Double,
+    /// It is text
+    None,
+}
+
 /// A URL would otherwise become a folder named `s3:`.
 fn folder_or_topic() -> impl TypedValueParser<Value = PathBuf> {
     PathBufValueParser::new().try_map(|path| {
@@ -150,12 +183,4 @@ fn folder_or_topic() -> impl TypedValueParser<Value = PathBuf> {
             false => Ok(path),
         }
     })
-}
-
-fn window(text: &str) -> Result<Duration, String> {
-    let size = units::positive_duration(text)?;
-    match size.subsec_nanos() % 1_000_000 {
-        0 => Ok(size),
-        _ => Err("it must be a whole number of milliseconds".to_owned()),
-    }
 }

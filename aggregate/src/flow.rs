@@ -11,7 +11,6 @@ use super::key::Key;
 use super::packer::Packer;
 use super::query::Query;
 use super::totals::Totals;
-use super::window::push_time;
 
 pub(crate) fn read_files(
     flow: &Dataflow,
@@ -34,18 +33,18 @@ pub(crate) fn aggregate(
     let mut each_row = Aggregator { query: query.clone(), body: Vec::new() };
     let mut at_end = each_row.clone();
     let keyed = entries.key_by(|entry| Key::new(entry.key)).throttle(throttle);
-    match query.window.as_ref().map(|window| window.size_ms) {
+    match query.window.clone() {
         None => keyed.process_to_end::<Totals, Entries>(
             "totals",
             move |state, entry, out| each_row.add(state, entry, out),
             move |key, totals, out| at_end.emit_if(Emit::Final, key.bytes(), &totals, out),
         ),
         // The window is part of the key, so a checkpoint writes only the windows that changed.
-        Some(size_ms) => keyed.process_with_timers::<Totals, Entries>(
+        Some(window) => keyed.process_with_timers::<Totals, Entries>(
             "windows",
             move |state, timers, mut entry, out| {
                 if entry.aside().is_none() {
-                    let end_ms = split_window(entry.key).1 + size_ms;
+                    let end_ms = window.end_of(split_window(entry.key).1);
                     // The row was on time within its own file, but that file appeared after the
                     // window had closed.
                     if end_ms <= timers.watermark() {
@@ -102,8 +101,8 @@ impl Aggregator {
         if let Some(window) = &self.query.window {
             let start_ms;
             (key, start_ms) = split_window(key);
-            push_time(start_ms, &mut self.body);
-            push_time(start_ms + window.size_ms, &mut self.body);
+            window.push_time(start_ms, &mut self.body);
+            window.push_time(window.end_of(start_ms), &mut self.body);
         }
         for &aggregate in &self.query.aggregates {
             totals.write(aggregate, &mut self.body);

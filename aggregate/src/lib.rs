@@ -8,12 +8,15 @@ mod flow;
 mod kafka_flags;
 mod key;
 mod launch;
+mod ledger;
+mod names;
 mod number;
 mod packer;
 mod parts;
 mod places;
 mod progress;
 mod query;
+mod source;
 mod stop;
 mod sum;
 mod table;
@@ -25,13 +28,14 @@ mod window;
 use std::path::Path;
 use std::sync::Arc;
 
-use resurge::connectors::{DecimalMark, FileSink, RowSource};
+use jiff::tz::TimeZone;
+use resurge::connectors::FileSink;
 use resurge::{Cluster, Config, Dataflow, Stream, Throttle};
 use resurge_cli::metrics_server::start_job;
 use resurge_cli::{Failure, Result, output};
 
 use entry::Aside;
-use flags::{Decimal, Emit, StateFlags};
+use flags::{Emit, StateFlags};
 use kafka_flags::Address;
 use packer::Packer;
 use places::{Inputs, Output};
@@ -40,6 +44,7 @@ use query::Query;
 use stop::{Ending, Signals};
 use table::Table;
 use topics::Topics;
+use window::Window;
 
 pub use flags::RunFlags;
 
@@ -53,11 +58,14 @@ pub fn run(flags: &RunFlags) -> Result<()> {
     let topics = Topics::new(flags, &query, &progress);
 
     let flow = Dataflow::new(&query.identity());
-    let source = progress.report_notices(source(flags, &inputs.files, &query).map_err(as_usage)?);
+    let source = source::of(flags, &inputs.files, &query).map_err(as_usage)?;
+    let source = progress.report_notices(source);
+    mention_window_zone(&query, &progress);
     let read_topic = |address| topics.read(&flow, address, &source);
     let mut streams = inputs.topics.iter().map(read_topic).collect::<Result<Vec<_>>>()?;
     if !inputs.files.is_empty() {
-        streams.push(flow::read_files(&flow, source, Packer::new(&query, flags.input.on_bad_row)));
+        let packer = Packer::new(&query, flags.input.on_bad_row, &progress);
+        streams.push(flow::read_files(&flow, source, packer));
     }
     let entries = streams.into_iter().reduce(Stream::union).expect("an input is required");
     let throttle = flags.throttle.map_or_else(Throttle::unlimited, Throttle::per_second);
@@ -84,24 +92,14 @@ fn as_usage(error: resurge::Error) -> Failure {
     error.hint().into_iter().fold(Failure::usage(error.to_string()), Failure::with_hint)
 }
 
-fn source(flags: &RunFlags, files: &[&Path], query: &Query) -> resurge::Result<RowSource> {
-    let (input, time) = (&flags.input, &flags.time);
-    let mut source = RowSource::new(files, &query.keys).numbers(&query.values);
-    if let Some(column) = &time.time {
-        source = source.time(column).time_format(time.time_format.clone());
+fn mention_window_zone(query: &Query, progress: &Progress) {
+    if let Some(Window { size, time_zone: Some(name), zone: None, .. }) = &query.window
+        && TimeZone::get(name).is_ok_and(|zone| size.depends_on(&zone))
+    {
+        progress.print(&format!(
+            "note: windows are cut by the clock of UTC; --window-zone {name} cuts them by that zone's"
+        ));
     }
-    source = time.lateness.into_iter().fold(source, RowSource::lateness);
-    source = time.time_zone.as_deref().into_iter().try_fold(source, RowSource::time_zone)?;
-    source = input.encoding.as_deref().into_iter().try_fold(source, RowSource::encoding)?;
-    source = match input.decimal {
-        Some(Decimal::Point) => source.decimal_mark(DecimalMark::Point),
-        Some(Decimal::Comma) => source.decimal_mark(DecimalMark::Comma),
-        None => source,
-    };
-    let StateFlags { state, savepoint_on_stop, from_savepoint, .. } = &flags.state;
-    let own_folders = [&flags.out, state, savepoint_on_stop, from_savepoint];
-    source = own_folders.into_iter().flatten().fold(source, RowSource::exclude);
-    Ok(if input.follow { source.follow(input.settle) } else { source })
 }
 
 fn stored_config(flags: &RunFlags, output: &Output<'_>) -> Config {
@@ -125,6 +123,11 @@ fn run_stored(
     let rank = cluster.as_ref().map_or(0, Cluster::rank);
     if rank == 0 {
         warn_ahead(flags, query, progress);
+        if let Some((savepoint, folder)) =
+            flags.state.from_savepoint.as_ref().zip(ledger::folder(flags))
+        {
+            ledger::copy(savepoint, &folder)?;
+        }
     }
     let config = progress.report_events(stored_config(flags, output).cluster(cluster));
     let metrics = flags.engine.of_rank(rank)?.metrics;
@@ -151,6 +154,7 @@ fn run_stored(
         }
         (Ending::Stopped, None) => progress.print("stopped; the same command resumes"),
         (Ending::Stopped, Some(folder)) => {
+            ledger::folder(flags).map_or(Ok(()), |from| ledger::copy(&from, folder))?;
             progress.print(&format!("stopped with a savepoint in {}", folder.display()));
         }
         (Ending::StoppedElsewhere, _) => {

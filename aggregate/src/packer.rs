@@ -1,7 +1,9 @@
 //! Turns a row into an entry while it is still in the source's task. A bad row therefore never
 //! reaches a checkpoint, and can be mended in the file.
 
+use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use resurge::Out;
 use resurge::connectors::Row;
@@ -9,19 +11,30 @@ use resurge::connectors::Row;
 use super::entry::{Aside, Entries, Entry, push_cell, push_value};
 use super::flags::OnBadRow;
 use super::number::Number;
+use super::progress::Progress;
 use super::query::Query;
 
 #[derive(Clone)]
 pub(crate) struct Packer {
     query: Arc<Query>,
     on_bad_row: OnBadRow,
+    rejected: Arc<AtomicU64>,
+    /// The last row's window, in which the next row most likely lies too.
+    window: Range<i64>,
     key: Vec<u8>,
     body: Vec<u8>,
 }
 
 impl Packer {
-    pub(crate) fn new(query: &Arc<Query>, on_bad_row: OnBadRow) -> Self {
-        Self { query: query.clone(), on_bad_row, key: Vec::new(), body: Vec::new() }
+    pub(crate) fn new(query: &Arc<Query>, on_bad_row: OnBadRow, progress: &Progress) -> Self {
+        Self {
+            query: query.clone(),
+            on_bad_row,
+            rejected: progress.rejected_rows(),
+            window: 0..0,
+            key: Vec::new(),
+            body: Vec::new(),
+        }
     }
 
     /// Gives the cause if the row is bad, and the job must stop.
@@ -46,6 +59,7 @@ impl Packer {
             }
             Err(cause) if self.on_bad_row == OnBadRow::Stop => return Err(cause),
             Err(cause) => {
+                self.rejected.fetch_add(1, Ordering::Relaxed);
                 self.body.clear();
                 push_with_place(row, [&*cause], &mut self.body);
                 out.emit(Entry::set_aside(Aside::Rejected, &self.body));
@@ -63,9 +77,13 @@ impl Packer {
         self.key.clear();
         (0..keys).for_each(|column| push_cell(row.get(column), &mut self.key));
         if let Some(window) = &self.query.window {
-            let start = row.time_ms().and_then(|time| window.start_of(time));
-            let start = start.ok_or("the row's window lies outside the years 0 to 9999")?;
-            self.key.extend_from_slice(&start.to_le_bytes());
+            if !row.time_ms().is_some_and(|time| self.window.contains(&time)) {
+                let ends = row.time_ms().and_then(|time| window.around(time));
+                let [start, end] =
+                    ends.ok_or("the row's window lies outside the years 0 to 9999")?;
+                self.window = start..end;
+            }
+            self.key.extend_from_slice(&self.window.start.to_le_bytes());
         }
         self.body.clear();
         for (index, name) in self.query.values.iter().enumerate() {

@@ -25,6 +25,11 @@ impl<'a> Inputs<'a> {
                 Some(address) => inputs.topics.push(address),
             }
         }
+        if flags.time.max_jump.is_some() && inputs.files.is_empty() {
+            return Err(
+                Failure::usage("--max-jump applies to files only").with_hint("leave it out")
+            );
+        }
         Ok(inputs)
     }
 

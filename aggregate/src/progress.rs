@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
@@ -21,6 +21,7 @@ pub(crate) struct Progress {
     prefix: String,
     has_given_notices: Cell<bool>,
     is_unfinished: Arc<AtomicBool>,
+    rejected_rows: Arc<AtomicU64>,
 }
 
 impl Progress {
@@ -32,7 +33,13 @@ impl Progress {
             prefix: rank.map(|rank| format!("[rank {rank}] ")).unwrap_or_default(),
             has_given_notices: Cell::new(false),
             is_unfinished: Arc::default(),
+            rejected_rows: Arc::default(),
         }
+    }
+
+    /// Where to count the bad rows that are set aside.
+    pub(crate) fn rejected_rows(&self) -> Arc<AtomicU64> {
+        Arc::clone(&self.rejected_rows)
     }
 
     pub(crate) fn print(&self, text: &str) {
@@ -47,7 +54,10 @@ impl Progress {
     /// Prints what the source assumes about its files.
     pub(crate) fn report_notices(&self, source: RowSource) -> RowSource {
         let print = self.printer();
-        source.on_notice(move |notice| print(&format!("note: {notice}")))
+        source.on_notice(move |notice| match notice.starts_with("warning: ") {
+            true => print(notice),
+            false => print(&format!("note: {notice}")),
+        })
     }
 
     /// Prints what goes wrong without stopping the job, and notes whether the input has ended.
@@ -89,9 +99,9 @@ impl Progress {
             }
             let stats = job.stats();
             if !self.line.is_hidden() {
-                self.line.set_message(status(&stats));
+                self.line.set_message(self.status(&stats));
             } else if logged_at.elapsed() >= LOG_EVERY && logged_rows != stats.processed_records {
-                self.print(&status(&stats));
+                self.print(&self.status(&stats));
                 (logged_at, logged_rows) = (Instant::now(), stats.processed_records);
             }
         }
@@ -101,17 +111,28 @@ impl Progress {
     /// Clears the live line, and returns a sentence about what was read.
     pub(crate) fn summary(&self, job: &Job) -> String {
         self.line.finish_and_clear();
-        let rows = HumanCount(job.stats().source_records);
-        format!("read {rows} new rows in {:.2} s", self.line.elapsed().as_secs_f64())
+        let (stats, seconds) = (job.stats(), self.line.elapsed().as_secs_f64());
+        let rows = HumanCount(stats.source_records);
+        format!("read {rows} new rows in {seconds:.2} s{}", self.left_out(&stats))
     }
-}
 
-fn status(stats: &Stats) -> String {
-    let (read, aggregated) =
-        (HumanCount(stats.source_records), HumanCount(stats.processed_records));
-    let backlog = match stats.backlog_bytes {
-        0 => String::new(),
-        bytes => format!(", {} still to recover", ByteSize(bytes)),
-    };
-    format!("{read} rows read, {aggregated} aggregated, {} checkpoints{backlog}", stats.checkpoints)
+    fn left_out(&self, stats: &Stats) -> String {
+        let rejected = self.rejected_rows.load(Ordering::Relaxed);
+        let counts = [(stats.late_records, "late"), (rejected, "rejected")].into_iter();
+        let counts = counts.filter(|(count, _)| *count > 0);
+        counts.map(|(count, what)| format!(", {} {what}", HumanCount(count))).collect()
+    }
+
+    fn status(&self, stats: &Stats) -> String {
+        let (read, aggregated) =
+            (HumanCount(stats.source_records), HumanCount(stats.processed_records));
+        let backlog = match stats.backlog_bytes {
+            0 => String::new(),
+            bytes => format!(", {} still to recover", ByteSize(bytes)),
+        };
+        let (left_out, checkpoints) = (self.left_out(stats), stats.checkpoints);
+        format!(
+            "{read} rows read, {aggregated} aggregated{left_out}, {checkpoints} checkpoints{backlog}"
+        )
+    }
 }

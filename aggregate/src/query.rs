@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use jiff::tz::TimeZone;
 use resurge_cli::{Failure, Result};
 
 use super::entry::Aside;
 use super::flags::{Emit, Format, RunFlags};
+use super::names;
 use super::window::Window;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -65,28 +67,37 @@ pub(crate) struct Query {
 impl Query {
     pub(crate) fn new(flags: &RunFlags) -> Result<Self> {
         let time = &flags.time;
+        let zone = time.window_zone.clone().map(|name| match TimeZone::get(&name) {
+            Ok(zone) => Ok((name, zone)),
+            Err(_) => Err(Failure::usage(format!("this machine knows no time zone {name:?}"))
+                .with_hint("a name such as UTC, Europe/Paris or America/New_York")),
+        });
+        let zone = zone.transpose()?;
         let window = time.time.clone().zip(time.window).map(|(column, size)| Window {
             column,
-            size_ms: size.as_millis() as i64,
+            size,
             lateness: time.lateness,
-            zone: time.time_zone.clone(),
+            time_zone: time.time_zone.clone(),
+            zone,
         });
         if flags.input.follow && window.is_some() && time.lateness.is_none() {
             return Err(Failure::usage("--follow cannot tell when a window is complete")
                 .with_hint("--lateness 10m, or however far out of order the rows may be"));
         }
         let ends = window.iter().flat_map(|_| ["window_start", "window_end"]);
+        let keys: Vec<_> = flags.key.iter().flat_map(|list| names::split(list)).collect();
         let mut query = Self {
-            keys: flags.key.clone(),
             values: Vec::new(),
-            headings: flags.key.iter().map(Heading::text).chain(ends.map(Heading::text)).collect(),
+            headings: keys.iter().map(Heading::text).chain(ends.map(Heading::text)).collect(),
+            keys,
             window,
             aggregates: Vec::new(),
             late_columns: Vec::new(),
             emit: flags.emit,
             format: flags.format,
         };
-        flags.agg.iter().try_for_each(|aggregate| query.add(aggregate.trim()))?;
+        let mut aggregates = flags.agg.iter().flat_map(|list| names::split(list));
+        aggregates.try_for_each(|aggregate| query.add(aggregate.trim()))?;
         let columns: Vec<_> = query.columns().collect();
         let is_first = |index: &usize| !columns[..*index].contains(&columns[*index]);
         query.late_columns = (0..columns.len()).filter(is_first).collect();
@@ -155,12 +166,16 @@ impl Query {
     pub(crate) fn identity(&self) -> String {
         let aggregates = self.headings[self.group_width()..].iter();
         let aggregates: Vec<_> = aggregates.map(|it| it.name.replacen('_', ":", 1)).collect();
-        let mut words = format!("run --key {} --agg {}", self.keys.join(","), aggregates.join(","));
-        if let Some(Window { column, size_ms, lateness, zone }) = &self.window {
-            words += &format!(" --time {column} --window {size_ms}ms");
+        let mut words = String::from("run");
+        words
+            .extend((!self.keys.is_empty()).then(|| format!(" --key {}", names::join(&self.keys))));
+        words += &format!(" --agg {}", names::join(&aggregates));
+        if let Some(Window { column, size, lateness, time_zone, zone }) = &self.window {
+            words += &format!(" --time {column} --window {size}");
             let lateness_ms = lateness.as_ref().map(Duration::as_millis);
             words.extend(lateness_ms.map(|lateness| format!(" --lateness {lateness}ms")));
-            words.extend(zone.as_ref().map(|zone| format!(" --time-zone {zone}")));
+            words.extend(time_zone.as_ref().map(|zone| format!(" --time-zone {zone}")));
+            words.extend(zone.as_ref().map(|(zone, _)| format!(" --window-zone {zone}")));
         }
         words.extend((self.format == Format::Csv).then_some(" --format csv"));
         words + if self.emit == Emit::Final { " --emit final" } else { " --emit updates" }

@@ -86,7 +86,7 @@ impl<'a> Topics<'a> {
         let name = format!("topic {}", address.topic);
         let mut reader = JsonReader::new(columns, &format!("the {name}"));
         let source = self.source(address, reader.clone())?;
-        let mut packer = Packer::new(self.query, self.flags.input.on_bad_row);
+        let mut packer = Packer::new(self.query, self.flags.input.on_bad_row, self.progress);
         let (mut partition, mut place) = (None, String::new());
         Ok(flow.source(&name, source).flat_map(move |message, out| {
             if partition.replace(message.partition()) != Some(message.partition()) {

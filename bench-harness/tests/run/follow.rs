@@ -7,9 +7,9 @@ use rustix::process::Signal;
 
 use crate::workspace::{MetricsServer, Running, Workspace, wait_until};
 
-const JOB: &str = "run in --key k --agg sum:v --emit updates --out out --checkpoint-every 20ms";
+pub const JOB: &str = "run in --key k --agg sum:v --emit updates --out out --checkpoint-every 20ms";
 
-fn follow(workspace: &Workspace, flags: &str) -> Running {
+pub fn follow(workspace: &Workspace, flags: &str) -> Running {
     fs::create_dir_all(workspace.path("in")).unwrap();
     workspace.spawn_until(&format!("{JOB} --follow {flags}"), |_| true)
 }
@@ -21,12 +21,12 @@ fn await_sums(workspace: &Workspace, sums: &[(&str, u32)]) {
     assert_eq!(workspace.published("out"), rows.collect::<Vec<_>>());
 }
 
-fn append(workspace: &Workspace, name: &str, text: &str) {
+pub fn append(workspace: &Workspace, name: &str, text: &str) {
     let mut file = File::options().append(true).open(workspace.path(name)).unwrap();
     file.write_all(text.as_bytes()).unwrap();
 }
 
-fn await_log(workspace: &Workspace, words: &str) {
+pub fn await_log(workspace: &Workspace, words: &str) {
     wait_until(words, || workspace.read("log").contains(words));
 }
 
@@ -86,13 +86,16 @@ fn a_last_line_without_an_end_counts_in_time_and_must_not_grow_after_that() {
 }
 
 #[test]
-fn a_rewritten_file_stops_the_job() {
+fn a_rewritten_file_stops_the_job_until_it_may_be_read_again() {
     let workspace = Workspace::with_files(&[("in/1.csv", "k,v\na,1\n")]);
     let running = follow(&workspace, "--settle 20ms");
     await_sums(&workspace, &[("a", 1)]);
     workspace.write("in/1.csv", "k,v\na,2\na,3\n");
     assert_eq!(running.status(), Some(1));
     assert!(workspace.read("log").contains("1.csv has changed"));
+    assert!(workspace.read("log").contains("--reread-changed"));
+    let _running = follow(&workspace, "--settle 20ms --reread-changed");
+    await_sums(&workspace, &[("a", 1), ("a", 3), ("a", 6)]);
 }
 
 #[test]
@@ -109,7 +112,6 @@ fn a_followed_job_can_be_ended_after_its_files_are_deleted_or_its_folder_is_move
     await_sums(&workspace, &[("a", 1), ("b", 1)]);
     running.stop(Signal::TERM);
 
-    workspace.refuse(&JOB.replace("run in", "run in in/2.csv"), &["2.csv is named twice"]);
     ["in/1.csv", "in/2.csv"].iter().for_each(|name| fs::remove_file(workspace.path(name)).unwrap());
     for _ in 0..2 {
         workspace.succeed(JOB);
@@ -119,9 +121,8 @@ fn a_followed_job_can_be_ended_after_its_files_are_deleted_or_its_folder_is_move
 }
 
 #[test]
-fn many_files_under_back_pressure_need_few_descriptors_and_series_and_are_forgotten_when_gone() {
+fn many_files_under_back_pressure_need_few_descriptors_and_series_and_small_checkpoints() {
     const FILES: usize = 3000;
-    const BYTES_PER_FILE: usize = 42;
     let (workspace, server) = (Workspace::with_files(&[]), MetricsServer::on_free_port());
     let job = JOB.replace("20ms", "200ms");
     let flags = "--follow --settle 20ms --parallelism 2 --memory 2MiB --retain 1";
@@ -151,14 +152,15 @@ fn many_files_under_back_pressure_need_few_descriptors_and_series_and_are_forgot
     assert!(workspace.published("out").iter().any(|row| row.ends_with(&format!(":{FILES}}}"))));
     assert_eq!(server.values("").len(), series);
 
-    let manifest_bytes = || {
+    let sizes = |start: &str| -> Vec<u64> {
         let entries = fs::read_dir(workspace.path("out/.state")).unwrap().flatten();
-        let manifests = entries.filter(|it| it.file_name().to_string_lossy().starts_with("check"));
-        manifests.flat_map(|it| it.metadata()).map(|it| it.len() as usize).max().unwrap_or(0)
+        let files = entries.filter(|it| it.file_name().to_string_lossy().starts_with(start));
+        files.flat_map(|it| it.metadata()).map(|it| it.len()).collect()
     };
-    wait_until("a checkpoint lists the files", || manifest_bytes() > BYTES_PER_FILE * FILES / 2);
-    assert!(manifest_bytes() < BYTES_PER_FILE * FILES);
+    let listed: u64 = sizes("followed-").iter().sum();
+    assert!(listed > 64 << 10, "the list is too long to repeat");
+    assert!(sizes("checkpoint-").iter().all(|&size| size < 32 << 10));
     fs::rename(workspace.path("in/many"), workspace.path("many")).unwrap();
-    wait_until("the checkpoints shrink", || (1..10_000).contains(&manifest_bytes()));
+    wait_until("most files are forgotten", || sizes("followed-").iter().sum::<u64>() < listed / 2);
     running.stop(Signal::TERM);
 }

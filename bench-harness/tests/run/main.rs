@@ -6,6 +6,7 @@ mod follow;
 mod parts;
 mod processes;
 mod results;
+mod rotation;
 mod stops;
 mod stored;
 mod windows;

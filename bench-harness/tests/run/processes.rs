@@ -78,7 +78,7 @@ fn output_is_exact_when_each_rank_in_turn_is_killed_and_their_number_changes() {
 }
 
 #[test]
-fn every_process_reads_its_share_of_followed_files_and_any_can_stop_the_job() {
+fn followed_files_count_once_in_several_processes_and_any_can_stop_the_job() {
     const LINE: &str = "run in --key k --emit updates --out out --checkpoint-every 20ms \
         --follow --settle 20ms --no-pin";
     const FILES: usize = 60;
@@ -95,7 +95,6 @@ fn every_process_reads_its_share_of_followed_files_and_any_can_stop_the_job() {
         assert_all_succeed(&workspace, ranks);
         expected.sort();
         assert_eq!(workspace.published("out"), expected);
-        assert!((0..size).all(|rank| !log(&workspace, rank).contains("read 0 new rows")));
         assert!(log(&workspace, 0).contains("[rank 0] stopped by another rank"));
     }
 }

@@ -159,7 +159,10 @@ fn an_ambiguous_number_stops_the_job_until_a_flag_settles_it() {
 fn flags_that_make_no_sense_are_wrong_usage() {
     let workspace = Workspace::with_files(&[("in.csv", SALES_CSV)]);
     for (flags, word) in [
-        ("--agg count", "--key"),
+        ("--tail", "--follow"),
+        ("--include [", "glob"),
+        ("--time item --window 1.5w", "whole"),
+        ("--time item --window 1d --window-zone Mars/Base", "time zone"),
         ("--key shop --agg median:price", "mean:COLUMN"),
         ("--key shop --agg sum", "sum:COLUMN"),
         ("--key count", "two output columns"),
@@ -174,4 +177,47 @@ fn flags_that_make_no_sense_are_wrong_usage() {
     ] {
         assert_failed(&workspace.run(&format!("run in.csv {flags}")), 2, &[word]);
     }
+}
+
+#[test]
+fn without_a_key_there_is_one_total_and_a_file_named_twice_counts_once() {
+    let workspace =
+        Workspace::with_files(&[("in/1.csv", "k,v\na,1\nb,2\n"), ("in/notes.txt", "x")]);
+    let output = workspace.run("run in in/1.csv --agg count,sum:v --exclude *.txt --out out");
+    assert!(String::from_utf8(output.stderr).unwrap().contains("1.csv is among the inputs twice"));
+    assert_eq!(workspace.published("out"), [r#"{"count":2,"sum_v":3}"#]);
+    assert_eq!(workspace.succeed("run in --include *.csv"), "count\n    2\n");
+}
+
+#[test]
+fn quotes_choose_columns_whose_names_hold_commas() {
+    let workspace = Workspace::with_files(&[("in.csv", "\"City,State\",\"Sum,EUR\"\nx,€2\n")]);
+    workspace.succeed(r#"run in.csv --key "City,State" --agg count,sum:"Sum,EUR" --out out"#);
+    assert_eq!(workspace.published("out"), [r#"{"City,State":"x","count":1,"sum_Sum,EUR":2}"#]);
+}
+
+#[test]
+fn a_file_that_lacks_a_member_gets_a_note_and_no_name_is_printed_raw() {
+    let files = [("in/1.jsonl", "{\"v\":1}\n"), ("in/\x1B[2J.jsonl", "{\"w\":1}\n")];
+    let workspace = Workspace::with_files(&files);
+    let said = || String::from_utf8(workspace.run("run in --agg sum:v").stderr).unwrap();
+    assert!(said().contains(r#"note: no row at the start of in/\u{1b}[2J.jsonl has a column "v""#));
+    workspace.write("in/\x1B[2J.jsonl", "{\"v\":\"x\"}\n");
+    assert!(said().contains(r"error: in/\u{1b}[2J.jsonl, line 1"));
+}
+
+#[test]
+fn a_large_file_gives_the_same_rows_and_lines_on_one_core_and_on_all() {
+    let row = |line: usize| {
+        format!("{},{},{:150}\n", line % 7, if line.is_multiple_of(9973) { "x" } else { "1" }, "")
+    };
+    let content = format!("k,v,filler\n{}", String::from_iter((2..50_000).map(row)));
+    let workspace = Workspace::with_files(&[("in.csv", &content)]);
+    for tasks in [1, 4] {
+        let job = "run in.csv --agg sum:v --on-bad-row set-aside";
+        workspace.succeed(&format!("{job} --parallelism {tasks} --out {tasks}"));
+        assert_eq!(workspace.published(&tasks.to_string()), [r#"{"sum_v":49993}"#]);
+    }
+    assert!(workspace.published("4/rejected").iter().any(|row| row.contains(r#""line":49865"#)));
+    assert_eq!(workspace.published("4/rejected"), workspace.published("1/rejected"));
 }

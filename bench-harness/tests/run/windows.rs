@@ -165,3 +165,26 @@ fn a_window_that_cannot_be_written_is_a_bad_row() {
         &["line 2", "9999"],
     );
 }
+
+#[test]
+fn a_local_day_is_one_window_with_the_zone_that_a_note_names() {
+    let input = "t\n2025-03-10\n2025-03-10 12:00:00\n2025-03-10 23:30:00\n";
+    let workspace = Workspace::with_files(&[("in.csv", input)]);
+    let job = "run in.csv --time t --window 1d --time-zone Europe/Berlin";
+    let said = String::from_utf8(workspace.run(job).stderr).unwrap();
+    assert!(said.contains("--window-zone Europe/Berlin"), "{said}");
+    workspace.succeed(&format!("{job} --window-zone Europe/Berlin --out out"));
+    let ends =
+        r#""window_start":"2025-03-10T00:00:00+01:00","window_end":"2025-03-11T00:00:00+01:00""#;
+    assert_eq!(workspace.published("out"), [format!(r#"{{{ends},"count":3}}"#)]);
+    workspace.refuse(&format!("{job} --out out"), &["--window-zone"]);
+}
+
+#[test]
+fn a_running_job_shows_its_late_and_rejected_rows() {
+    let workspace =
+        Workspace::with_files(&[("in/1.csv", "k,t\na,300\na,20\na,30\na,4000000000\n")]);
+    let flags = "--follow --settle 0 --max-jump 1d --on-bad-row set-aside";
+    let _running = workspace.spawn(&format!("{JOB} {flags}"));
+    wait_until("the counts are shown", || workspace.read("log").contains(", 2 late, 1 rejected"));
+}

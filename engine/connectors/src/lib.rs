@@ -18,6 +18,9 @@ pub use resurge_core::connectors::{
 /// For `resurge run`. Like the `internals` feature, it may change in any release.
 #[doc(hidden)]
 pub use rows::JsonReader;
+/// For the benchmarks. It too may change in any release.
+#[doc(hidden)]
+pub use rows::WholeRows;
 pub use rows::{DecimalMark, Row, RowSource, Rows, TimeFormat};
 #[cfg(feature = "tokio")]
 pub use stream::StreamSource;

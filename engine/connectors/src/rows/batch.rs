@@ -1,6 +1,7 @@
 //! A stretch of a file, with the chosen fields of its rows packed for the core to read in order.
 
-use super::files::{FileId, Position, Split};
+use super::clock::FileClock;
+use super::files::{Amendment, Identity, Position, Split};
 use super::row::{FieldEnd, NO_TIME, Row, Rows};
 use crate::SourceBatch;
 use resurge_core::Watermark;
@@ -13,8 +14,10 @@ pub struct RowBatch {
     pub(super) rows: PackedRows,
     start: Position,
     end: Position,
-    /// The deleted files to drop from the split. Only a batch that belongs to no file has this.
-    gone: Option<Vec<FileId>>,
+    /// The number and identity of the file, if it is followed.
+    followed: Option<(u64, Identity)>,
+    /// Only a batch that belongs to no file has this.
+    amendment: Option<Amendment>,
     watermark_ms: i64,
 }
 
@@ -23,18 +26,23 @@ impl RowBatch {
         self.file.clear();
         self.file.push_str(&start.path().to_string_lossy());
         self.start = start.clone();
-        self.gone = None;
+        self.amendment = None;
     }
 
-    pub(super) fn end(&mut self, end: &Position, watermark_ms: i64) {
-        self.watermark_ms = watermark_ms;
+    pub(super) fn end(
+        &mut self,
+        end: &Position,
+        followed: Option<(u64, Identity)>,
+        watermark_ms: i64,
+    ) {
+        (self.followed, self.watermark_ms) = (followed, watermark_ms);
         self.end = end.clone();
     }
 
-    /// Makes this a batch of no rows, which drops deleted files from its split and moves time on.
-    pub(super) fn forget(&mut self, gone: Vec<FileId>, watermark_ms: i64) {
+    /// Makes this a batch of no rows, which amends the followed files and moves time on.
+    pub(super) fn amend(&mut self, amendment: Amendment, watermark_ms: i64) {
         self.rows.clear();
-        (self.gone, self.watermark_ms) = (Some(gone), watermark_ms);
+        (self.amendment, self.watermark_ms) = (Some(amendment), watermark_ms);
     }
 }
 
@@ -73,6 +81,11 @@ impl PackedRows {
         self.row_start = 0;
     }
 
+    /// Every field so far, end to end.
+    pub(super) fn text(&self) -> &str {
+        &self.text
+    }
+
     #[inline]
     pub(super) fn get<'a>(&'a self, index: usize, file: &'a str) -> Row<'a> {
         let PackedRows { entries, text, ends, .. } = self;
@@ -87,6 +100,20 @@ impl PackedRows {
             text: &text[text_start as usize..entry.text_end as usize],
             ends: (!entry.is_bad).then(|| &ends[ends_start as usize..entry.ends_end as usize]),
         }
+    }
+
+    /// Gives rows that were parsed on their own their line numbers and lateness. Fails if a row's
+    /// time makes it bad.
+    pub(super) fn place_after(
+        &mut self,
+        lines: u64,
+        clock: &mut FileClock<'_>,
+    ) -> Result<(), String> {
+        for entry in &mut self.entries {
+            entry.place.first_line += lines;
+            entry.is_late = !entry.is_bad && clock.judge(entry.time_ms, entry.place.first_line)?;
+        }
+        Ok(())
     }
 
     #[inline]
@@ -134,10 +161,10 @@ impl SourceBatch for RowBatch {
 
     fn advance(&self, split: &mut Split, emitted: usize) {
         let entries = &self.rows.entries[..emitted];
-        if let Some(gone) = &self.gone {
-            split.forget(gone);
+        if let Some(amendment) = &self.amendment {
+            split.amend(amendment);
         } else if emitted == self.count() {
-            split.update(self.end.clone());
+            split.update(self.end.clone(), self.followed);
         } else if let Some(Entry { place, .. }) = entries.last() {
             let mut position = self.start.clone();
             let lines = place.first_line - 1 + u64::from(place.lines);
@@ -145,7 +172,7 @@ impl SourceBatch for RowBatch {
             let times = entries.iter().map(|entry| entry.time_ms);
             position.newest_ms = times.fold(position.newest_ms, i64::max);
             position.finished = false;
-            split.update(position);
+            split.update(position, self.followed);
         }
     }
 }

@@ -36,7 +36,7 @@ impl JsonReader {
     /// Takes the columns and their spellings from `source`. Notices name the objects by `origin`.
     pub fn new(source: &RowSource, origin: &str) -> Self {
         let source = RowSource { inputs: Vec::new(), settle: None, ..source.clone() };
-        let parser = JsonParser::new(Path::new(origin), &[], &source);
+        let parser = JsonParser::new(&[], &source);
         let mut cells = Cells::new(Cow::Owned(source), Path::new(origin), true, &[]);
         cells.rule_out_searches();
         Self {
@@ -56,7 +56,7 @@ impl JsonReader {
         // An object may have both `id` and `ID`. Its own names then say which is meant.
         if let Parsed::Flawed(_) = parsed {
             self.rows.clear();
-            let mut parser = JsonParser::new(Path::new(file), json, self.cells.source());
+            let mut parser = JsonParser::new(json, self.cells.source());
             parsed = parser.read(json, &mut self.cells, &mut self.rows);
         }
         let place = RowLocation { first_line: line, lines: 1, raw_end: 0 };

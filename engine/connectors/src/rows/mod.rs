@@ -5,20 +5,26 @@
 //! three, a batch at a time.
 
 mod batch;
+mod clock;
 mod files;
 mod input;
 mod json_reader;
 mod notices;
+mod open_file;
 mod progress;
+mod reader;
 mod row;
 mod syntax;
 #[cfg(test)]
 mod tests;
 mod text;
 mod value;
+mod whole_rows;
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use encoding_rs::Encoding;
@@ -26,21 +32,23 @@ use jiff::tz::TimeZone;
 
 use crate::{BlockingSource, Feed};
 use batch::RowBatch;
-use files::{Position, Split};
+use files::{Globs, Ledger, Position, Split};
 use input::Input;
 pub use json_reader::JsonReader;
-use notices::Notices;
+use notices::{Notices, printable_error};
+use open_file::OpenFile;
 use resurge_core::{Error, ErrorKind, Result};
 pub use row::{Row, Rows};
-use value::{Column, Kind};
+use value::{Column, Currencies, Kind};
 pub use value::{DecimalMark, TimeFormat};
+pub use whole_rows::WholeRows;
 
 /// Reads chosen columns from CSV, TSV and JSON Lines files, gzipped or not, and from folders of
 /// them.
 ///
 /// Format, encoding and delimiter are told from each file's start. A task reads one file at a
-/// time. A job resumes only over the same files, and only if the text that it had read is
-/// unchanged.
+/// time, and parses a large one on several threads. A job resumes only over the same files, under
+/// any names, and only if the text that it had read is unchanged.
 ///
 /// A row may take 16 MiB, a CSV row may have 65,536 fields, and JSON may nest 128 deep.
 ///
@@ -73,7 +81,17 @@ pub struct RowSource {
     lateness_ms: Option<i64>,
     /// Set if the source follows its inputs.
     settle: Option<Duration>,
+    tails: bool,
+    ledger: Option<Ledger>,
+    globs: Globs,
+    skips_missing: bool,
+    rereads_changed: bool,
+    quoting: Option<bool>,
+    max_jump_ms: Option<i64>,
     notices: Notices,
+    currencies: Currencies,
+    /// How many of this process's tasks are reading a file.
+    readers: Arc<AtomicUsize>,
 }
 
 impl fmt::Debug for RowSource {
@@ -104,7 +122,16 @@ impl RowSource {
             time_zone: None,
             lateness_ms: None,
             settle: None,
+            tails: false,
+            ledger: None,
+            globs: Globs::default(),
+            skips_missing: false,
+            rereads_changed: false,
+            quoting: None,
+            max_jump_ms: None,
             notices: Notices::default(),
+            currencies: Currencies::default(),
+            readers: Arc::default(),
         };
         source.with_columns(columns, Kind::Text)
     }
@@ -156,6 +183,20 @@ impl RowSource {
         Self { lateness_ms: Some(lateness.as_millis().try_into().unwrap_or(i64::MAX)), ..self }
     }
 
+    /// Makes a row bad if it is more than `jump` ahead of the newest row before it in its file, so
+    /// that it does not move event time on. A file's first row is compared with the present.
+    #[must_use]
+    pub fn max_jump(self, jump: Duration) -> Self {
+        Self { max_jump_ms: Some(jump.as_millis().try_into().unwrap_or(i64::MAX)), ..self }
+    }
+
+    /// Says whether double quotes enclose CSV fields, or are text. By default they enclose fields,
+    /// but one that seems to swallow rows of a file with tabs fails the job.
+    #[must_use]
+    pub fn quoting(self, quotes_enclose: bool) -> Self {
+        Self { quoting: Some(quotes_enclose), ..self }
+    }
+
     /// Names the encoding of files that have no byte order mark, such as `shift_jis`. By default
     /// UTF-8, UTF-16 and Windows-1252 are told apart.
     pub fn encoding(self, label: &str) -> Result<Self> {
@@ -180,6 +221,32 @@ impl RowSource {
         self
     }
 
+    /// Reads only those files of a folder that match this glob or another one given so. A glob with
+    /// a `/` is for the path inside the folder, and any other for the name.
+    pub fn include_glob(mut self, glob: &str) -> Result<Self> {
+        self.globs.included.push(Globs::parse(glob)?);
+        Ok(self)
+    }
+
+    /// Leaves out the files and subfolders of a folder that match a [glob](Self::include_glob).
+    pub fn exclude_glob(mut self, glob: &str) -> Result<Self> {
+        self.globs.excluded.push(Globs::parse(glob)?);
+        Ok(self)
+    }
+
+    /// Whether to go on, with a warning, without a file that the job knew and that has gone.
+    #[must_use]
+    pub fn skip_missing(self, skip: bool) -> Self {
+        Self { skips_missing: skip, ..self }
+    }
+
+    /// Whether to read a followed file again from its start, with a warning, if the text that was
+    /// read has changed and no copy of it is among the inputs. By default that fails the job.
+    #[must_use]
+    pub fn reread_changed(self, reread: bool) -> Self {
+        Self { rereads_changed: reread, ..self }
+    }
+
     /// Never ends, but watches the inputs for new files and for rows added to old ones.
     ///
     /// A file is read once it has not changed for `settle` and no visible process has it open for
@@ -189,44 +256,53 @@ impl RowSource {
         Self { settle: Some(settle), ..self }
     }
 
-    /// Calls `listener` with what the source assumed or found odd, a few times for each topic.
+    /// Whether to read a [followed](Self::follow) file's whole lines as they arrive, without waiting
+    /// for the file to be complete.
+    #[must_use]
+    pub fn tail(self, tail: bool) -> Self {
+        Self { tails: tail, ..self }
+    }
+
+    /// Lists [followed](Self::follow) files in `folder`, so that checkpoints stay small however many
+    /// there are. `retained` is how many checkpoints the job keeps.
+    ///
+    /// The files `followed-*` there are part of the job's state, and no other source may use the
+    /// folder. A savepoint needs a copy of them.
+    #[must_use]
+    pub fn ledger(self, folder: impl Into<PathBuf>, retained: usize) -> Self {
+        Self { ledger: Some(Ledger::new(folder.into(), retained)), ..self }
+    }
+
+    /// Calls `listener` with what the source assumed or found odd, a few times for each topic. A
+    /// notice of rows that may be miscounted begins with `warning: `.
     #[must_use]
     pub fn on_notice(self, listener: impl Fn(&str) + Send + Sync + 'static) -> Self {
         Self { notices: Notices::to(listener), ..self }
     }
 
-    fn has_time(&self) -> bool {
-        self.columns.iter().any(|column| column.kind == Kind::Time)
+    fn without_notices(&self) -> Self {
+        Self { notices: Notices::default(), inputs: Vec::new(), ..self.clone() }
+    }
+
+    /// A row is late if it is older than this, in a file whose newest time is `newest_ms`.
+    #[inline]
+    fn watermark_ms(&self, newest_ms: i64) -> i64 {
+        self.lateness_ms.map_or(i64::MIN, |lateness| newest_ms.saturating_sub(lateness))
     }
 
     /// Fails if a CSV file lacks a column, or if no JSON row has it.
     fn check_columns<'a>(&self, files: impl Iterator<Item = &'a Position>) -> Result<()> {
-        let mut json_files = Vec::new();
+        let (quiet, mut json_files) = (self.without_notices(), Vec::new());
         for file in files {
-            if Input::open(file.clone(), self, None, &|| Ok(()))?.is_json() {
+            let open = OpenFile::open(file.path())?;
+            if Input::open(file.clone(), open, &quiet, &|| Ok(()))?.is_json() {
                 json_files.push(file.path());
             }
         }
         syntax::column_check::check(&json_files, self)
     }
-}
 
-impl BlockingSource for RowSource {
-    type Batch = RowBatch;
-
-    fn plan(&self, saved: Option<Vec<Split>>) -> Result<Vec<Split>> {
-        let is_new_job = saved.is_none();
-        let splits = files::plan(self, saved)?;
-        if is_new_job {
-            self.check_columns(splits.iter().flat_map(Split::files))?;
-        }
-        Ok(splits)
-    }
-
-    fn read(&self, splits: Vec<Split>, feed: &mut Feed<RowBatch>) -> Result<()> {
-        if let Some(settle) = self.settle {
-            return files::watch(self, settle, splits, feed);
-        }
+    fn read_once(&self, splits: &[Split], feed: &mut Feed<RowBatch>) -> Result<()> {
         let end_check = feed.end_check();
         let files = splits
             .iter()
@@ -235,9 +311,38 @@ impl BlockingSource for RowSource {
         let unread: Vec<_> = files.filter(|(_, file)| !file.finished).collect();
         let holds = files::holds(unread.iter().map(|(_, file)| file.watermark_ms(self)));
         for ((index, file), hold_ms) in unread.into_iter().zip(holds) {
-            let mut input = Input::open(file.clone(), self, None, &end_check)?;
+            let open = OpenFile::open(file.path())?;
+            let mut input = Input::open(file.clone(), open, self, &end_check)?;
             input.hold_ms = hold_ms;
             progress::read_to_end(&mut input, index, feed)?;
+        }
+        Ok(())
+    }
+}
+
+impl BlockingSource for RowSource {
+    type Batch = RowBatch;
+
+    fn plan(&self, saved: Option<Vec<Split>>) -> Result<Vec<Split>> {
+        let is_new_job = saved.is_none();
+        let splits = files::plan(self, saved).map_err(printable_error)?;
+        if is_new_job {
+            self.check_columns(splits.iter().flat_map(Split::files)).map_err(printable_error)?;
+        }
+        Ok(splits)
+    }
+
+    fn read(&self, splits: Vec<Split>, feed: &mut Feed<RowBatch>) -> Result<()> {
+        match self.settle {
+            Some(settle) => files::watch(self, settle, &splits, feed),
+            None => self.read_once(&splits, feed),
+        }
+        .map_err(printable_error)
+    }
+
+    fn confirm(&self, mut splits: &mut dyn Iterator<Item = Split>) -> Result<()> {
+        if let Some(ledger) = self.ledger.as_ref().filter(|_| self.settle.is_some()) {
+            ledger.confirm((&mut splits).find_map(|split| split.ledger_mark()));
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! A row as jobs see it: a borrowed view of the chosen columns.
 
+use super::notices::printable;
 use resurge_core::{Encoder, Error, ErrorKind, Record, Result, deserialize};
 
 /// Where a field ends in its row's text: a `u32` as bytes, since frames are not aligned.
@@ -76,7 +77,7 @@ impl<'a> Row<'a> {
 }
 
 pub(super) fn error_at(file: &str, line: u64, cause: &str) -> Error {
-    Error::new(ErrorKind::Input, format!("{file}, line {line}: {cause}"))
+    Error::new(ErrorKind::Input, printable(&format!("{file}, line {line}: {cause}")))
         .with_hint("mend that line and start the job again")
 }
 

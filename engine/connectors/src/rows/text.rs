@@ -1,13 +1,13 @@
 //! A file's text: its bytes, unpacked if gzipped, and turned into UTF-8 if it is known to be in
 //! another encoding. Positions and checksums count this text.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Cursor, Read, Seek, SeekFrom, Take};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use flate2::read::MultiGzDecoder;
 
+use super::open_file::{Bytes, OpenFile};
 use resurge_core::{Error, ErrorKind, Result};
 
 const CHUNK_BYTES: usize = 64 << 10;
@@ -19,7 +19,7 @@ const MAGIC_BYTES: u64 = 64;
 const MALFORMED: u8 = 0xFF;
 
 enum Stream {
-    Plain(Take<File>),
+    Plain(Bytes),
     Decoded(Box<dyn Read>),
 }
 
@@ -29,20 +29,19 @@ pub(super) struct Text {
     ahead: Cursor<Vec<u8>>,
     /// Whether the encoding was named or marked, so that nothing is left to guess.
     pub is_encoding_known: bool,
+    pub is_gzipped: bool,
+    /// How many NUL bytes were dropped from the file's start.
+    pub leading_nuls: u64,
 }
 
 impl Text {
-    /// Reads no more than `length` of the file's own bytes, if that is given.
-    pub(super) fn open(
-        path: &Path,
-        named: Option<&'static Encoding>,
-        length: Option<u64>,
-    ) -> Result<Self> {
-        let file = File::open(path).map_err(|cause| Error::io("open", path, cause))?;
-        let stream = Stream::Plain(file.take(length.unwrap_or(u64::MAX)));
-        let mut text = Self { stream, ahead: Cursor::default(), is_encoding_known: false };
+    pub(super) fn open(file: &OpenFile, named: Option<&'static Encoding>) -> Result<Self> {
+        let path = &*file.path;
+        let mut text = Self::of(Stream::Plain(file.bytes()));
+        let leading_nuls = text.skip_hole().map_err(|cause| read_error(path, cause))?;
         let mut magic = text.peek(MAGIC_BYTES).map_err(|cause| read_error(path, cause))?;
-        if magic.starts_with(&[0x1F, 0x8B]) {
+        let is_gzipped = magic.starts_with(&[0x1F, 0x8B]);
+        if is_gzipped {
             text = Self::decoded(MultiGzDecoder::new(text));
             magic = text.peek(MAGIC_BYTES).map_err(|cause| read_error(path, cause))?;
         }
@@ -56,12 +55,34 @@ impl Text {
                 ready: Cursor::default(),
             });
         }
-        Ok(Self { is_encoding_known: encoding.is_some(), ..text })
+        Ok(Self { is_encoding_known: encoding.is_some(), is_gzipped, leading_nuls, ..text })
     }
 
     fn decoded(reader: impl Read + 'static) -> Self {
-        let stream = Stream::Decoded(Box::new(reader));
-        Self { stream, ahead: Cursor::default(), is_encoding_known: false }
+        Self::of(Stream::Decoded(Box::new(reader)))
+    }
+
+    fn of(stream: Stream) -> Self {
+        let ahead = Cursor::default();
+        Self { stream, ahead, is_encoding_known: false, is_gzipped: false, leading_nuls: 0 }
+    }
+
+    /// Drops the NUL bytes that a log begins with once it has been truncated under a writer that
+    /// does not append. No encoding begins with four.
+    fn skip_hole(&mut self) -> io::Result<u64> {
+        if self.peek(4)? != [0; 4] {
+            return Ok(0);
+        }
+        let (mut buffer, mut skipped) = (vec![0; CHUNK_BYTES], 0);
+        loop {
+            let length = self.fill(&mut buffer)?;
+            let nuls = buffer[..length].iter().take_while(|&&byte| byte == 0).count();
+            skipped += nuls as u64;
+            if nuls < CHUNK_BYTES {
+                self.put_back(&buffer[nuls..length]);
+                return Ok(skipped);
+            }
+        }
     }
 
     /// The next `length` bytes, or all that are left. They will be read again.
@@ -96,12 +117,7 @@ impl Text {
     pub(super) fn skip_some(&mut self, bytes: u64) -> io::Result<u64> {
         let is_ahead_empty = self.ahead.fill_buf()?.is_empty();
         match &mut self.stream {
-            Stream::Plain(file) if is_ahead_empty => {
-                let bytes = bytes.min(file.limit()).min(i64::MAX as u64);
-                file.get_mut().seek(SeekFrom::Current(bytes as i64))?;
-                file.set_limit(file.limit() - bytes);
-                Ok(bytes)
-            }
+            Stream::Plain(file) if is_ahead_empty => Ok(file.skip(bytes)),
             _ => io::copy(&mut self.take(bytes.min(1 << 20)), &mut io::sink()),
         }
     }
@@ -122,13 +138,15 @@ impl Read for Text {
     }
 }
 
-/// The error for a failed read. One without an OS error code can only be the gzip decoder's.
+/// The error for a failed read. One without an OS error code is the gzip decoder's, or tells of
+/// a followed file's truncation, which is never reported.
 pub(super) fn read_error(path: &Path, cause: io::Error) -> Error {
     if cause.raw_os_error().is_some() {
         return Error::io("read", path, cause);
     }
     let message = format!("{} is a damaged or incomplete gzip file: {cause}", path.display());
-    Error::new(ErrorKind::Input, message).with_hint("put a whole copy in its place")
+    Error::new(ErrorKind::Input, message)
+        .with_hint("put a whole copy in its place, or remove it and add --skip-missing")
 }
 
 fn unmarked_utf16(magic: &[u8]) -> Option<&'static Encoding> {
@@ -140,6 +158,7 @@ fn unmarked_utf16(magic: &[u8]) -> Option<&'static Encoding> {
 }
 
 fn refuse_other_formats(path: &Path, magic: &[u8]) -> Result<()> {
+    let first_line = magic.split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default();
     let (what, hint) = match magic {
         [0x1F, 0x8B, ..] => ("gzipped twice", "unpack it once"),
         [0xFD, b'7', b'z', b'X', b'Z', ..]
@@ -151,7 +170,7 @@ fn refuse_other_formats(path: &Path, magic: &[u8]) -> Result<()> {
             ("a workbook or a ZIP archive", "save the table as CSV")
         }
         [b'P', b'A', b'R', b'1', 0x15, ..] => ("a Parquet file", "save the table as CSV"),
-        _ if magic.windows(3).take(8).any(|bytes| bytes == [0; 3]) => {
+        _ if first_line.windows(3).take(8).any(|bytes| bytes == [0; 3]) => {
             ("binary or UTF-32, not text that can be read", "save it as UTF-8")
         }
         _ => return Ok(()),

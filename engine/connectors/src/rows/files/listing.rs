@@ -1,15 +1,24 @@
 //! Finds the files that a source's inputs stand for.
 
-use std::fs;
+use std::collections::HashSet;
+use std::fs::{self, Metadata};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use walkdir::{DirEntry, WalkDir};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::known::Inode;
+use super::loss::SKIP_MISSING;
+use super::position::{Stamp, age};
 use crate::rows::RowSource;
+use crate::rows::input::EndCheck;
+use crate::rows::notices::Topic;
+use crate::rows::open_file::OpenFile;
 use resurge_core::{Error, ErrorKind, Result};
 
 /// Names in a folder that are passed over: hidden, still being written, or surely not a table.
@@ -44,51 +53,128 @@ impl FileId {
     pub(super) fn of(path: &Path) -> Self {
         Self(xxh3_64(path.as_os_str().as_bytes()).to_le_bytes())
     }
-
-    pub(crate) fn share(self, of: u16) -> u16 {
-        (u64::from_le_bytes(self.0) % u64::from(of)) as u16
-    }
 }
 
-pub(crate) struct Listed {
+/// A file as it was when it was listed.
+pub(super) struct Listed {
     /// The input's path as it was given, followed by the file's path inside it.
     pub path: PathBuf,
     pub id: FileId,
+    pub inode: Inode,
+    /// Whether the file system keeps the time at which the file was created.
+    pub has_birth: bool,
+    pub stamp: Stamp,
+    pub length: u64,
+    pub age: Duration,
+    /// Whether it was listed before, by inputs that overlap or through a link.
+    pub is_repeat: bool,
 }
 
-/// The files whose ids are `wanted`: input by input, and within a folder in the order of their paths.
-/// With `is_file_needed`, a folder that has none is refused.
+impl Listed {
+    /// Opens the file with the length that it had, unless it has moved or shrunk since.
+    pub(super) fn open(&self) -> Result<Option<OpenFile>> {
+        let opened = OpenFile::try_open(&self.path).and_then(|file| {
+            let is_same = Inode::of(&file.metadata()?) == self.inode;
+            if is_same { file.limited(self.length) } else { Ok(None) }
+        });
+        match opened {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+            outcome => outcome.map_err(|cause| Error::io("open", &self.path, cause)),
+        }
+    }
+}
+
+/// What to do about an input that is not there.
+#[derive(Clone, Copy)]
+pub(super) enum Missing<'a> {
+    /// A folder without files is refused too, unless it is followed.
+    RefusedInNewJob,
+    Refused,
+    AllowedExcept(&'a [PathBuf]),
+}
+
+impl Missing<'_> {
+    pub(super) fn of(source: &RowSource, is_resumed: bool) -> Self {
+        match (is_resumed, source.skips_missing) {
+            (false, _) => Self::RefusedInNewJob,
+            (true, false) => Self::Refused,
+            (true, true) => Self::AllowedExcept(&[]),
+        }
+    }
+
+    /// An input's canonical path and metadata, or `None` if it may be missing and is.
+    pub(super) fn check(self, input: &PathBuf) -> Result<Option<(PathBuf, Metadata)>> {
+        let found = match fs::metadata(input) {
+            Ok(metadata) if !metadata.is_dir() && !metadata.is_file() => {
+                let message =
+                    format!("{} is a pipe or device, which cannot be resumed", input.display());
+                let error = Error::new(ErrorKind::Input, message);
+                return Err(error.with_hint("save it to a file first"));
+            }
+            found => found.and_then(|metadata| Ok((fs::canonicalize(input)?, metadata))),
+        };
+        let cause = match found {
+            Ok(found) => return Ok(Some(found)),
+            Err(cause) => cause,
+        };
+        let is_missing = cause.kind() == io::ErrorKind::NotFound;
+        let error = Error::io("open", input, cause);
+        match self {
+            Self::AllowedExcept(needed) if is_missing && !needed.contains(input) => Ok(None),
+            Self::Refused if is_missing => Err(error.with_hint(SKIP_MISSING)),
+            _ => Err(error),
+        }
+    }
+}
+
+pub(super) fn without_repeats(mut files: Vec<Listed>, source: &RowSource) -> Vec<Listed> {
+    files.extract_if(.., |file| file.is_repeat).for_each(|file| mention_repeat(&file, source));
+    files
+}
+
+pub(super) fn mention_repeat(file: &Listed, source: &RowSource) {
+    let text = format!("{} is among the inputs twice, and counts once", file.path.display());
+    source.notices.tell(Topic::Repeat, text);
+}
+
+/// The files, input by input, and within a folder in the order of their paths.
 pub(super) fn list(
     source: &RowSource,
-    is_file_needed: bool,
-    wanted: impl Fn(FileId) -> bool,
+    missing: Missing<'_>,
+    end_check: EndCheck<'_>,
 ) -> Result<Vec<Listed>> {
     let excluded: Vec<_> = source.excluded.iter().flat_map(fs::canonicalize).collect();
-    let mut files = Vec::new();
+    let (mut files, mut seen) = (Vec::new(), HashSet::new());
+    let mut add = |path, id, metadata: &Metadata| {
+        files.push(Listed {
+            path,
+            id,
+            inode: Inode::of(metadata),
+            has_birth: metadata.created().is_ok(),
+            stamp: Stamp::of(metadata, source),
+            length: metadata.len(),
+            age: age(metadata, SystemTime::now()),
+            is_repeat: !seen.insert((metadata.dev(), metadata.ino())),
+        });
+    };
     for input in &source.inputs {
-        let failed = |cause| Error::io("open", input, cause);
-        let metadata = fs::metadata(input).map_err(failed)?;
-        if !metadata.is_dir() && !metadata.is_file() {
-            let message =
-                format!("{} is a pipe or device, which cannot be resumed", input.display());
-            return Err(Error::new(ErrorKind::Input, message).with_hint("save it to a file first"));
-        }
-        let root = fs::canonicalize(input).map_err(failed)?;
+        let Some((root, metadata)) = missing.check(input)? else { continue };
         if metadata.is_file() {
-            let id = FileId::of(&root);
-            if wanted(id) {
-                files.push(Listed { path: input.clone(), id });
-            }
+            add(input.clone(), FileId::of(&root), &metadata);
             continue;
         }
         if excluded.contains(&root) {
             let message = format!("{} is both an input and the job's own folder", input.display());
             return Err(Error::new(ErrorKind::Config, message).with_hint("another output folder"));
         }
-        let first = files.len();
+        let mut found = Vec::new();
+        let below =
+            |entry: &DirEntry| entry.path().strip_prefix(&root).unwrap_or(entry.path()).to_owned();
         let is_kept = |entry: &DirEntry| {
             let is_excluded = || excluded.iter().any(|folder| folder == entry.path());
-            !(is_skipped(entry) || entry.file_type().is_dir() && is_excluded())
+            let is_folder = entry.file_type().is_dir();
+            !(is_skipped(entry) || is_folder && is_excluded())
+                && source.globs.admit(&below(entry), is_folder)
         };
         for entry in
             WalkDir::new(&root).min_depth(1).follow_links(true).into_iter().filter_entry(is_kept)
@@ -104,19 +190,29 @@ pub(super) fn list(
                     return Err(Error::io("list", &path, cause));
                 }
             };
-            let id = FileId::of(entry.path());
-            if entry.file_type().is_file() && wanted(id) {
-                let below = entry.path().strip_prefix(&root).unwrap_or(entry.path());
-                files.push(Listed { path: input.join(below), id });
+            end_check()?;
+            if entry.file_type().is_file() {
+                found.push((input.join(below(&entry)), FileId::of(entry.path())));
             }
         }
-        files[first..]
-            .sort_unstable_by(|left, right| left.path.as_os_str().cmp(right.path.as_os_str()));
-        if files.len() == first && is_file_needed {
+        if found.is_empty()
+            && source.settle.is_none()
+            && matches!(missing, Missing::RefusedInNewJob)
+        {
             let message = format!("{} holds no file to read", input.display());
             return Err(
                 Error::new(ErrorKind::Input, message).with_hint("--follow, to wait for some")
             );
+        }
+        found.sort_unstable_by(|left, right| left.0.as_os_str().cmp(right.0.as_os_str()));
+        for (path, id) in found {
+            end_check()?;
+            match fs::metadata(&path) {
+                Ok(metadata) => add(path, id, &metadata),
+                Err(cause)
+                    if cause.kind() == io::ErrorKind::NotFound && source.settle.is_some() => {}
+                Err(cause) => return Err(Error::io("open", &path, cause)),
+            }
         }
     }
     Ok(files)

@@ -1,17 +1,27 @@
 //! Which files there are, which task reads each, and how far each has been read.
 
 mod choices;
+mod globs;
+mod known;
+mod ledger;
 mod listing;
+mod loss;
+mod matching;
 mod plan;
 mod position;
+mod prefixes;
+mod readiness;
+mod register;
 mod split;
 mod watch;
 mod writers;
 
-pub(super) use listing::FileId;
+pub(super) use globs::Globs;
+pub(super) use known::Identity;
+pub(super) use ledger::Ledger;
 pub(super) use plan::plan;
-pub(super) use position::Position;
-pub(super) use split::Split;
+pub(super) use position::{Position, Prefix};
+pub(super) use split::{Amendment, Split};
 pub(super) use watch::watch;
 
 /// For each of the files that a task reads in turn, the least watermark of the files after it. The

@@ -1,28 +1,28 @@
 //! Matches the files that exist with those that a checkpoint knows, before a job starts.
 
-use std::collections::{HashMap, HashSet};
-use std::fs;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::choices::Choices;
-use super::listing::{FileId, list};
-use super::position::{Position, Stamp, age};
-use super::split::{Piece, Share, Split};
+use super::known::{Known, KnownFiles};
+use super::listing::{Listed, Missing, list, mention_repeat, without_repeats};
+use super::loss;
+use super::matching::Matcher;
+use super::position::Position;
+use super::split::{Followed, Piece, Split};
 use crate::rows::RowSource;
+use crate::rows::open_file::OpenFile;
 use resurge_core::{Error, ErrorKind, Result};
 
 /// A file that changed more recently than this gets no stamp. File systems keep coarse times, so it
 /// could change again and look the same.
 const SETTLED: Duration = Duration::from_secs(3);
-/// The most tasks that read followed files.
-const SHARES: u16 = 64;
 
 pub(crate) fn plan(source: &RowSource, saved: Option<Vec<Split>>) -> Result<Vec<Split>> {
     let choices = Choices::of(source);
     let pieces = || saved.iter().flatten().map(|split| &split.0);
     let may_have_read = pieces().any(|piece| match piece {
         Piece::File(file) => file.read.bytes > 0,
-        Piece::Share(_) => true,
+        Piece::Share(_) | Piece::Followed(_) => true,
         Piece::Choices(_) => false,
     });
     for piece in pieces() {
@@ -30,102 +30,96 @@ pub(crate) fn plan(source: &RowSource, saved: Option<Vec<Split>>) -> Result<Vec<
             choices.check_against(earlier)?;
         }
     }
-    let mut splits = match_files(source, saved)?;
+    let mut splits = match (source.settle, saved) {
+        (Some(_), saved) => vec![Split(Piece::Followed(follow(source, saved)?))],
+        (None, saved) => {
+            let files = saved.map_or_else(|| begin(source), |saved| resume(source, &saved))?;
+            files.into_iter().map(Piece::File).map(Split).collect()
+        }
+    };
     if !choices.is_empty() {
         splits.push(Split(Piece::Choices(choices)));
     }
     Ok(splits)
 }
 
-fn match_files(source: &RowSource, saved: Option<Vec<Split>>) -> Result<Vec<Split>> {
-    let follows = source.settle.is_some();
-    // A resumed job may have no files: those that it once followed may all have been deleted.
-    let mut files = starts(source, !follows && saved.is_none())?;
-    let mut is_known = vec![false; files.len()];
-    if let Some(saved) = saved {
-        let followed = saved.iter().any(|split| matches!(split.0, Piece::Share(_)));
-        if follows && !followed {
-            let message = "the job has run without following its inputs, and cannot follow now";
-            return Err(Error::new(ErrorKind::Mismatch, message).with_hint(
-                "leave out --follow, or start again with empty output and state folders",
-            ));
-        }
-        if followed && !follows {
-            refuse_repeats(&files)?;
-        }
-        let mut saved: Vec<&Position> = saved.iter().flat_map(Split::files).collect();
-        let mut pairs = pair(&files, &mut saved, &[], |file| file.id);
-        pairs.extend(pair(&files, &mut saved, &pairs, Position::id_as_given));
-        for (index, old) in pairs {
-            is_known[index] = true;
-            files[index].continue_from(old, source, followed)?;
-        }
-        if !followed && let Some(new) = is_known.iter().position(|is_known| !is_known) {
-            return Err(files[new].changed("was not among this job's inputs when it began"));
-        }
-        // A followed file may be deleted once it has been read.
-        let missed = saved.into_iter().filter(|old| !(followed && old.finished));
-        if let Some(gone) = missed.min_by_key(|old| old.path()) {
-            return Err(gone.changed("belongs to this job but is no longer there"));
-        }
-    }
-    if !follows {
-        return Ok(files.into_iter().map(Piece::File).map(Split).collect());
-    }
-    // With a time column one task reads everything. Several tasks would notice files at different
-    // moments, and make each other's rows late.
-    let of = if source.has_time() { 1 } else { SHARES };
-    let share = |index| Split(Piece::Share(Share { index, of, files: Default::default() }));
-    let mut splits: Vec<_> = (0..of).map(share).collect();
-    for (file, _) in files.into_iter().zip(is_known).filter(|(_, is_known)| *is_known) {
-        splits[usize::from(file.id.share(of))].update(file);
-    }
-    Ok(splits)
+fn has_followed(saved: &[Split]) -> bool {
+    saved.iter().any(|split| matches!(split.0, Piece::Share(_) | Piece::Followed(_)))
 }
 
-/// Refuses inputs that overlap, in a job that stops following. Following reads such a file once,
-/// but a job that does not follow would read it each time that it is named.
-fn refuse_repeats(files: &[Position]) -> Result<()> {
-    let mut seen = HashSet::new();
-    let Some(repeat) = files.iter().find(|file| !seen.insert(file.id)) else { return Ok(()) };
-    let error = repeat.changed("is named twice, and would count twice without --follow");
-    Err(error.with_hint("inputs that do not overlap"))
+fn numbered(saved: &[Split]) -> impl Iterator<Item = (u64, Known)> {
+    (0..).zip(saved.iter().flat_map(Split::files).cloned().map(Known::from))
 }
 
-/// A position at the start of each input file.
-fn starts(source: &RowSource, is_file_needed: bool) -> Result<Vec<Position>> {
-    let now = SystemTime::now();
-    let mut files = Vec::new();
-    for file in list(source, is_file_needed, |_| true)? {
-        match fs::metadata(&file.path) {
-            Ok(metadata) => {
-                let stamp = (age(&metadata, now) >= SETTLED).then(|| Stamp::of(&metadata, source));
-                files.push(Position::start_of(file, stamp));
+fn start_of(file: &Listed) -> Position {
+    Position::start_of(file, (file.age >= SETTLED).then_some(file.stamp))
+}
+
+/// The files are matched as the job runs, in the same way at its start as later.
+fn follow(source: &RowSource, saved: Option<Vec<Split>>) -> Result<Followed> {
+    for input in source.inputs.iter().filter(|_| saved.is_none() || !source.skips_missing) {
+        Missing::of(source, saved.is_some()).check(input)?;
+    }
+    let Some(saved) = saved else { return Ok(Followed::default()) };
+    if !has_followed(&saved) {
+        let message = "the job has run without following its inputs, and cannot follow now";
+        return Err(Error::new(ErrorKind::Mismatch, message)
+            .with_hint("leave out --follow, or start again with empty output and state folders"));
+    }
+    match saved.iter().find_map(Split::followed) {
+        // Refuse a damaged ledger before anything is written.
+        Some(followed) => followed.load(source).map(|_| followed.clone()),
+        None => {
+            let changes = numbered(&saved).map(|(number, file)| (number, Some(file))).collect();
+            Ok(Followed { ledger: None, changes })
+        }
+    }
+}
+
+fn begin(source: &RowSource) -> Result<Vec<Position>> {
+    let files = list(source, Missing::of(source, false), &|| Ok(()))?;
+    Ok(without_repeats(files, source).iter().map(start_of).collect())
+}
+
+/// The positions of a job that does not follow, though it may have until now.
+fn resume(source: &RowSource, saved: &[Split]) -> Result<Vec<Position>> {
+    let known: KnownFiles = match saved.iter().find_map(Split::followed) {
+        Some(followed) => followed.load(source)?,
+        None => numbered(saved).collect(),
+    };
+    let has_followed = has_followed(saved);
+    let mut files = list(source, Missing::of(source, true), &|| Ok(()))?;
+    // Otherwise a repeat may have a position, since the first release read a file for each mention.
+    if has_followed {
+        files = without_repeats(files, source);
+    }
+    let mut matcher = Matcher::new(source, &|| Ok(()));
+    let matches = matcher.pair(&files, &known)?;
+    for (number, loss) in matcher.losses(&matches, &known)? {
+        loss::allow(loss, &known[&number], &files, source, has_followed)?;
+    }
+    let mut positions = Vec::new();
+    for (index, (file, &number)) in files.iter().zip(&matches.numbers).enumerate() {
+        let mut position = start_of(file);
+        match number {
+            Some(number) => {
+                let moved = matches.moved(index, number, &known[&number]);
+                let saved = &moved.as_ref().unwrap_or(&known[&number]).position;
+                if saved.stamp == Some(file.stamp) {
+                    position = saved.at(file);
+                } else {
+                    let open = OpenFile::open(&file.path)?;
+                    position.continue_from(saved, &open, source, has_followed)?;
+                }
             }
-            Err(cause)
-                if cause.kind() == std::io::ErrorKind::NotFound && source.settle.is_some() => {}
-            Err(cause) => return Err(Error::io("open", &file.path, cause)),
+            None if file.is_repeat => {
+                mention_repeat(file, source);
+                continue;
+            }
+            None if has_followed => {}
+            None => return Err(position.changed("was not among this job's inputs when it began")),
         }
+        positions.push(position);
     }
-    Ok(files)
-}
-
-/// Pairs the indices of files that are not yet `paired` with saved positions of the same name, and
-/// takes those out of `saved`.
-fn pair<'a>(
-    files: &[Position],
-    saved: &mut Vec<&'a Position>,
-    paired: &[(usize, &Position)],
-    name_of: impl Fn(&Position) -> FileId,
-) -> Vec<(usize, &'a Position)> {
-    // Each name has a list of positions, because a file may be given more than once.
-    let mut by_name: HashMap<FileId, Vec<&Position>> = HashMap::new();
-    for old in saved.drain(..) {
-        by_name.entry(name_of(old)).or_default().push(old);
-    }
-    let is_free = |index: &usize| paired.binary_search_by_key(index, |pair| pair.0).is_err();
-    let partner = |index| Some((index, by_name.get_mut(&name_of(&files[index]))?.pop()?));
-    let pairs = (0..files.len()).filter(is_free).filter_map(partner).collect();
-    saved.extend(by_name.into_values().flatten());
-    pairs
+    Ok(positions)
 }

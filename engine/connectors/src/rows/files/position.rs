@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::fs::Metadata;
-use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -13,6 +12,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::listing::{FileId, Listed};
 use crate::rows::RowSource;
+use crate::rows::open_file::OpenFile;
 use crate::rows::row::NO_TIME;
 use crate::rows::text::{Text, read_error};
 use resurge_core::{Error, ErrorKind, Result};
@@ -42,25 +42,16 @@ impl Prefix {
         Self { bytes: self.bytes + bytes.len() as u64, lines, crc_state: digest.get_state() }
     }
 
-    /// Reads this prefix's length from `text`. If the bytes match the prefix, returns the last of
-    /// them.
-    fn find_in(self, text: &mut Text) -> io::Result<Option<u8>> {
-        let capacity = self.bytes.min(256 << 10) as usize;
-        let mut reader = BufReader::with_capacity(capacity, text.take(self.bytes));
-        let (mut found, mut last_byte) = (Self::default(), b'\n');
-        while let chunk @ [.., last] = reader.fill_buf()? {
-            (found, last_byte) = (found.extended(chunk, self.lines), *last);
-            let length = chunk.len();
-            reader.consume(length);
-        }
-        Ok(((found.bytes, found.crc_state) == (self.bytes, self.crc_state)).then_some(last_byte))
+    /// What two prefixes of the same text have in common. It sorts by length.
+    pub(super) fn key(self) -> (u64, u64) {
+        (self.bytes, self.crc_state)
     }
 }
 
 /// A hash of a file's metadata that changes whenever its text does, since the change time, unlike
 /// the modification time, cannot be set. While it stays the same, a job resumes without reading the
 /// file again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Stamp([u8; 8]);
 
 impl Stamp {
@@ -114,13 +105,18 @@ pub(crate) struct Position {
 }
 
 impl Position {
-    pub(crate) fn start_of(file: Listed, stamp: Option<Stamp>) -> Self {
-        let (given, read) = (Given::Path(file.path.into()), Prefix::default());
-        Self { given, id: file.id, stamp, read, newest_ms: NO_TIME, finished: false }
+    pub(super) fn start_of(file: &Listed, stamp: Option<Stamp>) -> Self {
+        Self { id: file.id, stamp, ..Self::start_of_path(&file.path) }
     }
 
-    pub(crate) fn rewound(&self) -> Self {
-        Self::start_of(Listed { path: self.path().into(), id: self.id }, self.stamp)
+    /// A position that is not meant to be stored.
+    pub(crate) fn start_of_path(path: &Path) -> Self {
+        Self { given: Given::Path(path.into()), newest_ms: NO_TIME, ..Self::default() }
+    }
+
+    /// The same position, in a file that has taken this one's place.
+    pub(super) fn at(&self, file: &Listed) -> Self {
+        Self { given: Given::Path(file.path.clone().into()), id: file.id, ..*self }
     }
 
     /// Empty once the position has been [shortened](Self::shortened).
@@ -138,8 +134,7 @@ impl Position {
         }
     }
 
-    /// Drops a finished file's path, to save space: every checkpoint of a following job lists all
-    /// files.
+    /// Drops a finished file's path, to save space in the list of followed files.
     pub(crate) fn shortened(self) -> Self {
         if self.finished { Self { given: Given::Hash(self.id_as_given()), ..self } } else { self }
     }
@@ -147,13 +142,14 @@ impl Position {
     /// A further row of this file is late if it is older than this.
     #[inline]
     pub(crate) fn watermark_ms(&self, source: &RowSource) -> i64 {
-        source.lateness_ms.map_or(NO_TIME, |lateness| self.newest_ms.saturating_sub(lateness))
+        source.watermark_ms(self.newest_ms)
     }
 
-    /// Moves to where `saved` was, once the text before that is known to be the same.
-    pub(crate) fn continue_from(
+    /// Moves to where `saved` was, in a file whose text before that is known to be the same.
+    pub(super) fn continue_from(
         &mut self,
         saved: &Self,
+        file: &OpenFile,
         source: &RowSource,
         may_grow: bool,
     ) -> Result<()> {
@@ -162,18 +158,25 @@ impl Position {
             return Ok(());
         }
         let failed = |cause| read_error(self.path(), cause);
-        let mut text = Text::open(self.path(), source.encoding, None)?;
-        let Some(last_byte) = saved.read.find_in(&mut text).map_err(failed)? else {
-            let lines = saved.read.lines;
-            return Err(self.changed(&format!("has changed within the {lines} lines already read")));
+        let mut text = Text::open(file, source.encoding)?;
+        let mut before_last = saved.read.bytes.saturating_sub(1);
+        while before_last > 0
+            && let skipped @ 1.. = text.skip_some(before_last).map_err(failed)?
+        {
+            before_last -= skipped;
+        }
+        let (last_byte, next_byte) = match (saved.read.bytes, &text.peek(2).map_err(failed)?[..]) {
+            (0, &[next_byte, ..]) => (b'\n', next_byte),
+            (_, &[last_byte, next_byte]) => (last_byte, next_byte),
+            _ => return Ok(()),
         };
-        let Some(&next_byte) = text.peek(1).map_err(failed)?.first() else { return Ok(()) };
         if saved.finished && !may_grow {
             return Err(self.changed("has grown since it was read to its end"));
         }
         if saved.finished
             && saved.read.lines > 0
             && !is_line_end(last_byte)
+            && last_byte != 0
             && !is_line_end(next_byte)
         {
             let line = saved.read.lines;

@@ -1,12 +1,13 @@
 //! What a checkpoint holds of a row source, in pieces that can move between tasks.
 
-use std::collections::BTreeMap;
-
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 use super::choices::Choices;
-use super::listing::FileId;
+use super::known::{Changes, Identity, Known, KnownFiles, apply};
+use super::ledger::Mark;
 use super::position::Position;
+use crate::rows::RowSource;
+use resurge_core::{Error, ErrorKind, Result};
 
 /// A row source's split. Its contents are private, because users can reach this type through the
 /// source's traits.
@@ -16,55 +17,94 @@ pub struct Split(pub(super) Piece);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Piece {
     File(Position),
-    /// A share of the files of a source that follows its inputs.
+    /// Some of the followed files, as the first release stored them.
     Share(Share),
     /// The source's settings. This split has nothing to read, and only carries them in checkpoints.
     Choices(Choices),
+    Followed(Followed),
 }
 
-/// The files, present and to come, whose ids leave `index` when divided by `of`. So tasks agree on
-/// who reads a new file without talking to each other.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Share {
-    pub index: u16,
-    pub of: u16,
-    /// The share's files that have been begun and still exist.
-    #[serde(serialize_with = "without_ids", deserialize_with = "with_ids")]
-    pub files: Files,
+    index: u16,
+    of: u16,
+    files: Vec<Position>,
 }
 
-type Files = BTreeMap<FileId, Position>;
-
-fn without_ids<S: Serializer>(files: &Files, to: S) -> Result<S::Ok, S::Error> {
-    to.collect_seq(files.values())
+/// Every followed file that has been begun and not forgotten. They are one split, because any new
+/// file may turn out to be any old one.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Followed {
+    pub ledger: Option<Mark>,
+    /// What the ledger lacks.
+    pub changes: Changes,
 }
 
-fn with_ids<'a, D: Deserializer<'a>>(from: D) -> Result<Files, D::Error> {
-    Ok(Vec::<Position>::deserialize(from)?.into_iter().map(|file| (file.id, file)).collect())
+/// What a batch without rows does to the followed files.
+pub(crate) enum Amendment {
+    Change(Changes),
+    /// The ledger has every change so far.
+    Written(Mark),
+}
+
+impl Followed {
+    pub(super) fn load(&self, source: &RowSource) -> Result<KnownFiles> {
+        let mut files = match (&self.ledger, &source.ledger) {
+            (None, _) => KnownFiles::new(),
+            (Some(mark), Some(ledger)) => ledger.load(mark)?,
+            (Some(_), None) => {
+                return Err(Error::new(ErrorKind::Mismatch, "the job's files are in a ledger")
+                    .with_hint("`RowSource::ledger`, with the folder that the job has had"));
+            }
+        };
+        apply(self.changes.clone(), &mut files);
+        Ok(files)
+    }
 }
 
 impl Split {
+    /// The positions that are not in a [`Followed`].
     pub(crate) fn files(&self) -> impl Iterator<Item = &Position> {
-        let (one, many) = match &self.0 {
-            Piece::File(file) => (Some(file), None),
-            Piece::Share(share) => (None, Some(share.files.values())),
-            Piece::Choices(_) => (None, None),
-        };
-        one.into_iter().chain(many.into_iter().flatten())
-    }
-
-    pub(crate) fn update(&mut self, position: Position) {
-        match &mut self.0 {
-            Piece::File(file) => *file = position,
-            Piece::Share(share) => drop(share.files.insert(position.id, position.shortened())),
-            Piece::Choices(_) => unreachable!("no file is read for it"),
+        match &self.0 {
+            Piece::File(file) => std::slice::from_ref(file).iter(),
+            Piece::Share(share) => share.files.iter(),
+            Piece::Choices(_) | Piece::Followed(_) => [].iter(),
         }
     }
 
-    pub(crate) fn forget(&mut self, gone: &[FileId]) {
-        if let Piece::Share(share) = &mut self.0 {
-            for id in gone {
-                share.files.remove(id);
+    pub(super) fn followed(&self) -> Option<&Followed> {
+        if let Piece::Followed(followed) = &self.0 { Some(followed) } else { None }
+    }
+
+    pub(crate) fn ledger_mark(&self) -> Option<Mark> {
+        self.followed()?.ledger
+    }
+
+    /// `followed` is the number and identity of a followed file.
+    pub(crate) fn update(&mut self, position: Position, followed: Option<(u64, Identity)>) {
+        match (&mut self.0, followed) {
+            (Piece::File(file), None) => *file = position,
+            (Piece::Followed(all), Some((number, identity))) => {
+                all.changes
+                    .insert(number, Some(Known { position: position.shortened(), identity }));
+            }
+            _ => unreachable!("no such file is read for this split"),
+        }
+    }
+
+    pub(crate) fn amend(&mut self, amendment: &Amendment) {
+        let Piece::Followed(followed) = &mut self.0 else { unreachable!("it follows no files") };
+        match amendment {
+            Amendment::Change(changes) => {
+                for (&number, change) in changes {
+                    match change.is_none() && followed.ledger.is_none() {
+                        true => followed.changes.remove(&number),
+                        false => followed.changes.insert(number, change.clone()),
+                    };
+                }
+            }
+            Amendment::Written(mark) => {
+                *followed = Followed { ledger: Some(*mark), changes: Changes::new() };
             }
         }
     }

@@ -1,45 +1,45 @@
-//! Follows a task's shares of the inputs: lists them again and again, and reads what has settled.
+//! Follows the inputs: lists them again and again, and reads what is ready.
 
-use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
-use std::fs::{self, Metadata};
-use std::io::{self, Read};
-use std::path::Path;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use super::holds;
-use super::listing::{FileId, Listed, list};
-use super::position::{Position, Stamp, age, is_line_end};
-use super::split::{Piece, Split};
-use super::writers::Writers;
+use super::known::{Changes, Identity, Known};
+use super::listing::{Listed, Missing, list, without_repeats};
+use super::matching::{Loss, Matcher, Matches};
+use super::position::{Position, Stamp};
+use super::readiness::{Readiness, Verdict};
+use super::register::Register;
+use super::split::Split;
+use super::{holds, loss};
 use crate::Feed;
 use crate::rows::RowSource;
 use crate::rows::batch::RowBatch;
 use crate::rows::input::{EndCheck, Input};
-use crate::rows::notices::Topic;
+use crate::rows::open_file::OpenFile;
 use crate::rows::progress::read_to_end;
-use crate::rows::text::Text;
-use resurge_core::{Error, Result};
+use resurge_core::{Error, ErrorKind, Result};
 
 const LEAST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// Within those limits, the pause is this many times as long as a listing took. That keeps listing
 /// to a twentieth of the thread's time.
 const PAUSE_PER_LOOK: u32 = 19;
-/// A file that ends in the middle of a line must settle for this many times as long.
-const UNENDED_FACTOR: u32 = 10;
+/// A file is given up only after two listings this far apart lack it, since a listing can miss a
+/// file that is being renamed.
+const LOST_AFTER: Duration = Duration::from_secs(2);
+/// So many files that have left the inputs are remembered, in case they are moved back.
+const MOST_LEFT: usize = 1000;
 
 struct Watcher<'a> {
     source: &'a RowSource,
     settle: Duration,
     end_check: EndCheck<'a>,
-    /// How many shares there are in all tasks.
-    of: u16,
-    /// The task's shares, and the number of each among its splits.
-    splits: HashMap<u16, usize>,
-    known: HashMap<FileId, Position>,
-    /// The task's watermark, as of the last time that all known files had been read.
-    watermark_ms: i64,
+    register: Register<'a>,
+    matcher: Matcher<'a>,
+    readiness: Readiness<'a>,
+    lost_since: HashMap<u64, Instant>,
+    /// The growing files whose last row was incomplete, each as it was then.
+    unended: HashMap<u64, Stamp>,
     /// The highest watermark of any file so far.
     furthest_ms: i64,
     /// The watermark that was held back by files that were still settling, and since when.
@@ -47,44 +47,47 @@ struct Watcher<'a> {
 }
 
 /// A file with something to read, as it was when that was decided.
-struct Ready {
-    start: Position,
-    length: u64,
+struct Ready<'a> {
+    file: &'a Listed,
+    number: Option<u64>,
+    is_growing: bool,
 }
 
 pub(crate) fn watch(
     source: &RowSource,
     settle: Duration,
-    splits: Vec<Split>,
+    splits: &[Split],
     feed: &mut Feed<RowBatch>,
 ) -> Result<()> {
+    let followed = splits.iter().enumerate().find_map(|(at, it)| Some((at, it.followed()?)));
+    let Some((split, saved)) = followed else { return Ok(()) };
     let end_check = &feed.end_check();
     let mut watcher = Watcher {
         source,
         settle,
         end_check,
-        of: 1,
-        splits: HashMap::new(),
-        known: HashMap::new(),
-        watermark_ms: i64::MIN,
+        register: Register::load(source, split, saved)?,
+        matcher: Matcher::new(source, end_check),
+        readiness: Readiness::new(source, settle, end_check),
+        lost_since: HashMap::new(),
+        unended: HashMap::new(),
         furthest_ms: i64::MIN,
         deferred: None,
     };
-    for (number, split) in splits.into_iter().enumerate() {
-        if let Piece::Share(share) = split.0 {
-            watcher.of = share.of;
-            watcher.splits.insert(share.index, number);
-            watcher.known.extend(share.files);
-        }
-    }
-    while !watcher.splits.is_empty() {
+    // A log that is named as an input is missing for a moment at each rotation. A missing folder is
+    // an error, since its files would be forgotten, and count again when it came back.
+    let folders: Vec<_> = source.inputs.iter().filter(|it| it.is_dir()).cloned().collect();
+    loop {
         let start = Instant::now();
-        let listed = list(source, false, |id| watcher.splits.contains_key(&id.share(watcher.of)))?;
-        watcher.forget_all_but(&listed, feed)?;
-        let (ready, has_fresh_file) = watcher.choose(listed)?;
+        let listed = list(source, Missing::AllowedExcept(&folders), end_check)?;
+        let files = without_repeats(listed, source);
         let next_look = (start.elapsed() * PAUSE_PER_LOOK).clamp(LEAST_PAUSE, LONGEST_PAUSE);
-        let watermark_of = |file: &Ready| {
-            watcher.known.get(&file.start.id).unwrap_or(&file.start).watermark_ms(source)
+        let matches = watcher.matcher.pair(&files, &watcher.register.known)?;
+        let in_doubt = watcher.take_stock(&matches, start, feed)?;
+        let (ready, has_fresh_file) = watcher.choose(&matches, &in_doubt)?;
+        let watermark_of = |ready: &Ready<'_>| {
+            let known = ready.number.map(|number| &watcher.register.known[&number]);
+            known.map_or(i64::MIN, |known| known.position.watermark_ms(source))
         };
         let holds = holds(ready.iter().map(watermark_of));
         for (file, hold_ms) in ready.into_iter().zip(holds) {
@@ -93,30 +96,162 @@ pub(crate) fn watch(
         watcher.catch_up(has_fresh_file.then_some(start), feed)?;
         feed.pause(next_look.saturating_sub(start.elapsed()))?;
     }
-    Ok(())
 }
 
 impl Watcher<'_> {
-    fn split_of(&self, id: FileId) -> usize {
-        self.splits[&id.share(self.of)]
+    /// Notes which files have moved, and forgets those that are lost for good. Gives the indices of
+    /// the files that stand where a lost one was, and cannot be read until that is decided.
+    fn take_stock(
+        &mut self,
+        matches: &Matches<'_>,
+        listed_at: Instant,
+        feed: &mut Feed<RowBatch>,
+    ) -> Result<HashSet<usize>> {
+        let (known, mut changes, mut in_doubt) =
+            (&self.register.known, Changes::new(), HashSet::new());
+        for (index, number) in matches.numbers.iter().enumerate() {
+            let moved = number.and_then(|it| Some((it, matches.moved(index, it, &known[&it])?)));
+            changes.extend(moved.map(|(number, file)| (number, Some(file))));
+        }
+        self.lost_since.retain(|number, _| matches.lost.contains(number));
+        for (number, loss) in self.matcher.losses(matches, known)? {
+            let since = *self.lost_since.entry(number).or_insert_with(Instant::now);
+            let (place, is_settled) = match loss {
+                Loss::Gone => (None, true),
+                // A program may be writing the same text again.
+                Loss::Replaced(index) | Loss::Rewritten(index) => {
+                    (Some(index), self.source.tails || matches.files[index].age >= self.settle)
+                }
+            };
+            let is_final = is_settled && listed_at.saturating_duration_since(since) >= LOST_AFTER;
+            if is_final || known[&number].identity.head.is_none() {
+                loss::allow(loss, &known[&number], matches.files, self.source, true)?;
+                let mut file = known[&number].clone();
+                file.identity.has_left = true;
+                let may_return = file.position.finished
+                    && file.identity.head.is_some()
+                    && !matches!(loss, Loss::Rewritten(_));
+                changes.insert(number, may_return.then_some(file));
+                self.lost_since.remove(&number);
+                self.unended.remove(&number);
+                self.matcher.samples.remove(&number);
+            } else {
+                in_doubt.extend(place);
+            }
+        }
+        if !changes.is_empty() {
+            let has_left = |number: &u64| {
+                let file = changes.get(number).map_or(known.get(number), Option::as_ref);
+                file.is_some_and(|file| file.identity.has_left)
+            };
+            let oldest =
+                Vec::from_iter(known.keys().rev().copied().filter(has_left).skip(MOST_LEFT));
+            changes.extend(oldest.into_iter().map(|number| (number, None)));
+            self.register.change(changes, feed)?;
+        }
+        Ok(in_doubt)
     }
 
-    fn forget_all_but(&mut self, listed: &[Listed], feed: &mut Feed<RowBatch>) -> Result<()> {
-        let present: HashSet<FileId> = listed.iter().map(|file| file.id).collect();
-        let gone: Vec<_> = self.known.extract_if(|id, _| !present.contains(id)).collect();
-        let mut by_split: HashMap<usize, Vec<FileId>> = HashMap::new();
-        for (id, file) in gone {
-            if !file.finished {
-                return Err(file.changed("is gone, and was only partly read"));
+    /// The files to read, and whether another was passed over for being too fresh.
+    fn choose<'f>(
+        &mut self,
+        matches: &Matches<'f>,
+        in_doubt: &HashSet<usize>,
+    ) -> Result<(Vec<Ready<'f>>, bool)> {
+        self.readiness.begin_listing();
+        let (known, mut ready, mut has_fresh_file) = (&self.register.known, Vec::new(), false);
+        for (index, (file, &number)) in matches.files.iter().zip(&matches.numbers).enumerate() {
+            let position = number.map(|number| &known[&number].position);
+            if position.is_some_and(|it| it.finished && it.stamp == Some(file.stamp)) {
+                continue;
             }
-            by_split.entry(self.split_of(id)).or_default().push(id);
+            (self.end_check)()?;
+            let verdict = match in_doubt.contains(&index) {
+                true => Verdict::Settling,
+                false => self.readiness.judge(file)?,
+            };
+            let is_growing = verdict == Verdict::Growing;
+            match (verdict, number) {
+                (Verdict::Unfinished, _) => {}
+                (Verdict::Settling, _) => has_fresh_file = true,
+                (Verdict::Growing, Some(it)) if self.unended.get(&it) == Some(&file.stamp) => {}
+                (_, None) if self.readiness.awaits_original(file, known, &self.matcher)? => {
+                    has_fresh_file = true;
+                }
+                _ => ready.push(Ready { file, number, is_growing }),
+            }
         }
-        by_split.into_iter().try_for_each(|(split, gone)| {
-            feed.fill(split, |batch| {
-                batch.forget(gone, self.watermark_ms);
-                Ok(())
-            })
-        })
+        let new = Vec::from_iter(ready.iter().filter(|it| it.number.is_none()).map(|it| it.file));
+        let held = self.readiness.await_each_other(&new)?;
+        ready.retain(|it| !held.contains(&it.file.inode));
+        has_fresh_file |= !held.is_empty();
+        // The rest of a rotated log is older than its successor's rows.
+        ready.sort_by_key(|file| file.number.is_none());
+        Ok((ready, has_fresh_file))
+    }
+
+    fn read(&mut self, ready: Ready<'_>, hold_ms: i64, feed: &mut Feed<RowBatch>) -> Result<()> {
+        let Some(mut open) = ready.file.open()? else { return Ok(()) };
+        open.is_growing = ready.is_growing;
+        // Reading the earlier files took time. If this one has changed meanwhile, it must settle
+        // again.
+        let now = open.metadata().map_err(|cause| Error::io("read", &open.path, cause))?;
+        if !ready.is_growing && Stamp::of(&now, self.source) != ready.file.stamp {
+            return Ok(());
+        }
+        match self.read_open(&ready, &open, hold_ms, feed) {
+            // The next listing finds the copy, and reading goes on there.
+            Err(error) if error.kind() == ErrorKind::Input && open.was_truncated() => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    fn read_open(
+        &mut self,
+        &Ready { file, number, is_growing }: &Ready<'_>,
+        open: &OpenFile,
+        hold_ms: i64,
+        feed: &mut Feed<RowBatch>,
+    ) -> Result<()> {
+        let mut start = Position::start_of(file, Some(file.stamp));
+        let mut identity = Identity { inode: Some(file.inode), head: None, has_left: false };
+        if let Some(number) = number {
+            let known = &self.register.known[&number];
+            let is_unchanged = known.position.stamp == start.stamp;
+            let (read, may_sample) = (known.position.read, self.source.tails);
+            if !is_unchanged && !self.matcher.has_text(open, number, read, may_sample)? {
+                return Ok(());
+            }
+            identity.head = known.identity.head;
+            start.continue_from(&known.position, open, self.source, true)?;
+            if start.finished {
+                let known = Known { position: start.shortened(), identity };
+                return self.register.change(Changes::from([(number, Some(known))]), feed);
+            }
+        }
+        let mut input = match Input::open(start, open.clone(), self.source, self.end_check) {
+            Ok(input) => input,
+            Err(error) if error.kind() != ErrorKind::Input => return Err(error),
+            // The header may be still to come, below a title.
+            Err(_) if is_growing && file.age < self.settle => return Ok(()),
+            Err(error) => {
+                let hint = error.hint().map(|hint| format!("{hint}; ")).unwrap_or_default();
+                return Err(error.with_hint(hint + "--exclude leaves a file out"));
+            }
+        };
+        let number = number.unwrap_or_else(|| self.register.unused_number());
+        (input.hold_ms, input.followed) = (hold_ms, Some((number, identity)));
+        let outcome = read_to_end(&mut input, self.register.split, feed);
+        let Input { position, followed, .. } = input;
+        match position.stamp {
+            None => self.unended.insert(number, file.stamp),
+            Some(_) => self.unended.remove(&number),
+        };
+        self.matcher.samples.remove(&number);
+        self.matcher.samples.extend(open.limit().filter(|_| is_growing).map(|it| (number, it)));
+        let identity = followed.map_or(identity, |(_, identity)| identity);
+        let known = Known { position: position.shortened(), identity };
+        outcome.and(self.register.advance(number, known, feed))
     }
 
     /// With nothing left to read, moves event time on to the file that is furthest ahead. So event
@@ -126,7 +261,8 @@ impl Watcher<'_> {
     /// a file holds event time back only until it could have settled, since otherwise a busy folder
     /// would stop event time.
     fn catch_up(&mut self, fresh_at: Option<Instant>, feed: &mut Feed<RowBatch>) -> Result<()> {
-        let watermarks = self.known.values().map(|file| file.watermark_ms(self.source));
+        let watermarks =
+            self.register.known.values().map(|file| file.position.watermark_ms(self.source));
         self.furthest_ms = watermarks.fold(self.furthest_ms, i64::max);
         let due = match fresh_at {
             Some(at) => {
@@ -139,99 +275,11 @@ impl Watcher<'_> {
         } else if self.deferred.is_none() {
             self.deferred = Some((self.furthest_ms, Instant::now()));
         }
-        let is_all_read = self.known.values().all(|file| file.finished);
-        let Some(due) = due.filter(|&time| is_all_read && time > self.watermark_ms) else {
+        let is_all_read = self.register.known.values().all(|file| file.position.finished);
+        let Some(due) = due.filter(|&time| is_all_read && time > self.register.watermark_ms) else {
             return Ok(());
         };
-        self.watermark_ms = due;
-        feed.fill(0, |batch| {
-            batch.forget(Vec::new(), due);
-            Ok(())
-        })
-    }
-
-    /// The files to read, and whether another was passed over for being too fresh.
-    fn choose(&self, listed: Vec<Listed>) -> Result<(Vec<Ready>, bool)> {
-        let (now, writers) = (SystemTime::now(), OnceCell::new());
-        let (mut ready, mut chosen, mut has_fresh_file) = (Vec::new(), HashSet::new(), false);
-        for file in listed {
-            (self.end_check)()?;
-            let Some(metadata) = metadata_if_there(&file.path)? else { continue };
-            let stamp = Some(Stamp::of(&metadata, self.source));
-            let is_read =
-                self.known.get(&file.id).is_some_and(|it| it.finished && it.stamp == stamp);
-            let age = age(&metadata, now);
-            has_fresh_file |= !is_read && age < self.settle;
-            // Inputs may overlap, and list a file twice.
-            if is_read || age < self.settle || !chosen.insert(file.id) {
-                continue;
-            }
-            let reason = if writers.get_or_init(Writers::now).include(&file.path) {
-                "a process has it open for writing"
-            } else if age / UNENDED_FACTOR < self.settle
-                && !self.ends_a_line(&file.path, &metadata)?
-            {
-                "it ends in the middle of a line, so it may be unfinished"
-            } else {
-                ready
-                    .push(Ready { start: Position::start_of(file, stamp), length: metadata.len() });
-                continue;
-            };
-            let text = format!("waiting for {}: {reason}", file.path.display());
-            self.source.notices.tell(Topic::Unfinished, text);
-        }
-        Ok((ready, has_fresh_file))
-    }
-
-    /// Whether the file ends with a line end. Text that cannot be read to its end, such as half of
-    /// a gzip file, does not.
-    fn ends_a_line(&self, path: &Path, metadata: &Metadata) -> Result<bool> {
-        let Ok(mut text) = Text::open(path, self.source.encoding, Some(metadata.len())) else {
-            return Ok(false);
-        };
-        let mut before_last = if text.is_plain() { metadata.len().saturating_sub(1) } else { 0 };
-        while before_last > 0
-            && let Ok(skipped @ 1..) = text.skip_some(before_last)
-        {
-            before_last -= skipped;
-        }
-        let (mut buffer, mut last_byte) = ([0; 8 << 10], b'\n');
-        loop {
-            (self.end_check)()?;
-            match text.read(&mut buffer) {
-                Ok(0) => return Ok(is_line_end(last_byte)),
-                Ok(length) => last_byte = buffer[length - 1],
-                Err(_) => return Ok(false),
-            }
-        }
-    }
-
-    fn read(
-        &mut self,
-        Ready { mut start, length }: Ready,
-        hold_ms: i64,
-        feed: &mut Feed<RowBatch>,
-    ) -> Result<()> {
-        // Reading the earlier files took time. If this one has changed meanwhile, it must settle
-        // again.
-        if metadata_if_there(start.path())?.map(|it| Stamp::of(&it, self.source)) != start.stamp {
-            return Ok(());
-        }
-        if let Some(known) = self.known.get(&start.id) {
-            start.continue_from(known, self.source, true)?;
-        }
-        let split = self.split_of(start.id);
-        let mut input = Input::open(start, self.source, Some(length), self.end_check)?;
-        input.hold_ms = hold_ms;
-        read_to_end(&mut input, split, feed)?;
-        self.known.insert(input.position.id, input.position.shortened());
-        Ok(())
-    }
-}
-
-fn metadata_if_there(path: &Path) -> Result<Option<Metadata>> {
-    match fs::metadata(path) {
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
-        outcome => outcome.map(Some).map_err(|cause| Error::io("open", path, cause)),
+        self.register.watermark_ms = due;
+        self.register.change(Changes::new(), feed)
     }
 }

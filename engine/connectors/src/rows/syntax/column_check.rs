@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-use super::json::for_each_member;
+use super::json::{for_each_member, nested, quote_non_finite};
 use super::{MAX_ROW_BYTES, is_like, list_names};
 use crate::rows::RowSource;
+use crate::rows::open_file::OpenFile;
 use crate::rows::text::{Text, read_error};
 use crate::rows::value::western;
 use resurge_core::{Error, ErrorKind, Result};
@@ -20,7 +21,7 @@ pub(crate) fn check(files: &[&Path], source: &RowSource) -> Result<()> {
     let mut seen = BTreeSet::new();
     for path in files {
         if !missing.is_empty() {
-            let text = Text::open(path, source.encoding, None)?;
+            let text = Text::open(&OpenFile::open(path)?, source.encoding)?;
             search(text, &mut missing, &mut seen).map_err(|cause| read_error(path, cause))?;
         }
     }
@@ -48,8 +49,10 @@ fn search(text: Text, missing: &mut Vec<&String>, seen: &mut BTreeSet<String>) -
             break;
         }
         let text = western::decode_any(&line);
-        let outcome = for_each_member(text.trim_start_matches('\u{FEFF}'), |name, _| {
-            missing.retain(|column| !is_like(name, column));
+        let text = quote_non_finite(text.trim_start_matches(['\u{FEFF}', '\0']));
+        let outcome = for_each_member(&text, |name, value| {
+            missing
+                .retain(|column| !is_like(name, column) && nested(column, name, value).is_none());
             if seen.len() < MAX_NAMES_KEPT && !seen.contains(name) {
                 seen.insert(name.to_owned());
             }

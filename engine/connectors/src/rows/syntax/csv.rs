@@ -1,153 +1,24 @@
-//! Splits CSV into fields, 32 bytes at a time.
-//!
-//! The usual crates accept anything, so an unclosed quote silently swallows the rows after it, and
-//! in the vectorised crates so does a quote inside a field. This splitter reports the first case,
-//! and reads the second as text.
+//! Reads the chosen fields of a CSV row that has been split.
 
 use std::borrow::Cow;
 
-use memchr::{memchr, memchr2_iter};
-
-use super::mask::{self, Block};
-use super::{BYTE_ORDER_MARK, MAX_FIELDS, Parsed, RowSpan, Unended};
+use super::splitter::Splitter;
+use super::{BYTE_ORDER_MARK, Parsed, QUOTE_HINT};
 use crate::rows::batch::PackedRows;
 use crate::rows::value::{Cells, Flaw};
 
-pub(crate) struct Splitter {
-    pub delimiter: u8,
-    /// Where each field of the last row ends.
-    ends: Vec<u32>,
-    has_text_after_quote: bool,
-}
-
-impl Splitter {
-    pub(crate) fn new(delimiter: u8) -> Self {
-        Self { delimiter, ends: Vec::new(), has_text_after_quote: false }
-    }
-
-    /// Finds the fields of the row at the start of `input`. LF, CRLF and CR all end a row.
-    #[inline]
-    pub(crate) fn split(&mut self, input: &[u8], ends_file: bool) -> Result<RowSpan, Unended> {
-        self.ends.clear();
-        self.has_text_after_quote = false;
-        let (mut at, mut lines) = (0, 0);
-        let terminator = loop {
-            at = self.split_until_special(input, at)?;
-            match input[at..] {
-                [b'\n', ..] => break 1,
-                [b'"', ..] if self.opens_field(input, at) => {
-                    at = self.skip_quoted(input, at + 1, ends_file, &mut lines)?;
-                }
-                [b'"', ..] => at += 1,
-                [b'\r', b'\n', ..] => break 2,
-                [] | [b'\r'] if !ends_file => return Err(Unended::NeedsMore),
-                [] => break 0,
-                _ => break 1,
-            }
-        };
-        self.ends.push(at as u32);
-        Ok(RowSpan { bytes: at + terminator, lines: lines + 1 })
-    }
-
-    /// Notes each delimiter up to the next quote or line end, and returns where that is.
-    #[inline]
-    fn split_until_special(&mut self, input: &[u8], mut at: usize) -> Result<usize, Unended> {
-        while at < input.len() {
-            let block: Block = match input[at..].first_chunk() {
-                Some(block) => *block,
-                None => std::array::from_fn(|index| *input.get(at + index).unwrap_or(&0)),
-            };
-            let equal = |byte| mask::equal(&block, byte);
-            let specials = equal(b'\n') | equal(b'\r') | equal(b'"');
-            let before_specials = specials.wrapping_sub(1) & !specials;
-            let mut delimiters = equal(self.delimiter) & before_specials;
-            self.ends.extend((0..delimiters.count_ones()).map(|_| {
-                let offset = delimiters.trailing_zeros();
-                delimiters &= delimiters - 1;
-                at as u32 + offset
-            }));
-            if self.ends.len() >= MAX_FIELDS {
-                let cause = format!("the row has more than {MAX_FIELDS} fields");
-                return Err(Unended::Broken { line: 0, cause });
-            }
-            if specials != 0 {
-                return Ok(at + specials.trailing_zeros() as usize);
-            }
-            at += block.len();
-        }
-        Ok(input.len())
-    }
-
-    fn opens_field(&self, input: &[u8], quote: usize) -> bool {
-        let start = self.ends.last().map_or(0, |&end| end as usize + 1);
-        input[start..quote].iter().rev().all(|&byte| byte == b' ')
-    }
-
-    /// Skips from just inside a field's opening quote to just after its closing one.
-    fn skip_quoted(
-        &mut self,
-        input: &[u8],
-        start: usize,
-        ends_file: bool,
-        lines: &mut u32,
-    ) -> Result<usize, Unended> {
-        let mut at = start;
-        loop {
-            at += 1 + memchr(b'"', &input[at..]).ok_or(Unended::OpenQuote { line: *lines })?;
-            match input.get(at) {
-                Some(b'"') => at += 1,
-                None if !ends_file => return Err(Unended::NeedsMore),
-                _ => break,
-            }
-        }
-        let line_ends = memchr2_iter(b'\n', b'\r', &input[start..at])
-            .filter(|offset| !input[start + offset..].starts_with(b"\r\n"))
-            .count() as u32;
-        let next = input[at..].iter().find(|&&byte| byte != b' ');
-        if next.is_some_and(|next| ![self.delimiter, b'\n', b'\r'].contains(next)) {
-            // Most likely this field's quote was never closed, and we found a later row's opening
-            // quote.
-            if line_ends > 0 {
-                let cause = "a quote opens here and is not closed at the end of a field".to_owned();
-                return Err(Unended::Broken { line: *lines, cause });
-            }
-            self.has_text_after_quote = true;
-        }
-        *lines += line_ends;
-        Ok(at)
-    }
-
-    pub(crate) fn width(&self) -> usize {
-        self.ends.len()
-    }
-
-    /// The bytes of the last row, without its line end.
-    #[inline]
-    pub(crate) fn length(&self) -> usize {
-        self.ends.last().map_or(0, |&end| end as usize)
-    }
-
-    /// A field of the last row, quotes and all.
-    #[inline]
-    pub(crate) fn field<'a>(&self, input: &'a [u8], index: usize) -> &'a [u8] {
-        let start = self.ends[..index].last().map_or(0, |&end| end as usize + 1);
-        &input[start..self.ends[index] as usize]
-    }
-
-    /// Whether the last row holds only delimiters and white space, as a spreadsheet's empty row does.
-    #[inline]
-    fn is_blank(&self, row: &[u8]) -> bool {
-        let is_filler = |byte: &u8| *byte == self.delimiter || byte.is_ascii_whitespace();
-        let is_empty = |index| matches!(self.field(row, index).trim_ascii(), b"" | b"\"\"");
-        row.first().is_none_or(|byte| is_filler(byte) || *byte == b'"')
-            && (0..self.width()).all(is_empty)
-    }
+/// Whether a quoted field that spans lines is really two stray quotes with rows between them.
+pub(crate) enum QuoteDoubt {
+    /// Text rarely holds tabs, and many programs write TSV without regard to quotes.
+    Likely,
+    /// An address on two lines may well have a comma in the second.
+    Possible,
 }
 
 /// A field's text without its quotes.
 #[inline]
-pub(super) fn unquote(field: &str) -> Cow<'_, str> {
-    if !matches!(field.as_bytes(), [b'"' | b' ', ..]) {
+pub(super) fn unquote(field: &str, has_quotes: bool) -> Cow<'_, str> {
+    if !has_quotes || !matches!(field.as_bytes(), [b'"' | b' ', ..]) {
         return field.into();
     }
     match field.trim_matches(' ').strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
@@ -156,11 +27,16 @@ pub(super) fn unquote(field: &str) -> Cow<'_, str> {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct CsvParser {
     pub splitter: Splitter,
     /// The header's own text, without its line end.
     pub header: Vec<u8>,
     pub width: usize,
+    /// The width of the rows, if they end with a delimiter and the header does not, or the reverse.
+    pub other_width: Option<usize>,
+    /// Whether the user has said what quotes mean.
+    pub is_quoting_chosen: bool,
     /// Each chosen column's place in the row.
     pub picks: Vec<usize>,
     /// The header has a space after every delimiter, so such spaces are not part of the fields.
@@ -190,21 +66,77 @@ impl CsvParser {
         self.width > 1 && row.strip_prefix(BYTE_ORDER_MARK).unwrap_or(row) == self.header
     }
 
+    #[cold]
+    pub(super) fn quote_doubt(&self, row: &[u8]) -> Option<QuoteDoubt> {
+        let delimiter = self.splitter.delimiter;
+        let is_row = |line: &[u8]| {
+            let width = 1 + memchr::memchr_iter(delimiter, line).count();
+            width == self.width || Some(width) == self.other_width
+        };
+        let mut lines = row.split(|byte| b"\r\n".contains(byte)).filter(|line| !line.is_empty());
+        if self.is_quoting_chosen || self.width == 1 || !is_row(lines.next()?) {
+            None
+        } else if delimiter == b'\t' {
+            lines.any(is_row).then_some(QuoteDoubt::Likely)
+        } else {
+            lines.all(is_row).then_some(QuoteDoubt::Possible)
+        }
+    }
+
+    #[inline]
+    fn check_width(&self, row: &[u8]) -> Result<(), String> {
+        let (found, wanted) = (self.splitter.width(), self.width);
+        let is_extra_empty = || found < wanted || self.splitter.is_empty(row, wanted);
+        if found == wanted || Some(found) == self.other_width && is_extra_empty() {
+            return Ok(());
+        }
+        let plural = if found == 1 { "" } else { "s" };
+        Err(format!("the row has {found} field{plural}, but the header has {wanted}"))
+    }
+
+    /// Copies all fields of the row that has just been split, and its first chosen one, unless the
+    /// row is an empty line.
+    pub(crate) fn copy_row(
+        &self,
+        input: &[u8],
+        pick: &mut Vec<u8>,
+        row: &mut Vec<u8>,
+    ) -> Result<bool, String> {
+        let splitter = &self.splitter;
+        if let Err(cause) = self.check_width(input) {
+            return if splitter.is_blank(input) { Ok(false) } else { Err(cause) };
+        }
+        for index in 0..splitter.width() {
+            row.extend((index > 0).then_some(splitter.delimiter));
+            let (start, mut rest) = (row.len(), splitter.field(input, index));
+            // Each turn takes the text up to the next quote, which is the closing one unless it is
+            // doubled.
+            while let [b'"', quoted @ ..] = rest
+                && splitter.has_quotes
+                && let Some(end) = memchr::memchr(b'"', quoted)
+            {
+                rest = &quoted[end + 1..];
+                row.extend(&quoted[..end + usize::from(rest.starts_with(b"\""))]);
+            }
+            row.extend(rest);
+            if index == self.picks[0] {
+                pick.extend(&row[start..]);
+            }
+        }
+        Ok(splitter.length() > 0)
+    }
+
     #[inline]
     fn pick(&self, row: &[u8], cells: &mut Cells<'_>, rows: &mut PackedRows) -> Result<(), Flaw> {
-        let (found, wanted) = (self.splitter.width(), self.width);
         if self.splitter.has_text_after_quote {
-            return Err("text follows a closing quote (write a quote inside quotes twice)".into());
-        } else if found != wanted {
-            let plural = if found == 1 { "" } else { "s" };
-            return Err(
-                format!("the row has {found} field{plural}, but the header has {wanted}").into()
-            );
+            let cause = "text follows a closing quote; write a quote inside quotes twice";
+            return Err(format!("{cause}{QUOTE_HINT}").into());
         }
+        self.check_width(row)?;
         for (column, &place) in self.picks.iter().enumerate() {
             let field = cells.decode(self.splitter.field(row, place))?;
             let field = if self.is_padded { field.trim_start_matches(' ') } else { &field };
-            cells.push(column, &unquote(field), rows)?;
+            cells.push(column, &unquote(field, self.splitter.has_quotes), rows)?;
         }
         Ok(())
     }

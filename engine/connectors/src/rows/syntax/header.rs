@@ -3,10 +3,12 @@
 use std::cmp::Reverse;
 use std::path::Path;
 
-use super::csv::{CsvParser, Splitter, unquote};
+use super::csv::{CsvParser, unquote};
+use super::splitter::Splitter;
 use super::{RowSpan, Unended, extension, is_like, list_names};
+use crate::rows::RowSource;
 use crate::rows::row::error_at;
-use crate::rows::value::{Column, western};
+use crate::rows::value::western;
 use resurge_core::{Error, ErrorKind, Result};
 
 /// Room for a title and notes above the header.
@@ -34,13 +36,15 @@ pub(super) fn find(
     path: &Path,
     text: &[u8],
     is_whole_file: bool,
-    columns: &[Column],
+    source: &RowSource,
 ) -> Result<(CsvParser, RowSpan)> {
+    let (columns, has_quotes) = (&source.columns, source.quoting != Some(false));
     let delimiters = if extension(path) == "tsv" { b"\t,;|" } else { b",\t;|" };
     let collect = |search| {
         let (mut found, mut obstacle) = (Vec::new(), None);
         for &delimiter in delimiters {
-            let outcome = collect_candidates(text, is_whole_file, delimiter, search, &mut found);
+            let splitter = Splitter::new(delimiter, has_quotes);
+            let outcome = collect_candidates(text, is_whole_file, splitter, search, &mut found);
             obstacle = obstacle.or(outcome.err());
         }
         (found, obstacle)
@@ -54,9 +58,16 @@ pub(super) fn find(
     if has_several && !candidates.iter().any(names_all) {
         candidates.extend(collect(Search::AnyRow).0.into_iter().filter(names_all));
     }
+    let below = |row: &Candidate| row.width_below(text, is_whole_file, has_quotes);
+    // With no column to look for, only its shape tells a title from the header.
+    let is_title = |row: &Candidate| {
+        let filled = row.names.iter().filter(|name| !name.trim().is_empty()).count();
+        columns.is_empty() && (below(row).is_none() || filled == 1 && row.names.len() > 2)
+    };
     // Where no row names any column, a wide row is the likeliest header, to list in the error.
     let best = candidates.iter().min_by_key(|row| {
-        (Reverse(named(row)), row.names.len() == 1, row.span.lines, Reverse(row.names.len()))
+        let width = row.names.len();
+        (Reverse(named(row)), is_title(row), width == 1, row.span.lines, Reverse(width))
     });
     // If the best row lacks columns and another delimiter met an error at or above it, report that
     // error: the header is more likely broken than short.
@@ -68,11 +79,14 @@ pub(super) fn find(
         return Err(error_at(&path.to_string_lossy(), u64::from(line) + 1, &cause));
     };
     let picks = columns.iter().map(|column| header.place(path, &column.name));
+    let picks: Vec<_> = picks.collect::<Result<_>>()?;
     let parser = CsvParser {
-        splitter: Splitter::new(header.delimiter),
+        splitter: Splitter::new(header.delimiter, has_quotes),
+        other_width: below(header).filter(|width| picks.iter().all(|pick| pick < width)),
+        is_quoting_chosen: source.quoting.is_some(),
         header: header.text.clone(),
         width: header.names.len(),
-        picks: picks.collect::<Result<_>>()?,
+        picks,
         is_padded: header.is_padded,
     };
     Ok((parser, header.span))
@@ -82,11 +96,11 @@ pub(super) fn find(
 fn collect_candidates(
     text: &[u8],
     is_whole_file: bool,
-    delimiter: u8,
+    mut splitter: Splitter,
     search: Search,
     candidates: &mut Vec<Candidate>,
 ) -> Result<(), (u32, String)> {
-    let mut splitter = Splitter::new(delimiter);
+    let Splitter { delimiter, has_quotes, .. } = splitter;
     let (mut span, mut most_filled) = (RowSpan::default(), 0);
     for _ in 0..MAX_ROWS_SEARCHED {
         let rest = &text[span.bytes..];
@@ -104,7 +118,7 @@ fn collect_candidates(
             most_filled = filled;
             let is_padded =
                 splitter.width() > 1 && fields().skip(1).all(|field| field.starts_with(b" "));
-            let names = fields().map(name_in).collect();
+            let names = fields().map(|field| name_in(field, has_quotes)).collect();
             let text = rest[..splitter.length()].to_vec();
             candidates.push(Candidate { delimiter, text, names, is_padded, span });
         }
@@ -112,11 +126,34 @@ fn collect_candidates(
     Ok(())
 }
 
-fn name_in(field: &[u8]) -> String {
-    unquote(&western::decode_any(field)).into_owned()
+fn name_in(field: &[u8], has_quotes: bool) -> String {
+    unquote(&western::decode_any(field), has_quotes).into_owned()
 }
 
 impl Candidate {
+    /// The width of most of the next rows, if that is this row's, or differs only by a delimiter at
+    /// the end.
+    fn width_below(&self, text: &[u8], is_whole_file: bool, has_quotes: bool) -> Option<usize> {
+        let (mut splitter, own) = (Splitter::new(self.delimiter, has_quotes), self.names.len());
+        let ends_with_delimiter = own > 1 && self.names[own - 1].trim().is_empty();
+        let (mut rest, mut rows, mut votes) = (&text[self.span.bytes..], 0, [0; 3]);
+        while rows < MAX_ROWS_SEARCHED
+            && !rest.is_empty()
+            && let Ok(row) = splitter.split(rest, is_whole_file)
+        {
+            if !splitter.is_blank(rest) {
+                let width = splitter.width();
+                rows += 1;
+                votes[0] += usize::from(width + 1 == own && ends_with_delimiter);
+                votes[1] += usize::from(width == own);
+                votes[2] += usize::from(width == own + 1 && splitter.is_empty(rest, own));
+            }
+            rest = &rest[row.bytes..];
+        }
+        let most = votes.iter().position(|&votes| 2 * votes > rows);
+        most.map(|place| own - 1 + place).or((2 * votes[1] >= rows).then_some(own))
+    }
+
     /// The cells that spell `column` exactly or, failing that, but for letter case and outer spaces.
     fn places(&self, column: &str) -> Vec<usize> {
         let matching = |is_same: &dyn Fn(&str) -> bool| -> Vec<usize> {

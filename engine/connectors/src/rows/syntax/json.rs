@@ -1,9 +1,8 @@
-//! Picks top-level members from lines of JSON, without building the objects.
+//! Picks members from lines of JSON, without building the objects.
 
 use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
-use std::path::Path;
 
 use memchr::memchr2;
 use serde::de::{MapAccess, Visitor};
@@ -13,20 +12,24 @@ use serde_json::value::RawValue;
 use super::{BYTE_ORDER_MARK, MAX_DEPTH, Parsed, RowSpan, Unended, is_like};
 use crate::rows::RowSource;
 use crate::rows::batch::PackedRows;
-use crate::rows::notices::Topic;
 use crate::rows::value::{Cells, Flaw, western};
 
 /// A JSON string, borrowed unless it holds an escape.
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
+#[derive(Clone)]
 struct Member {
     name: String,
     /// Whether the file's start has exactly this name. If so, a name that differs only in case or
     /// spaces is another column.
     is_exact: bool,
+    /// Whether the file's start has it at all.
+    is_seen: bool,
     /// Where its value lies in the current line.
     place: Option<Range<usize>>,
+    /// The same, if its name is read as a path. A top-level member of that name comes first.
+    nested_place: Option<Range<usize>>,
 }
 
 impl Member {
@@ -36,21 +39,31 @@ impl Member {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct JsonParser {
     members: Vec<Member>,
+    has_objects: bool,
 }
 
 impl JsonParser {
-    pub(crate) fn new(path: &Path, head: &[u8], source: &RowSource) -> Self {
-        let names = source.columns.iter().map(|column| column.name.clone());
-        let mut members: Vec<_> =
-            names.map(|name| Member { name, is_exact: false, place: None }).collect();
-        let (mut is_seen, mut has_objects) = (vec![false; members.len()], false);
+    pub(crate) fn new(head: &[u8], source: &RowSource) -> Self {
+        let member = |name| Member {
+            name,
+            is_exact: false,
+            is_seen: false,
+            place: None,
+            nested_place: None,
+        };
+        let mut members = Vec::from_iter(source.columns.iter().map(|it| member(it.name.clone())));
+        let mut has_objects = false;
         for line in head.split(|byte| b"\r\n".contains(byte)) {
-            let outcome = for_each_member(&western::decode_any(line), |name, _| {
-                for (member, is_seen) in members.iter_mut().zip(&mut is_seen) {
-                    *is_seen |= member.is_named(name);
-                    member.is_exact |= member.name == name;
+            let line = western::decode_any(line);
+            let outcome = for_each_member(&quote_non_finite(&line), |name, value| {
+                for member in &mut members {
+                    let is_exact =
+                        member.name == name || nested(&member.name, name, value).is_some();
+                    member.is_seen |= is_exact || member.is_named(name);
+                    member.is_exact |= is_exact;
                 }
             });
             has_objects |= outcome.is_ok();
@@ -58,17 +71,12 @@ impl JsonParser {
                 break;
             }
         }
-        // Only a following job gives this notice. Any other has checked all its files in
-        // `column_check`.
-        if let Some(index) = is_seen.iter().position(|is_seen| !is_seen)
-            && has_objects
-            && source.settle.is_some()
-        {
-            let (file, name) = (path.display(), &members[index].name);
-            let text = format!("no row at the start of {file} has a column {name:?}");
-            source.notices.tell(Topic::AbsentMember, text);
-        }
-        Self { members }
+        Self { members, has_objects }
+    }
+
+    /// A column that none of the objects at the file's start has.
+    pub(crate) fn unseen_member(&self) -> Option<&str> {
+        self.members.iter().find(|member| self.has_objects && !member.is_seen).map(|it| &*it.name)
     }
 
     pub(crate) fn read(
@@ -95,22 +103,11 @@ impl JsonParser {
         cells: &mut Cells<'_>,
         rows: &mut PackedRows,
     ) -> Result<(), Flaw> {
-        let line = &*cells.decode(line)?;
-        self.members.iter_mut().for_each(|member| member.place = None);
-        let mut problem = None;
-        for_each_member(line, |name, value| {
-            if is_too_deep(value) {
-                problem = Some(format!("the JSON nests more than {MAX_DEPTH} deep"));
-            }
-            for member in self.members.iter_mut().filter(|member| member.is_named(name)) {
-                let start = value.as_ptr().addr() - line.as_ptr().addr();
-                if member.place.replace(start..start + value.len()).is_some() {
-                    problem = Some(format!("the object has {name:?} twice"));
-                }
-            }
-        })?;
-        if let Some(problem) = problem {
-            return Err(problem.into());
+        let mut line = cells.decode(line)?;
+        if let Err(cause) = self.locate(&line) {
+            let Cow::Owned(quoted) = quote_non_finite(&line) else { return Err(cause.into()) };
+            line = quoted.into();
+            self.locate(&line)?;
         }
         for (column, Member { name, place, .. }) in self.members.iter().enumerate() {
             let value = &line[place.clone().unwrap_or_default()];
@@ -127,6 +124,79 @@ impl JsonParser {
         }
         Ok(())
     }
+
+    /// Finds where each member's value lies in `line`.
+    fn locate(&mut self, line: &str) -> Result<(), String> {
+        self.members.iter_mut().for_each(|it| (it.place, it.nested_place) = (None, None));
+        let place_of = |value: &str| {
+            let start = value.as_ptr().addr() - line.as_ptr().addr();
+            start..start + value.len()
+        };
+        let mut problem = None;
+        for_each_member(line, |name, value| {
+            if is_too_deep(value) {
+                problem = Some(format!("the JSON nests more than {MAX_DEPTH} deep"));
+                return;
+            }
+            for member in &mut self.members {
+                let is_repeated = if member.is_named(name) {
+                    member.place.replace(place_of(value)).is_some()
+                } else if let Some((inner, times)) = nested(&member.name, name, value) {
+                    member.nested_place.replace(place_of(inner)).is_some() || times > 1
+                } else {
+                    false
+                };
+                if is_repeated {
+                    problem = Some(format!("the object has {:?} twice", member.name));
+                }
+            }
+        })?;
+        for member in &mut self.members {
+            member.place = member.place.take().or(member.nested_place.take());
+        }
+        problem.map_or(Ok(()), Err)
+    }
+}
+
+/// The value that a `path` such as `a.b.c` leads to inside the member `name`, and how many there are.
+#[inline]
+pub(super) fn nested<'a>(path: &str, name: &str, value: &'a str) -> Option<(&'a str, usize)> {
+    if !value.starts_with('{') {
+        return None;
+    }
+    let rest = path.strip_prefix(name)?.strip_prefix('.')?;
+    let (mut direct, mut deeper) = (None, None);
+    let count = |found: &mut Option<(&'a str, usize)>, (value, times)| {
+        *found = Some((value, times + found.map_or(0, |(_, earlier)| earlier)));
+    };
+    let visit: &mut dyn FnMut(&str, &'a str) = &mut |name, value| match name == rest {
+        true => count(&mut direct, (value, 1)),
+        false => nested(rest, name, value).into_iter().for_each(|it| count(&mut deeper, it)),
+    };
+    for_each_member(value, visit).ok()?;
+    direct.or(deeper)
+}
+
+/// Makes strings of `NaN` and `Infinity`, which Python and others write though JSON has neither.
+pub(super) fn quote_non_finite(line: &str) -> Cow<'_, str> {
+    let (mut quoted, mut copied, mut at, mut in_string) = (String::new(), 0, 0, false);
+    let bytes = line.as_bytes();
+    while let Some(&byte) = bytes.get(at) {
+        let is_here = |word: &&str| bytes[at..].starts_with(word.as_bytes());
+        if byte == b'\\' {
+            at += 1;
+        } else if byte == b'"' {
+            in_string = !in_string;
+        } else if !in_string
+            && let Some(word) = ["NaN", "Infinity", "-Infinity"].into_iter().find(is_here)
+        {
+            quoted.extend([&line[copied..at], "\"", word, "\""]);
+            copied = at + word.len();
+            at = copied - 1;
+        }
+        at += 1;
+    }
+    if copied == 0 { line.into() } else { (quoted + &line[copied..]).into() }
 }
 
 /// Finds the end of the line at the start of `input`.
@@ -142,10 +212,13 @@ pub(super) fn split(input: &[u8], ends_file: bool) -> Result<RowSpan, Unended> {
 }
 
 /// Calls `visit` with the name and the raw value of each member of the object that `line` holds.
-pub(super) fn for_each_member(line: &str, visit: impl FnMut(&str, &str)) -> Result<(), String> {
+pub(super) fn for_each_member<'l>(
+    line: &'l str,
+    visit: impl FnMut(&str, &'l str),
+) -> Result<(), String> {
     struct Members<F>(F);
 
-    impl<'a, F: FnMut(&str, &str)> Visitor<'a> for Members<F> {
+    impl<'a, F: FnMut(&str, &'a str)> Visitor<'a> for Members<F> {
         type Value = ();
 
         fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -153,7 +226,7 @@ pub(super) fn for_each_member(line: &str, visit: impl FnMut(&str, &str)) -> Resu
         }
 
         fn visit_map<M: MapAccess<'a>>(mut self, mut members: M) -> Result<(), M::Error> {
-            while let Some((Text(name), value)) = members.next_entry::<_, &RawValue>()? {
+            while let Some((Text(name), value)) = members.next_entry::<_, &'a RawValue>()? {
                 self.0(&name, value.get());
             }
             Ok(())

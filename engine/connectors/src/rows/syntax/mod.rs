@@ -5,6 +5,7 @@ mod csv;
 mod header;
 mod json;
 mod mask;
+mod splitter;
 
 use std::path::Path;
 
@@ -12,6 +13,7 @@ use super::RowSource;
 use super::batch::PackedRows;
 use super::value::{Cells, Flaw};
 use csv::CsvParser;
+pub(super) use csv::QuoteDoubt;
 pub(super) use json::JsonParser;
 use resurge_core::Result;
 
@@ -21,6 +23,7 @@ pub(super) const MAX_FIELDS: usize = 1 << 16;
 pub(super) const MAX_DEPTH: usize = 128;
 pub(super) const MAX_ROW_BYTES: usize = 16 << 20;
 pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+pub(super) const QUOTE_HINT: &str = " (--quote none reads quotes as text)";
 
 /// The bytes and line ends that a row takes, its own terminator included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,6 +47,7 @@ pub(super) enum Unended {
     Broken { line: u32, cause: String },
 }
 
+#[derive(Clone)]
 pub(super) enum Parser {
     Csv(CsvParser),
     Json(JsonParser),
@@ -63,9 +67,9 @@ impl Parser {
             || text.trim_ascii_start().starts_with(b"{");
         // An empty file has no header to find, and the JSON parser needs none.
         let (parser, mut start) = if is_json || (is_whole_file && text.trim_ascii().is_empty()) {
-            (Self::Json(JsonParser::new(path, text, source)), RowSpan::default())
+            (Self::Json(JsonParser::new(text, source)), RowSpan::default())
         } else {
-            let (parser, start) = header::find(path, text, is_whole_file, &source.columns)?;
+            let (parser, start) = header::find(path, text, is_whole_file, source)?;
             if parser.splitter.delimiter == b';' {
                 cells.doubt_decimal_points();
             }
@@ -96,6 +100,11 @@ impl Parser {
         })
     }
 
+    /// For the last row, if it took several lines.
+    pub(super) fn quote_doubt(&self, row: &[u8]) -> Option<QuoteDoubt> {
+        if let Self::Csv(parser) = self { parser.quote_doubt(row) } else { None }
+    }
+
     /// Whether a row's first cell with text says "Total", or the like.
     pub(super) fn looks_like_totals(&self, row: &[u8]) -> bool {
         const LABELS: [&str; 6] = ["total", "totals", "grand total", "sum", "summe", "gesamt"];
@@ -107,7 +116,7 @@ impl Parser {
 }
 
 /// The file's extension in lower case, with any `.gz` passed over.
-fn extension(path: &Path) -> String {
+pub(super) fn extension(path: &Path) -> String {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let name = name.strip_suffix(".gz").unwrap_or(&name);
     name.rsplit_once('.').map_or("", |(_, extension)| extension).to_owned()

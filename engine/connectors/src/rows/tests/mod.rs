@@ -1,5 +1,7 @@
 mod choices;
 mod folders;
+mod parallel;
+mod saved;
 mod spellings;
 
 use std::fs;
@@ -18,7 +20,8 @@ fn source(path: &Path) -> RowSource {
 fn read_from(source: &RowSource, saved: Option<Split>) -> Result<Vec<(String, Split)>> {
     let mut split = source.plan(saved.map(|saved| vec![saved]))?.remove(0);
     let start = split.files().next().unwrap().clone();
-    let mut input = Input::open(start, source, None, &|| Ok(()))?;
+    let open = OpenFile::open(start.path())?;
+    let mut input = Input::open(start, open, source, &|| Ok(()))?;
     let (mut batch, mut rows) = (RowBatch::default(), Vec::new());
     while !input.position.finished {
         input.fill(&mut batch)?;
@@ -211,7 +214,8 @@ fn inputs_may_be_reordered_and_respelled_but_not_added_or_dropped() {
     }
     let saved = Some(plan(&["a", "b"], None).unwrap());
     plan(&["b", "./a"], saved.clone()).unwrap();
-    for names in [&["a"][..], &["a", "b", "c"], &["a", "c"], &["a", "b", "b"]] {
+    assert_eq!(plan(&["a", "b", "b"], saved.clone()).unwrap().len(), 2);
+    for names in [&["a"][..], &["a", "b", "c"], &["a", "c"]] {
         assert_eq!(plan(names, saved.clone()).unwrap_err().kind(), ErrorKind::Mismatch);
     }
 }

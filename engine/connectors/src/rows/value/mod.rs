@@ -3,7 +3,10 @@
 //! `1,234` and `03/04/2024` can each be read in two ways. The first value in a file that can be
 //! read only one way decides for the whole file. If there is none, such a value is a bad row.
 
+mod convention;
+mod money;
 mod number;
+mod pattern;
 mod time;
 pub(super) mod western;
 
@@ -14,6 +17,8 @@ use super::RowSource;
 use super::batch::PackedRows;
 use super::notices::Topic;
 use super::row::NO_TIME;
+use convention::{Convention, Doubt};
+pub(super) use money::Currencies;
 pub use number::DecimalMark;
 pub use time::TimeFormat;
 use time::{DateOrder, Reading, Written};
@@ -48,52 +53,11 @@ impl<T: Into<String>> From<T> for Flaw {
 pub(super) enum Question {
     DecimalMark,
     DateOrder,
+    /// The currency of the source's column with this number.
+    Currency(usize),
 }
 
-/// What is known of one of a file's conventions: its decimal mark, or its date order.
-#[derive(Clone, Copy, PartialEq)]
-enum Convention<T> {
-    Unknown,
-    /// This reader is searching the file for the answer, and has not found it yet.
-    Searching,
-    Known(T),
-    /// The file was searched, and does not show the answer.
-    NotShown,
-}
-
-enum Doubt {
-    Unknown,
-    Ambiguous,
-    /// The value can be read only in the way that the file does not use.
-    Contrary,
-}
-
-impl<T: Copy> Convention<T> {
-    /// Chooses between a value's two readings, which differ.
-    fn choose<V>(&mut self, readings: [(T, Option<V>); 2]) -> Result<V, Doubt>
-    where
-        T: PartialEq,
-    {
-        match (*self, readings) {
-            (Self::Unknown, _) => Err(Doubt::Unknown),
-            (Self::Known(known), [(way, first), (_, second)]) => {
-                if way == known { first } else { second }.ok_or(Doubt::Contrary)
-            }
-            (_, [(way, Some(value)), (_, None)] | [(_, None), (way, Some(value))]) => {
-                if *self == Self::Searching {
-                    *self = Self::Known(way);
-                }
-                Ok(value)
-            }
-            _ => Err(Doubt::Ambiguous),
-        }
-    }
-
-    fn concluded(self) -> Self {
-        if let Self::Known(_) = self { self } else { Self::NotShown }
-    }
-}
-
+#[derive(Clone)]
 pub(super) struct Cells<'a> {
     source: Cow<'a, RowSource>,
     path: PathBuf,
@@ -105,6 +69,8 @@ pub(super) struct Cells<'a> {
     is_search: bool,
     mark: Convention<DecimalMark>,
     order: Convention<DateOrder>,
+    /// One for each of the source's columns.
+    currencies: Vec<Convention<&'static str>>,
     /// Buffers for a number's plain spelling, with a decimal point and with a decimal comma.
     plain: [String; 2],
     told: Vec<Topic>,
@@ -134,6 +100,7 @@ impl<'a> Cells<'a> {
                 TimeFormat::MonthFirst => Convention::Known(DateOrder::MonthFirst),
                 _ => Convention::Unknown,
             },
+            currencies: vec![Convention::Unknown; source.columns.len()],
             plain: Default::default(),
             told: Vec::new(),
             time_ms: NO_TIME,
@@ -149,6 +116,7 @@ impl<'a> Cells<'a> {
     /// For values that have no file around them which could settle a doubt.
     pub(super) fn rule_out_searches(&mut self) {
         (self.mark, self.order) = (self.mark.concluded(), self.order.concluded());
+        self.currencies.fill(Convention::Searching);
     }
 
     /// Stops presuming a decimal point. This is for files with semicolons, which spreadsheets save
@@ -163,12 +131,15 @@ impl<'a> Cells<'a> {
         match question {
             Question::DecimalMark => self.mark = Convention::Searching,
             Question::DateOrder => self.order = Convention::Searching,
+            Question::Currency(column) => self.currencies[column] = Convention::Searching,
         }
     }
 
     /// Whether the search has yet to find its answer.
     pub(super) fn is_searching(&self) -> bool {
-        self.order == Convention::Searching || self.mark == Convention::Searching
+        self.order == Convention::Searching
+            || self.mark == Convention::Searching
+            || self.currencies.contains(&Convention::Searching)
     }
 
     /// Whether the search has met a number that could be presumed to have a decimal point.
@@ -176,11 +147,23 @@ impl<'a> Cells<'a> {
         self.presumes_point && self.has_met_bare_point
     }
 
-    pub(super) fn learn(&mut self, question: Question, search: &Self) {
+    pub(super) fn learn(
+        &mut self,
+        question: Question,
+        search: &Cells<'_>,
+    ) -> resurge_core::Result<()> {
         match question {
             Question::DecimalMark => self.mark = search.mark.concluded(),
             Question::DateOrder => self.order = search.order.concluded(),
+            Question::Currency(column) => {
+                self.currencies[column] = search.currencies[column].concluded();
+                if let Convention::Known(currency) = self.currencies[column] {
+                    let name = &self.source.columns[column].name;
+                    self.source.currencies.agree(name, currency, &self.path)?;
+                }
+            }
         }
+        Ok(())
     }
 
     #[inline]
@@ -228,7 +211,7 @@ impl<'a> Cells<'a> {
         let outcome = match self.source.columns[column].kind {
             Kind::Text => Ok(text),
             Kind::Number if number::is_integer(text) => Ok(text),
-            Kind::Number => self.number(text.trim()),
+            Kind::Number => self.amount(column, text.trim()),
             Kind::Time => self.time(text.trim()).map(|()| text),
         };
         match outcome {
@@ -260,18 +243,37 @@ impl<'a> Cells<'a> {
         self.push(column, text, rows)
     }
 
-    fn number(&mut self, text: &str) -> Result<&str, Flaw> {
-        let [first, second] = &mut self.plain;
+    fn amount(&mut self, column: usize, text: &str) -> Result<&str, Flaw> {
         if number::is_missing(text) {
             return Ok("");
         }
+        let Some(amount) = money::amount(text) else { return self.number(text, false) };
+        match (amount.currency, self.currencies[column]) {
+            // The digits may hold the answer to another search.
+            (Some(_), Convention::Unknown) if self.is_search => {}
+            (Some(_), Convention::Unknown) => {
+                return Err(Flaw::Depends(Question::Currency(column)));
+            }
+            (Some(own), Convention::Known(other)) if own != other => {
+                return Err(
+                    format!("is in {own}, but the column's first currency is {other}").into()
+                );
+            }
+            (Some(own), _) => self.currencies[column] = Convention::Known(own),
+            (None, _) => {}
+        }
+        self.number(amount.number, amount.is_negative)
+    }
+
+    fn number(&mut self, text: &str, is_negative: bool) -> Result<&str, Flaw> {
+        let [first, second] = &mut self.plain;
         if let Convention::Known(mark) = self.mark
-            && number::respell(text, mark, first).is_some()
+            && number::respell(text, is_negative, mark, first).is_some()
         {
             return Ok(first);
         }
-        let point = number::respell(text, DecimalMark::Point, first);
-        let comma = number::respell(text, DecimalMark::Comma, second);
+        let point = number::respell(text, is_negative, DecimalMark::Point, first);
+        let comma = number::respell(text, is_negative, DecimalMark::Comma, second);
         let is_bare_point = point.is_some() && !text.contains(',');
         let is_presumed = self.mark == Convention::NotShown && self.presumes_point;
         if point == comma || (is_presumed && is_bare_point) {
@@ -323,6 +325,16 @@ impl<'a> Cells<'a> {
                 })?
             }
         };
+        if self.source.time_format == TimeFormat::Auto
+            && !self.told.contains(&Topic::Digits)
+            && let Some(pattern) = time::other_reading(text)
+        {
+            let what = format!(
+                "has the time {text}, which is read as a count since 1970; if it is a date and \
+                 time without separators, give --time-format {pattern}"
+            );
+            self.tell(Topic::Digits, &what);
+        }
         let zone = self.source.time_zone.as_ref();
         self.time_ms = written.to_ms(zone)?;
         self.time_text.replace_range(.., text);

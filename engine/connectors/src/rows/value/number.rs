@@ -30,9 +30,16 @@ pub(super) fn is_missing(text: &str) -> bool {
 }
 
 /// Puts the plain spelling of `text` in `plain`, if `text` is a number with this decimal mark.
-pub(super) fn respell<'a>(text: &str, mark: DecimalMark, plain: &'a mut String) -> Option<&'a str> {
+/// `is_negative` stands for a sign that has been taken off it.
+pub(super) fn respell<'a>(
+    text: &str,
+    is_negative: bool,
+    mark: DecimalMark,
+    plain: &'a mut String,
+) -> Option<&'a str> {
     let (mark, other) = if mark == DecimalMark::Point { ('.', ',') } else { (',', '.') };
     plain.clear();
+    plain.extend(is_negative.then_some('-'));
     let unsigned = match text.strip_prefix(['-', '−']) {
         Some(unsigned) => {
             plain.push('-');
@@ -87,14 +94,14 @@ mod tests {
             ("1'234.50", Some("1234.50"), None),
             (".5", Some(".5"), None),
         ] {
-            assert_eq!(respell(text, DecimalMark::Point, &mut String::new()), with_point);
-            assert_eq!(respell(text, DecimalMark::Comma, &mut String::new()), with_comma);
+            assert_eq!(respell(text, false, DecimalMark::Point, &mut String::new()), with_point);
+            assert_eq!(respell(text, false, DecimalMark::Comma, &mut String::new()), with_comma);
         }
         for text in
             ["-", ".", "e5", "1e", "1 2", "--1", "NaN", "inf", "1,23,4", "(5)", "5 kg", "1.2.3"]
         {
             for mark in [DecimalMark::Point, DecimalMark::Comma] {
-                assert_eq!(respell(text, mark, &mut String::new()), None, "{text}");
+                assert_eq!(respell(text, false, mark, &mut String::new()), None, "{text}");
             }
         }
     }

@@ -1,5 +1,6 @@
 //! The ways in which people and programs write times. Each is brought to ISO 8601 for `jiff`.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::str::FromStr;
 
@@ -9,6 +10,7 @@ use jiff::fmt::temporal::Pieces;
 use jiff::tz::{Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 
+use super::pattern;
 use resurge_core::{Error, ErrorKind};
 
 const MONTHS: [&str; 12] = [
@@ -38,7 +40,7 @@ const UNIT_UNKNOWN: &str = "is ambiguous: it could count seconds, milliseconds o
                             date; settle it with --time-format seconds, milliseconds, spreadsheet \
                             or a pattern such as %Y%m%d";
 const TOO_FAR: &str = "lies beyond the year 9999";
-const CLOCK_CHANGE: &str = "is ambiguous: the clocks change then in that --time-zone, so it needs \
+pub(super) const CLOCK_CHANGE: &str = "is ambiguous: the clocks change then in its zone, so it needs \
                             an offset such as +01:00";
 
 /// How times are spelled. It parses from `auto`, `day-first`, `month-first`, `seconds`,
@@ -125,20 +127,27 @@ impl Written {
 }
 
 /// Reads a time. An error is the end of a sentence about the text.
-pub(super) fn read(text: &str, format: &TimeFormat) -> Result<Reading, &'static str> {
+pub(super) fn read(text: &str, format: &TimeFormat) -> Result<Reading, Cow<'static, str>> {
     if let TimeFormat::Pattern(pattern) = format {
-        return by_pattern(text, pattern).map(Reading::Sure).ok_or("does not match --time-format");
+        return Ok(Reading::Sure(pattern::read(text, pattern)?));
     }
     if let Some(billionths) = count_in_billionths(text) {
-        return by_count(billionths, format).map(Reading::Sure);
+        return Ok(Reading::Sure(by_count(billionths, format)?));
     }
-    iso(text).map(Reading::Sure).or_else(|| informal(text, format)).ok_or(UNKNOWN)
+    iso(text).map(Reading::Sure).or_else(|| informal(text, format)).ok_or(UNKNOWN.into())
 }
 
-fn by_pattern(text: &str, pattern: &str) -> Option<Written> {
-    let parsed = strtime::parse(pattern, text).ok()?;
-    let instant = parsed.to_timestamp().map(Written::Instant);
-    instant.or_else(|_| parsed.to_datetime().map(Written::Local)).ok()
+/// The pattern under which a count since 1970 is also a date and time without separators. Counts of
+/// seconds before 2030 are left out, since many real ones would fit by chance.
+pub(super) fn other_reading(text: &str) -> Option<&'static str> {
+    let patterns: &[_] = match text.len() {
+        10 if ("19".."21").contains(&text) => &["%Y%m%d%H", "%y%m%d%H%M"],
+        10 if text >= "21" => &["%y%m%d%H%M"],
+        12 => &["%y%m%d%H%M%S"],
+        _ => &[],
+    };
+    let fits = |pattern: &&str| strtime::parse(pattern, text).is_ok_and(|it| it.to_date().is_ok());
+    patterns.iter().copied().find(fits)
 }
 
 fn count_in_billionths(text: &str) -> Option<i128> {
@@ -252,12 +261,16 @@ fn clock(text: &str) -> Option<String> {
 mod tests {
     use super::*;
 
-    fn sure(text: &str, format: &str, zone: Option<&TimeZone>) -> Result<String, &'static str> {
+    fn sure(
+        text: &str,
+        format: &str,
+        zone: Option<&TimeZone>,
+    ) -> Result<String, Cow<'static, str>> {
         match read(text, &format.parse().unwrap())? {
             Reading::Sure(time) => {
                 Ok(Timestamp::from_millisecond(time.to_ms(zone)?).unwrap().to_string())
             }
-            Reading::ByOrder { .. } => Err("by order"),
+            Reading::ByOrder { .. } => Err("by order".into()),
         }
     }
 
@@ -308,7 +321,7 @@ mod tests {
             assert!(sure(text, "auto", None).unwrap_err().contains("--time-format"), "{text}");
             assert_eq!(sure(text, format, None).unwrap(), instant);
         }
-        assert_eq!(sure("03/04/2024", "auto", None), Err("by order"));
+        assert_eq!(sure("03/04/2024", "auto", None), Err("by order".into()));
         for text in [
             "2024-02-30",
             "2024-03-04 25:00",
@@ -318,7 +331,37 @@ mod tests {
             "3/4",
             "2024-03",
         ] {
-            assert_eq!(sure(text, "auto", None), Err(UNKNOWN), "{text}");
+            assert_eq!(sure(text, "auto", None), Err(UNKNOWN.into()), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_pattern_gives_the_written_instant_or_the_cause() {
+        for (text, pattern) in [
+            ("2024-07-01 12:00 America/New_York", "%F %R %Q"),
+            ("2024-07-01 16:00Z", "%F %R%z"),
+            ("2024-07-01 17:00+01:00", "%F %R%z"),
+            ("2024-07-01 17:00+0100", "%F %R%:z"),
+        ] {
+            assert_eq!(sure(text, pattern, None).unwrap(), "2024-07-01T16:00:00Z", "{text}");
+        }
+        for (text, pattern, cause) in [
+            ("04.03.24", "%d.%m.%Y", "%y"),
+            ("2024-07-01 12:00 Mars/Base", "%F %R %Q", "Mars/Base"),
+            ("2024-11-03 01:30 America/New_York", "%F %R %Q", "clocks change"),
+            ("2024-13-01", "%F", "month"),
+        ] {
+            assert!(sure(text, pattern, None).unwrap_err().contains(cause), "{text}");
+        }
+    }
+
+    #[test]
+    fn only_counts_that_look_like_dates_have_another_reading() {
+        assert_eq!(other_reading("2024030421"), Some("%Y%m%d%H"));
+        assert_eq!(other_reading("2403042105"), Some("%y%m%d%H%M"));
+        assert_eq!(other_reading("240304210500"), Some("%y%m%d%H%M%S"));
+        for text in ["1710101200", "1709586300000", "2024139999", "2024-03-04"] {
+            assert_eq!(other_reading(text), None, "{text}");
         }
     }
 
@@ -328,6 +371,6 @@ mod tests {
         let in_zone = |text| sure(text, "auto", Some(&zone));
         assert_eq!(in_zone("2024-07-01 12:00").unwrap(), "2024-07-01T16:00:00Z");
         assert_eq!(in_zone("2024-07-01 12:00Z").unwrap(), "2024-07-01T12:00:00Z");
-        assert_eq!(in_zone("2024-11-03 01:30"), Err(CLOCK_CHANGE));
+        assert_eq!(in_zone("2024-11-03 01:30"), Err(CLOCK_CHANGE.into()));
     }
 }
