@@ -4,7 +4,8 @@
 Both count each key's rows, and sum and average the columns of --values. They take turns on the
 same cores, with the files in the page cache, and their results must agree. Resurge's time is its
 whole process; DuckDB's is its query alone, without the start of Python, and it is told the file's
-dialect and column types. Other flags go to `resurge run`. Needs `pip install duckdb` and GNU time.
+dialect and column types. With --one-file the copies are joined under one header.
+Other flags go to `resurge run`. Needs `pip install duckdb` and GNU time.
 """
 
 import argparse
@@ -60,10 +61,18 @@ class Bench:
     values: list[str]
     cores: int
 
-    def copy_input(self, file: Path, copies: int) -> None:
+    def copy_input(self, file: Path, copies: int, one_file: bool) -> None:
         (self.folder / "in").mkdir()
-        for number in range(copies):
-            shutil.copyfile(file, self.folder / f"in/{number}.csv")
+        shutil.copyfile(file, self.folder / "in/0.csv")
+        if one_file:
+            text = file.read_bytes()
+            rows = text.partition(b"\n")[2]
+            with (self.folder / "in/0.csv").open("ab") as joined:
+                for _ in range(1, copies):
+                    joined.write(rows if text.endswith(b"\n") else b"\n" + rows)
+        else:
+            for number in range(1, copies):
+                shutil.copyfile(file, self.folder / f"in/{number}.csv")
         # Otherwise the first checkpoint's sync would wait for these.
         os.sync()
 
@@ -153,6 +162,7 @@ def main() -> None:
     parser.add_argument("--key", required=True, help="the column to group by")
     parser.add_argument("--values", required=True, help="numeric columns, with commas between")
     parser.add_argument("--copies", type=int, default=20)
+    parser.add_argument("--one-file", action="store_true", help="join the copies into one file")
     parser.add_argument("--runs", type=int, default=5, help="timed runs, after one to warm up")
     parser.add_argument("--cores", type=int, default=len(allowed))
     parser.add_argument("--work-dir", default=".", help="where the copies and checkpoints go")
@@ -170,14 +180,16 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory(dir=args.work_dir) as folder:
         bench = Bench(Path(folder), args.key, args.values.split(","), args.cores)
-        bench.copy_input(args.file, args.copies)
+        bench.copy_input(args.file, args.copies, args.one_file)
+        sizes = [file.stat().st_size for file in bench.folder.glob("in/*")]
         turns = [(bench.resurge(args.binary, flags), bench.duckdb()) for _ in range(1 + args.runs)]
     for our_run, their_run in turns:
         check_agreement(our_run.groups, their_run.groups)
     ours, theirs = map(list, zip(*turns[1:], strict=True))
     report = {
         "copies": args.copies,
-        "input_bytes": args.copies * args.file.stat().st_size,
+        "files": len(sizes),
+        "input_bytes": sum(sizes),
         "groups": len(ours[0].groups),
         "cores": args.cores,
         "resurge": summary(ours),
