@@ -159,7 +159,7 @@ pub(crate) enum OnBadRow {
     SetAside,
 }
 
-#[derive(ValueEnum, Clone, Copy)]
+#[derive(ValueEnum, Clone, Copy, Debug)]
 pub(crate) enum Decimal {
     /// As in 1,234.5
     Point,
@@ -167,7 +167,7 @@ pub(crate) enum Decimal {
     Comma,
 }
 
-#[derive(ValueEnum, Clone, Copy, PartialEq)]
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Quote {
     /// It encloses a field, which may span lines
     Double,

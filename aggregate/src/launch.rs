@@ -24,5 +24,20 @@ pub(crate) fn cluster(flags: &RunFlags) -> Result<Option<Cluster>> {
     }
     let shared = EngineFlags { processes: size, ..flags.engine.clone() };
     shared.check_shared("--parallelism", shared.tasks())?;
-    Ok((size > 1).then_some(cluster))
+    Ok((size > 1).then(|| cluster.agree_on(reading_flags(flags))))
+}
+
+/// The flags that decide which rows are read and how, and that the query's identity lacks.
+fn reading_flags(flags: &RunFlags) -> String {
+    let (input, time) = (&flags.input, &flags.time);
+    let words = [
+        Some(if input.follow { "--follow" } else { "no --follow" }.to_owned()),
+        input.tail.then(|| "--tail".to_owned()),
+        input.decimal.map(|mark| format!("--decimal {mark:?}")),
+        input.quote.map(|quote| format!("--quote {quote:?}")),
+        input.encoding.as_ref().map(|name| format!("--encoding {name}")),
+        time.time.as_ref().map(|_| format!("--time-format {:?}", time.time_format)),
+        time.max_jump.map(|jump| format!("--max-jump {jump:?}")),
+    ];
+    Vec::from_iter(words.into_iter().flatten()).join(" ")
 }

@@ -209,7 +209,7 @@ fn run_to_table(
     let job = start_job(flow, config, flags.engine.metrics)?;
     progress.follow(&job, || false).transpose()?;
     for warning in table.warnings() {
-        eprintln!("warning: {warning}");
+        progress.print(&format!("warning: {warning}"));
     }
     output::text(&table.render(query))
 }

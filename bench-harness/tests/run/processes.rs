@@ -133,6 +133,17 @@ fn what_several_processes_cannot_do_is_refused_at_once() {
 }
 
 #[test]
+fn ranks_that_disagree_about_following_are_refused() {
+    let workspace = Workspace::with_rows(10);
+    let ranks = [(0, ""), (1, "--follow")].map(|(rank, flag)| {
+        let line = format!("{JOB} --no-pin {flag}");
+        workspace.spawn_with(command(&workspace, rank, 2), &line, &format!("log-{rank}"))
+    });
+    assert_eq!(ranks.map(Running::status), [Some(1); 2]);
+    assert!(log(&workspace, 1).contains("no --follow"), "{}", log(&workspace, 1));
+}
+
+#[test]
 fn a_rank_serves_its_metrics_that_many_ports_higher() {
     let (workspace, taken) = (Workspace::with_rows(1), TcpListener::bind("127.0.0.1:0").unwrap());
     let taken = taken.local_addr().unwrap();
