@@ -12,6 +12,7 @@ use super::syntax::{JsonParser, Parsed};
 use super::value::{Cells, Flaw};
 
 /// There is no file to search, so a value that can be read in two ways makes a bad row.
+#[doc(hidden)]
 pub struct JsonReader {
     origin: String,
     cells: Cells<'static>,

@@ -21,6 +21,7 @@ const MAX_ROW_BYTES: usize = 64 << 20;
 /// A file's rows, each with the text of one column. Compression, encoding, format, delimiter and
 /// header are found as a [`RowSource`] finds them. A CSV row is only split, and not interpreted: its
 /// bytes need not be text, and empty fields or a repeated header make a row like any other.
+#[doc(hidden)]
 pub struct WholeRows {
     file: OpenFile,
     text: Text,
