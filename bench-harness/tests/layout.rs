@@ -92,6 +92,6 @@ fn outside_the_engine_only_the_counting_allocator_and_the_kafka_calls_allow_unsa
     }
     files.retain(|file| !file.ends_with(file!()) && read(file).contains("unsafe_code"));
     let allowed =
-        ["bench-harness/timed/workload/src/allocator.rs", "connectors/kafka/src/native.rs"];
+        ["bench-harness/timed/workload/src/allocator.rs", "connectors/kafka/src/native/mod.rs"];
     assert_eq!(files, allowed.map(|file| workspace.join(file)));
 }

@@ -13,7 +13,7 @@ use resurge::connectors::{Discard, Generator};
 use resurge::{Config, Dataflow, Result};
 use resurge_kafka::{Client, KafkaSink, KafkaSource};
 
-const RECORDS: u64 = 20_000_000;
+const RECORDS: u64 = 10_000_000;
 const VALUE_BYTES: usize = 100;
 const RUNS: usize = 5;
 

@@ -13,10 +13,12 @@ use super::staged::{StagedRecord, records};
 use super::topics::Topics;
 use crate::connection::REQUEST_TIMEOUT;
 use crate::headers;
+use crate::native::{KeyValue, produce};
 use crate::reports::{Reports, code_of, create};
 
 /// The library's own flush waits in steps of 100 ms.
 const WAIT_STEP: Duration = Duration::from_micros(500);
+const BATCH_RECORDS: usize = 512;
 /// A topic's limit counts a batch's header, which the client's does not.
 const BATCH_HEADER_BYTES: u64 = 128;
 const DEFAULT_TRANSACTION_TIMEOUT_MS: u64 = 60_000;
@@ -62,11 +64,51 @@ impl Producer {
         bytes: &[u8],
         keep_waiting: &dyn Fn() -> Result<()>,
     ) -> Result<()> {
+        let mut batch = Vec::with_capacity(BATCH_RECORDS);
         for record in records(bytes) {
-            self.require(record.topic)?;
-            if !self.send(record, keep_waiting)? {
-                self.set_aside(record, keep_waiting)?;
+            let is_plain = record.topic.is_empty()
+                && record.timestamp_ms.is_none()
+                && record.headers.is_empty();
+            if !is_plain || batch.len() == BATCH_RECORDS {
+                self.send_batch(&mut batch, keep_waiting)?;
             }
+            if is_plain {
+                batch.push((record.key, record.value));
+            } else {
+                self.require(record.topic)?;
+                if !self.send(record, keep_waiting)? {
+                    self.set_aside(record, keep_waiting)?;
+                }
+            }
+        }
+        self.send_batch(&mut batch, keep_waiting)
+    }
+
+    /// Empties `batch`. The client takes many records in one call only if each is just a key and a value.
+    fn send_batch(
+        &mut self,
+        batch: &mut Vec<KeyValue<'_>>,
+        keep_waiting: &dyn Fn() -> Result<()>,
+    ) -> Result<()> {
+        while !batch.is_empty() {
+            let mut done = batch.len();
+            for (index, code) in produce(self.client.client(), &self.settings.topic, batch) {
+                match (code, batch[index]) {
+                    (Code::MessageSizeTooLarge, (key, value)) => {
+                        self.set_aside(
+                            StagedRecord { key, value, ..Default::default() },
+                            keep_waiting,
+                        )?;
+                    }
+                    (Code::QueueFull, _) => {
+                        done = index;
+                        self.wait(keep_waiting)?;
+                        break;
+                    }
+                    _ => return Err(self.failure(code)),
+                }
+            }
+            batch.drain(..done);
         }
         Ok(())
     }

@@ -2,14 +2,13 @@
 
 use std::ops::Range;
 
-use rdkafka::Message as _;
-use rdkafka::message::BorrowedMessage;
 use resurge::connectors::SourceBatch;
 use resurge::{SplitClock, Watermark};
 
 use super::message::{Message, Messages};
 use super::split::{Position, Split};
-use crate::{headers, native};
+use crate::headers;
+use crate::native::Fetched;
 
 /// Small enough that the core reads a batch while it is still in the cache.
 const FULL_BYTES: usize = 256 << 10;
@@ -58,16 +57,16 @@ impl Batch {
     #[inline]
     pub(super) fn push(
         &mut self,
-        fetched: &BorrowedMessage<'_>,
+        fetched: &Fetched<'_>,
         position: &mut Position,
         admit: impl FnOnce(Message<'_>, &mut SplitClock) -> bool,
     ) {
         let key = fetched.key().map(|key| self.append(|to| to.extend_from_slice(key)));
-        let value = fetched.payload().map(|value| self.append(|to| to.extend_from_slice(value)));
+        let value = fetched.value().map(|value| self.append(|to| to.extend_from_slice(value)));
         let headers = self.append(|to| {
-            native::for_each_header(fetched, |name, value| headers::push(name, value, to));
+            fetched.for_each_header(|name, value| headers::push(name, value, to));
         });
-        let (offset, timestamp_ms) = (fetched.offset(), fetched.timestamp().to_millis());
+        let (offset, timestamp_ms) = (fetched.offset(), fetched.timestamp_ms());
         let mut entry = Entry {
             offset,
             timestamp_ms,

@@ -4,11 +4,11 @@
 //! taken a round at a time, and the topic's id is looked up after each round.
 
 use std::collections::VecDeque;
+use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::Consumer;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::message::BorrowedMessage;
+use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{Offset, TopicPartitionList};
 use resurge::{Error, ErrorKind, Result};
 
@@ -16,7 +16,8 @@ use super::KafkaSource;
 use super::plan::{check_offset, look_up};
 use super::split::{Position, Split};
 use crate::connection::{Connection, REQUEST_TIMEOUT};
-use crate::reports::{code_of, is_denied};
+use crate::native::{Fetched, RecordQueue};
+use crate::reports::is_denied;
 
 /// Also the longest that the end of the job goes unnoticed.
 const POLL_TIMEOUT: Duration = Duration::from_millis(50);
@@ -26,48 +27,60 @@ const ROUND_TIME_MIN: Duration = Duration::from_millis(5);
 const ROUND_EVENTS_MAX: usize = 16_384;
 const ROUND_BYTES_MAX: usize = 8 << 20;
 
-pub(super) type Round<'a> = VecDeque<Result<BorrowedMessage<'a>, KafkaError>>;
+pub(super) type Round<'a> = VecDeque<Fetched<'a>>;
 
 pub(super) struct Fetcher<'a> {
     source: &'a KafkaSource,
     /// Any of the task's, for the topic's id.
     split: &'a Split,
     end_check: &'a dyn Fn() -> Result<()>,
-    connection: Connection,
+    connection: &'a Connection,
+    queue: RecordQueue<'a>,
 }
 
 impl<'a> Fetcher<'a> {
-    pub(super) fn open(
+    pub(super) fn new(
         source: &'a KafkaSource,
         split: &'a Split,
         end_check: &'a dyn Fn() -> Result<()>,
-    ) -> Result<Self> {
-        Ok(Self { source, split, end_check, connection: Connection::open(&source.client)? })
+        connection: &'a Connection,
+    ) -> Self {
+        let queue = RecordQueue::new(connection.consumer.client().native_client());
+        Self { source, split, end_check, connection, queue }
     }
 
-    /// Adds what the consumer has to `round`, which stays empty if nothing comes soon. `previous` is
-    /// when the round before began.
-    pub(super) fn next_round<'b>(
-        &'b self,
-        round: &mut Round<'b>,
-        previous: &mut Instant,
-    ) -> Result<()> {
+    /// Fills `round`, which stays empty if nothing comes soon. `previous` is when the round before
+    /// was taken.
+    pub(super) fn next_round(&self, round: &mut Round<'a>, previous: &mut Instant) -> Result<()> {
         (self.end_check)()?;
-        let consumer = &self.connection.consumer;
-        let Some(first) = consumer.poll(POLL_TIMEOUT) else { return Ok(()) };
-        let (mut first, mut bytes, mut has_waited) = (Some(first), 0, false);
+        if self.queue.take(POLL_TIMEOUT, round) == 0 {
+            return Ok(());
+        }
+        let (mut bytes, mut has_waited) = (0, false);
         while round.len() < ROUND_EVENTS_MAX && bytes < ROUND_BYTES_MAX {
-            if let Some(event) = first.take().or_else(|| consumer.poll(Duration::ZERO)) {
-                bytes += event.as_ref().map_or(0, |record| record.key_len() + record.payload_len());
-                round.push_back(event);
-            } else if std::mem::replace(&mut has_waited, true) {
-                break;
-            } else {
+            let taken = self.queue.take(Duration::ZERO, round);
+            let sizes = round.iter().rev().take(taken).map(|it| it.value().map_or(0, <[u8]>::len));
+            bytes += sizes.sum::<usize>();
+            if taken == 0 {
+                if std::mem::replace(&mut has_waited, true) {
+                    break;
+                }
                 std::thread::sleep(ROUND_TIME_MIN.saturating_sub(previous.elapsed()));
             }
         }
         *previous = Instant::now();
         self.check_topic().map(drop)
+    }
+
+    /// Fails if the brokers no longer let this client in, or it has given up.
+    pub(super) fn check_connection(&self) -> Result<()> {
+        self.connection.collect_reports();
+        self.connection.reports().check_refusal(&self.source.client)?;
+        self.connection
+            .consumer
+            .client()
+            .fatal_error()
+            .map_or(Ok(()), |(_, reason)| Err(self.failure(&reason)))
     }
 
     /// Gives the number of partitions. It waits for the brokers for as long as it takes.
@@ -95,6 +108,7 @@ impl<'a> Fetcher<'a> {
 
     pub(super) fn assign(&self, positions: &[Position]) -> Result<()> {
         self.connection.refresh(&self.source.topic, REQUEST_TIMEOUT);
+        positions.iter().for_each(|it| self.queue.choose(&self.source.topic, it.partition));
         let assigned = self.connection.consumer.incremental_assign(&self.list(positions));
         assigned.map_err(|error| self.failure(&error))
     }
@@ -106,36 +120,22 @@ impl<'a> Fetcher<'a> {
             .map_err(|error| self.failure(&error))
     }
 
-    /// Each partition, and the offset after all that the rounds have taken or passed over.
-    pub(super) fn consumed(&self) -> Result<Vec<(i32, i64)>> {
-        let list = self.connection.consumer.position().map_err(|error| self.failure(&error))?;
-        let known = list.elements().into_iter().filter_map(|it| match it.offset() {
-            Offset::Offset(next) => Some((it.partition(), next)),
-            _ => None,
-        });
-        Ok(known.collect())
-    }
-
     /// Fails for an error that the consumer would not get past, or would get past by skipping.
-    pub(super) fn judge(&self, error: &KafkaError, positions: &[Position]) -> Result<()> {
-        self.connection.reports().check_refusal(&self.source.client)?;
-        match code_of(error) {
+    pub(super) fn judge(&self, error: &Fetched<'_>, positions: &[Position]) -> Result<()> {
+        let failure = || self.failure(&String::from_utf8_lossy(error.value().unwrap_or_default()));
+        match error.code() {
             Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation => {
                 self.check_offsets(positions)?;
-                Err(self.failure(error))
+                Err(failure())
             }
-            // The group is only for `confirm`, which reports this.
-            Code::GroupAuthorizationFailed => Ok(()),
-            code if is_denied(code) || matches!(error, KafkaError::MessageConsumptionFatal(_)) => {
-                Err(self.failure(error))
-            }
+            code if is_denied(code) => Err(failure()),
             // After one of these, librdkafka goes on with the next batch of records.
             Code::BadMessage
             | Code::BadCompression
             | Code::NotImplemented
             | Code::InvalidMessage
             | Code::MessageSizeTooLarge
-            | Code::UnsupportedCompressionType => Err(self.failure(error)),
+            | Code::UnsupportedCompressionType => Err(failure()),
             _ => Ok(()),
         }
     }
@@ -150,10 +150,10 @@ impl<'a> Fetcher<'a> {
         })
     }
 
-    fn failure(&self, error: &KafkaError) -> Error {
-        let reason = self.connection.reports().with(|it| it.error.take());
-        let reason = reason.map_or(error.to_string(), |(_, reason)| reason);
-        let message = format!("cannot read the topic {:?}: {reason}", self.source.topic);
-        Error::new(ErrorKind::Input, message)
+    fn failure(&self, reason: &dyn Display) -> Error {
+        Error::new(
+            ErrorKind::Input,
+            format!("cannot read the topic {:?}: {reason}", self.source.topic),
+        )
     }
 }

@@ -2,17 +2,18 @@
 
 use std::time::{Duration, Instant};
 
-use rdkafka::error::KafkaError;
-use rdkafka::message::BorrowedMessage;
-use rdkafka::{Message as _, Offset};
+use rdkafka::Offset;
+use rdkafka::error::RDKafkaErrorCode as Code;
 use resurge::connectors::Feed;
 use resurge::{Result, Watermark};
 
 use super::batch::Batch;
 use super::fetcher::{Fetcher, Round};
-use super::partitions::{Activity, Partitions};
+use super::partitions::{Activity, Partition, Partitions};
 use super::split::Split;
 use super::{KafkaSource, TimeOf};
+use crate::connection::Connection;
+use crate::native::Fetched;
 
 /// How often to look for new and idle partitions.
 const WATCH_EVERY: Duration = Duration::from_secs(1);
@@ -23,17 +24,16 @@ pub(super) fn read(source: &KafkaSource, splits: &[Split], feed: &mut Feed<Batch
     if positions.is_empty() {
         return Ok(());
     }
-    let end_check = feed.end_check();
-    let fetcher = Fetcher::open(source, &splits[0], &end_check)?;
+    let (end_check, connection) = (feed.end_check(), Connection::open(&source.client)?);
+    let fetcher = Fetcher::new(source, &splits[0], &end_check, &connection);
     fetcher.assign(&positions)?;
-    Reader { source, splits, fetcher: &fetcher, feed, time_of: (source.time_of)(), partitions }
-        .run()
+    Reader { source, splits, fetcher, feed, time_of: (source.time_of)(), partitions }.run()
 }
 
 struct Reader<'a> {
     source: &'a KafkaSource,
     splits: &'a [Split],
-    fetcher: &'a Fetcher<'a>,
+    fetcher: Fetcher<'a>,
     feed: &'a mut Feed<Batch>,
     time_of: TimeOf,
     partitions: Partitions,
@@ -45,17 +45,15 @@ impl<'a> Reader<'a> {
         while self.partitions.unfinished().next().is_some() {
             self.fetcher.next_round(&mut round, &mut fetched)?;
             while let Some(event) = round.pop_front() {
-                match event {
-                    Ok(first) => self.send_records(first, &mut round)?,
-                    Err(KafkaError::PartitionEOF(partition)) => self.catch_up(partition)?,
-                    Err(error) => {
-                        self.fetcher.judge(&error, &self.partitions.unfinished_positions())?
-                    }
+                match event.code() {
+                    Code::NoError => self.send_records(event, &mut round)?,
+                    Code::PartitionEOF => self.catch_up(event.partition(), event.offset())?,
+                    _ => self.fetcher.judge(&event, &self.partitions.unfinished_positions())?,
                 }
             }
             if watched.elapsed() >= WATCH_EVERY {
+                self.fetcher.check_connection()?;
                 self.adopt_partitions()?;
-                self.pass_markers()?;
                 self.find_idle_partitions()?;
                 watched = Instant::now();
             }
@@ -64,7 +62,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Sends `first`, with those behind it in the round that are of its partition.
-    fn send_records(&mut self, first: BorrowedMessage<'a>, round: &mut Round<'a>) -> Result<()> {
+    fn send_records(&mut self, first: Fetched<'a>, round: &mut Round<'a>) -> Result<()> {
         let number = first.partition();
         let partition = self.partitions.get(number);
         let (split, mut position) = (partition.split, partition.position);
@@ -85,9 +83,11 @@ impl<'a> Reader<'a> {
                     timed.is_none_or(|(time, lateness)| clock.admit(time, lateness))
                 });
                 if !batch.is_full()
-                    && matches!(round.front(), Some(Ok(it)) if it.partition() == number)
+                    && round
+                        .front()
+                        .is_some_and(|it| it.code() == Code::NoError && it.partition() == number)
                 {
-                    next = round.pop_front().and_then(Result::ok);
+                    next = round.pop_front();
                 }
             }
             let partition = self.partitions.get(number);
@@ -108,19 +108,22 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn catch_up(&mut self, number: i32) -> Result<()> {
-        let partition = self.partitions.get(number);
-        if partition.activity == Activity::Reading {
-            partition.activity = Activity::CaughtUp(Instant::now());
+    /// The last offsets before `end` hold no record if they are a transaction's marker, were aborted,
+    /// or have been compacted away. The position passes them, so that the partition's lag is 0.
+    fn catch_up(&mut self, number: i32, end: i64) -> Result<()> {
+        let Partition { position, activity, .. } = self.partitions.get(number);
+        if *activity == Activity::Reading {
+            *activity = Activity::CaughtUp(Instant::now());
         }
-        // The last offsets before the bound hold no record, if they are a transaction's marker, were
-        // aborted, or have been compacted away.
-        if let Some(end) = partition.position.end.filter(|_| !partition.position.is_finished()) {
-            partition.position.next = end;
-            self.fetcher.stop_fetching(partition.position)?;
-            self.send_position(number, self.partitions.watermark())?;
+        let end = position.end.map_or(end, |bound| bound.min(end));
+        if end <= position.next {
+            return Ok(());
         }
-        Ok(())
+        position.next = end;
+        if position.is_finished() {
+            self.fetcher.stop_fetching(*position)?;
+        }
+        self.send_position(number, self.partitions.watermark())
     }
 
     fn adopt_partitions(&mut self) -> Result<()> {
@@ -131,18 +134,6 @@ impl<'a> Reader<'a> {
         for position in self.partitions.adopt(self.splits, count) {
             self.fetcher.assign(&[position])?;
             self.send_position(position.partition, self.partitions.watermark())?;
-        }
-        Ok(())
-    }
-
-    /// Moves partitions past the markers and aborted records at their ends, so that their lag is 0.
-    fn pass_markers(&mut self) -> Result<()> {
-        for (number, next) in self.fetcher.consumed()? {
-            let position = &mut self.partitions.get(number).position;
-            if position.end.is_none() && next > position.next {
-                position.next = next;
-                self.send_position(number, self.partitions.watermark())?;
-            }
         }
         Ok(())
     }

@@ -1,16 +1,15 @@
-//! The calls to librdkafka that the `rdkafka` crate does not offer. This is the crate's only `unsafe`.
-#![allow(unsafe_code, reason = "it calls C")]
+//! Asks for a topic's id and its number of partitions.
 
-use std::ffi::{CStr, CString};
+use std::ffi::CString;
+use std::ptr;
 use std::time::Duration;
-use std::{ptr, slice};
 
-use rdkafka::ClientContext;
-use rdkafka::bindings as ffi;
 use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode as Code;
-use rdkafka::message::BorrowedMessage;
+use rdkafka::{ClientContext, bindings as ffi};
 use resurge::Result;
+
+use super::Owned;
 
 const POLL_MS: i32 = 100;
 
@@ -19,18 +18,6 @@ pub(crate) struct Description {
     /// Tells the topic from an earlier one of the same name. Zeros from a broker before Kafka 2.8, whose topics have no id.
     pub id: [i64; 2],
     pub partitions: i32,
-}
-
-/// One of librdkafka's objects, with the function that frees it.
-struct Owned<T>(*mut T, unsafe extern "C" fn(*mut T));
-
-impl<T> Drop for Owned<T> {
-    fn drop(&mut self) {
-        if !self.0.is_null() {
-            // SAFETY: this owns the object, and was made with the destructor of its type.
-            unsafe { self.1(self.0) }
-        }
-    }
 }
 
 /// The outer error is that of `keep_waiting`, which is called while there is no answer. The request
@@ -96,31 +83,5 @@ fn read(event: &Owned<ffi::rd_kafka_event_t>) -> Result<Description, Code> {
             ],
             partitions: count as i32,
         })
-    }
-}
-
-/// Calls `visit` with each header. The safe call panics at a name that is not UTF-8, which any
-/// producer may send.
-#[inline]
-pub(crate) fn for_each_header(
-    record: &BorrowedMessage<'_>,
-    mut visit: impl FnMut(&str, Option<&[u8]>),
-) {
-    let (mut headers, mut name, mut value, mut size) =
-        (ptr::null_mut(), ptr::null(), ptr::null(), 0);
-    // SAFETY: the record owns its headers, and outlives this call. Each out-parameter is read only
-    // after a call that has succeeded: the name ends with NUL, and a value has `size` bytes.
-    unsafe {
-        if Code::from(ffi::rd_kafka_message_headers(record.ptr(), &mut headers)) != Code::NoError {
-            return;
-        }
-        for index in 0..ffi::rd_kafka_header_cnt(headers) {
-            let got =
-                ffi::rd_kafka_header_get_all(headers, index, &mut name, &mut value, &mut size);
-            if Code::from(got) == Code::NoError {
-                let value = (!value.is_null()).then(|| slice::from_raw_parts(value.cast(), size));
-                visit(&CStr::from_ptr(name).to_string_lossy(), value);
-            }
-        }
     }
 }
