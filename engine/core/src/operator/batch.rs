@@ -173,11 +173,20 @@ mod tests {
         let mut first = Next::<Word>::new(Box::new(filter), interrupt);
         let words = Vec::from_iter((0..900).map(|number| number.to_string()));
         let (mut out, mut words) = (first.out(), words.iter().map(String::as_str));
-        out.room = 500;
+        out.limit(500);
         assert_eq!((out.emit_from(&mut words), words.next()), (500, Some("500")));
         let batches = batches.take();
         assert!(batches.concat().into_iter().eq((0..500).filter(|number| number % 10 != 7)));
         assert!(batches.len() < 20, "{} calls", batches.len());
+    }
+
+    #[test]
+    fn an_operator_emits_all_of_its_records_although_its_output_has_interrupted() {
+        let (batches, interrupt) = (Rc::default(), Rc::<BatchInterrupt>::default());
+        let sink = || Box::new(Batches(Rc::clone(&batches), interrupt.clone()));
+        interrupt.raise();
+        assert_eq!(Next::<Word>::new(sink(), interrupt.clone()).out().emit_from(["1"; 100]), 100);
+        assert_eq!(Next::<u64>::new(sink(), interrupt.clone()).out().emit_from(0..100), 100);
     }
 
     #[test]

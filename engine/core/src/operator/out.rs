@@ -95,6 +95,7 @@ pub struct Out<'a, T: Record> {
     interrupt: &'a BatchInterrupt,
     /// What is left of the batch. It goes below zero if more is emitted.
     pub(super) room: isize,
+    is_of_source: bool,
 }
 
 impl<T: Record> fmt::Debug for Out<'_, T> {
@@ -110,7 +111,13 @@ impl<'a, T: Record> Out<'a, T> {
         batch: &'a mut Batch<T>,
         interrupt: &'a BatchInterrupt,
     ) -> Self {
-        Self { next, batch, interrupt, room: isize::MAX }
+        Self { next, batch, interrupt, room: isize::MAX, is_of_source: false }
+    }
+
+    /// Makes this a source's, with room for so many records.
+    #[inline]
+    pub(super) fn limit(&mut self, records: usize) {
+        (self.room, self.is_of_source) = (records as isize, true);
     }
 
     /// After a panic: whether it came from a later operator, and so perhaps from an earlier record.
@@ -129,13 +136,15 @@ impl<'a, T: Record> Out<'a, T> {
         }
     }
 
-    /// Emits from `views` while there [is room](Self::has_room), and says how many it took. Records
-    /// that borrow move on in batches this way, and one by one through [`emit`](Self::emit).
+    /// Emits from `views`, and says how many it took. In an operator that is all of them, and in a
+    /// source as many as there [is room](Self::has_room) for. Records that borrow move on in batches
+    /// this way, and one by one through [`emit`](Self::emit).
     #[inline]
     pub fn emit_from<'v>(&mut self, views: impl IntoIterator<Item = T::View<'v>>) -> usize {
         let (mut views, room_before) = (views.into_iter(), self.room);
+        let takes_more = |out: &Self| out.has_room() || !out.is_of_source;
         if T::VIEW_IS_OWNED || !Batch::<T>::IS_SMALL {
-            while self.has_room()
+            while takes_more(self)
                 && let Some(view) = views.next()
             {
                 self.emit(view);
@@ -143,14 +152,15 @@ impl<'a, T: Record> Out<'a, T> {
             return room_before.abs_diff(self.room);
         }
         let (mut slots, mut is_full) = ([const { None }; RECORDS_MAX], true);
-        while is_full && self.has_room() {
+        while is_full && takes_more(self) {
             let (limit, mut length) = (self.batch.limit().min(self.room as usize), 0);
             for (slot, view) in slots[..limit].iter_mut().zip(&mut views) {
                 (*slot, length) = (Some(view), length + 1);
             }
             (self.room, is_full) = (self.room - length as isize, length == limit);
+            let raised_before = self.interrupt.count();
             self.next.push_all(&mut slots[..length]);
-            self.batch.adapt(self.interrupt.is_raised(), is_full);
+            self.batch.adapt(self.interrupt.count() > raised_before, is_full);
         }
         room_before.abs_diff(self.room)
     }

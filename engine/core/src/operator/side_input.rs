@@ -280,7 +280,7 @@ where
         let (before, mut status) = (self.fold.updates, SourceStatus::Finished);
         if !self.has_ended {
             let mut out = Out::new(&mut self.fold, &mut self.batch, &self.spec.interrupt);
-            out.room = limit as isize;
+            out.limit(limit);
             status = self.reader.poll(&mut out, cx)?;
             // A value that a failed reader has left must not be seen.
             self.spec.interrupt.clear()?;

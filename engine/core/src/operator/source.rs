@@ -164,7 +164,7 @@ impl<S: Source> Chain for SourceHead<S> {
 impl<S: Source> SourceOperator for SourceHead<S> {
     fn poll(&mut self, limit: usize, cx: &mut Context<'_>) -> Result<(SourceStatus, usize)> {
         let mut out = self.next.out();
-        out.room = limit as isize;
+        out.limit(limit);
         let status = self.reader.poll(&mut out, cx)?;
         Ok((status, out.room.abs_diff(limit as isize)))
     }
