@@ -59,11 +59,11 @@ impl Disk {
     }
 
     /// Durably drops all but the first `bytes` of a file. A process of an earlier attempt may live
-    /// on and still write to it. If so, the file is replaced by a copy, which is made at `draft`.
+    /// on and still write to it. If that may be so, the file is replaced by a copy, which is made at `draft`.
     pub(super) fn cut(&self, path: &Path, bytes: u64, draft: &Path) -> Result<()> {
         let file = File::options().read(true).write(true).open(path);
         let file = file.map_err(|cause| Error::io("open", path, cause))?;
-        if file.try_lock().is_ok() {
+        if has_sure_locks(&file) && file.try_lock().is_ok() {
             self.change("truncate", path, || file.set_len(bytes))?;
             return self.sync(&file, path);
         }
@@ -115,7 +115,7 @@ impl Disk {
         }
         let opened = File::open(folder).map_err(|cause| Error::io("open", folder, cause))?;
         let outcome = self.change("sync", folder, || match opened.sync_all() {
-            // Some FUSE and SMB mounts have no such thing. The engine says so of its state folder.
+            // Some FUSE and SMB mounts cannot sync a folder. The engine says so of its state folder.
             Err(cause) if matches!(cause.kind(), InvalidInput | Unsupported) => Ok(()),
             synced => synced,
         });
@@ -164,4 +164,13 @@ pub(super) fn names_after(prefix: &str, folder: &Path) -> Result<BTreeSet<String
         names.extend(name.to_str().and_then(|name| name.strip_prefix(prefix)).map(String::from));
     }
     Ok(names)
+}
+
+/// Whether a free lock shows that its holder is gone. A network file system also takes the lock from
+/// a host that it cannot reach, so only these local ones count.
+fn has_sure_locks(file: &File) -> bool {
+    const EXT4_XFS_BTRFS_TMPFS_OVERLAY_ZFS: [u32; 6] =
+        [0xEF53, 0x5846_5342, 0x9123_683E, 0x0102_1994, 0x794C_7630, 0x2FC1_2FC1];
+    rustix::fs::fstatfs(file)
+        .is_ok_and(|it| EXT4_XFS_BTRFS_TMPFS_OVERLAY_ZFS.contains(&(it.f_type as u32)))
 }

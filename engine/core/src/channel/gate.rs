@@ -288,6 +288,8 @@ impl Gate {
         let idle = self.inputs.iter().filter(|input| !input.has_ended());
         match self.watermark() {
             Watermark::At(time) => time,
+            // What is queued behind an input's mark of idleness must not be made late.
+            Watermark::Idle if self.inputs.iter().any(|it| !it.queue.is_empty()) => i64::MIN,
             Watermark::Idle => idle.map(|input| input.idle_at).max().unwrap_or(i64::MIN),
         }
     }

@@ -40,7 +40,7 @@ pub(crate) struct CheckpointStore {
 }
 
 /// A checkpoint whose manifest is durable as a draft. It is complete once the draft is renamed.
-pub(crate) struct Staged {
+pub(crate) struct DraftedCheckpoint {
     registry: Registry,
     leased: BTreeSet<FileId>,
 }
@@ -96,7 +96,11 @@ impl CheckpointStore {
     }
 
     /// Stores a checkpoint under a name that no restore looks for. A failure here does no harm.
-    pub(crate) fn draft(&self, manifest: &mut Manifest, files: TaskFiles) -> Result<Staged> {
+    pub(crate) fn draft(
+        &self,
+        manifest: &mut Manifest,
+        files: TaskFiles,
+    ) -> Result<DraftedCheckpoint> {
         let resolved =
             self.registry.resolve(manifest, self.attempt, &files, self.folder.block_bytes())?;
         if let Some((file, payloads)) = resolved.pack {
@@ -104,11 +108,11 @@ impl CheckpointStore {
                 .write_blocks(file, |put| payloads.iter().try_for_each(|payload| put(payload)))?;
         }
         self.folder.draft(self.attempt, manifest)?;
-        Ok(Staged { registry: resolved.registry, leased: files.leased })
+        Ok(DraftedCheckpoint { registry: resolved.registry, leased: files.leased })
     }
 
     /// Completes the checkpoint. After a failure here the job must not go on.
-    pub(crate) fn publish(&mut self, manifest: &Manifest, draft: Staged) -> Result<()> {
+    pub(crate) fn publish(&mut self, manifest: &Manifest, draft: DraftedCheckpoint) -> Result<()> {
         // Even if the rename seems to fail, a restart may find the manifest and need its files.
         self.retained.insert(manifest.id, manifest.files());
         self.folder.publish(self.attempt, manifest.id)?;
@@ -150,10 +154,13 @@ impl CheckpointStore {
         let (completed, leased) = &self.leased;
         let checkpoints = self.retained.values().chain(self.being_copied.values());
         let needed: BTreeSet<_> = checkpoints.flatten().chain(&self.pinned).chain(leased).collect();
-        // The files of a later attempt may be there too (I13).
         let is_over =
             |attempt, id| attempt < self.attempt || (attempt == self.attempt && id <= ended);
         self.garbage = self.folder.list().unwrap_or_default();
+        // A later attempt may have gone back to a checkpoint that this one no longer retains (I13).
+        if self.garbage.iter().any(|name| name.attempt() > self.attempt) {
+            self.garbage.clear();
+        }
         self.garbage.retain(|name| match *name {
             Name::Manifest(_) => false,
             Name::Claim(attempt) | Name::Invitation(attempt) => attempt < self.attempt,

@@ -19,7 +19,7 @@ struct Twins {
 
 impl History {
     /// The sum of the `readings` and of their departed twins, which `self` notes for the next page.
-    /// Once none of the series in `last` is left, the sum starts over as a single counter's would.
+    /// Once none of the series in `last` remains, the sum starts over as a single counter's would.
     pub(super) fn sum(
         &mut self,
         last: &mut Self,
@@ -28,11 +28,11 @@ impl History {
     ) -> Vec<f64> {
         let Twins { readings: earlier, mut departed } = last.0.remove(&key).unwrap_or_default();
         // A new series may have the address of one that has left, but it starts at 0.
-        let is_left = |(address, numbers): &&Reading| {
-            readings.iter().any(|(other, now)| other == address && now[0] >= numbers[0])
+        let remains = |(address, numbers): &&Reading| {
+            readings.iter().any(|(other, now)| other == address && count(now) >= count(numbers))
         };
-        let (left, gone): (Vec<_>, Vec<_>) = earlier.iter().partition(is_left);
-        if left.is_empty() {
+        let (remaining, gone): (Vec<_>, Vec<_>) = earlier.iter().partition(remains);
+        if remaining.is_empty() {
             departed.clear();
         } else {
             gone.iter().for_each(|(_, numbers)| add(&mut departed, numbers));
@@ -49,4 +49,9 @@ impl History {
 pub(super) fn add(sum: &mut Vec<f64>, numbers: &[f64]) {
     sum.resize(numbers.len(), 0.0);
     sum.iter_mut().zip(numbers).for_each(|(sum, number)| *sum += number);
+}
+
+/// A counter's value, or a histogram's observations. The last of a histogram's numbers is their sum.
+fn count(numbers: &[f64]) -> f64 {
+    numbers[..numbers.len().max(2) - 1].iter().sum()
 }

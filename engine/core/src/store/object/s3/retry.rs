@@ -16,8 +16,8 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(100))
     .with_max_delay(Duration::from_millis(2500))
     .with_jitter();
-/// No retry begins later than this after the first request.
-const DEADLINE: Duration = Duration::from_secs(120);
+/// No retry begins later than this after the first request's time limit.
+const DEADLINE: Duration = Duration::from_secs(60);
 
 /// A connection that has died ends within a minute, by TCP's own time-outs. So this limit is only
 /// for a server that is silent, and leaves room for a slow link that many requests share.
@@ -51,7 +51,7 @@ pub(super) async fn with_retries<T, F: Future<Output = object_store::Result<T>>>
             // Most likely the store had just closed a connection that was kept for reuse.
             pause = Duration::ZERO;
         }
-        (clock.now() + pause <= DEADLINE).then_some(pause)
+        (clock.now() + pause <= time_limit(bytes) + DEADLINE).then_some(pause)
     };
     let backoff = BACKOFF.with_max_times(attempts_max as usize - 1);
     (move || in_time(time_limit(bytes), request(path.clone())))
@@ -68,7 +68,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_part_may_go_up_a_slow_link_and_a_silent_server_is_tried_again() {
+    fn a_part_may_go_up_a_slow_link_and_a_time_out_counts_as_transient() {
         // Eight parts are under way at once, here on a link of 1 Mbit/s.
         assert!(time_limit(8 << 20) > Duration::from_secs(8 * (8 << 20) / 125_000));
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
