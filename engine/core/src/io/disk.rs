@@ -79,8 +79,8 @@ pub trait File: Send + Sync {
     }
 }
 
-/// Whether a folder's sync has failed because its file system has no such thing, as some FUSE and
-/// SMB mounts do not.
+/// Whether a folder's sync has failed because its file system cannot sync one. Some FUSE and SMB
+/// mounts are so.
 pub(crate) fn cannot_sync_folders(cause: &io::Error) -> bool {
     matches!(cause.raw_os_error(), Some(libc::EINVAL | libc::EOPNOTSUPP | libc::ENOSYS))
 }

@@ -1,8 +1,9 @@
 //! The restore path, in the order in which it runs.
 //!
-//! 1. `opening` finds the checkpoint to start from, and claims the state folder.
+//! 1. `opening` locks the state folder, and finds the checkpoint to start from.
 //! 2. `upgrade` matches its operators and types to the program's, and `trial` tries a sample.
-//! 3. `leader_start` recovers the sinks, and tells each task what to restore.
+//! 3. `leader_start` has `opening` claim the folder, recovers the sinks, and tells each task what to
+//!    restore.
 //! 4. `share` picks one task's part out of the manifest.
 //! 5. `task` takes that task from its start to live input.
 //! 6. `fetcher` reads its restored records, just ahead of their use.

@@ -13,7 +13,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::ids::CheckpointId;
 use crate::io::{Disk, File, Mode, block, cannot_sync_folders};
 
-/// A manifest lists positions, file ranges and a few MiB of staged output, so a larger file is none.
+/// A manifest lists positions, file ranges and a few MiB of staged output, so a larger file is not one.
 const MANIFEST_BYTES_MAX: u64 = 1 << 30;
 
 #[derive(Clone)]

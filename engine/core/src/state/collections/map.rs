@@ -39,13 +39,13 @@ use crate::state::value::Persist;
 /// ```
 pub struct Map<K, V> {
     entries: BTreeMap<K, Slot<V>>,
-    /// The names whose entries differ from what is stored. It is kept only if something is. A name
-    /// is listed again only after it has been removed.
+    /// The names whose entries differ from what is stored. It stays empty until the map has been
+    /// saved or loaded. A name is listed again only after it has been removed.
     changed: Vec<K>,
     stored: Stored,
 }
 
-/// The flag saves each change a second search, among the changed names.
+/// `is_listed` says that the name is in `changed`, so a write need not search that list.
 struct Slot<V> {
     value: V,
     is_listed: bool,
