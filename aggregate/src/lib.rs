@@ -1,5 +1,6 @@
 //! `resurge run`: aggregates CSV and JSON Lines files, and Kafka topics, by key, exactly once.
 
+#![warn(clippy::print_stderr)]
 #![warn(unreachable_pub)]
 
 mod entry;

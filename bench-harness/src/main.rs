@@ -3,6 +3,7 @@
 //! This crate is compiled without optimisation, to keep the first build short. Code that runs for
 //! each record belongs in the crates under `timed/`.
 
+#![warn(clippy::print_stderr)]
 #![warn(unreachable_pub)]
 
 mod commands;

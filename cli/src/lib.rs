@@ -1,6 +1,7 @@
 //! What the subcommands of `resurge` share: the engine's flags, units, output, signals, the
 //! `/metrics` server, and how a failure is reported.
 
+#![warn(clippy::print_stderr)]
 #![warn(unreachable_pub)]
 
 mod engine_flags;

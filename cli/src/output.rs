@@ -1,4 +1,4 @@
-//! Results on standard output.
+//! Results on standard output, and notices on standard error.
 
 use std::io::{ErrorKind, Write};
 
@@ -24,7 +24,15 @@ pub fn json(document: &impl Serialize) -> Result<()> {
 }
 
 /// Prints a line to standard error in one write, so that the lines of several processes do not mix.
+/// If that fails there is nowhere to say so, and the command keeps its own status.
 pub fn notice(line: &str) {
-    let line = format!("{line}\n");
-    eprint!("{line}");
+    let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// [`notice`] with the arguments of `eprintln!`, which would panic on a full disk or a closed pipe.
+#[macro_export]
+macro_rules! notice {
+    ($($argument:tt)*) => {
+        $crate::output::notice(&format!($($argument)*))
+    };
 }

@@ -61,7 +61,7 @@ pub(crate) fn run(flags: &CompareFlags) -> Result<()> {
     }
     let (old_host, new_host) = (old.host.to_string(), new.host.to_string());
     if old_host != new_host {
-        eprintln!("warning: the hosts differ\n  old: {old_host}\n  new: {new_host}");
+        resurge_cli::notice!("warning: the hosts differ\n  old: {old_host}\n  new: {new_host}");
     }
     let metrics = || old.results.iter().flat_map(|result| &result.metrics);
     if let Some(unknown) = flags.metrics.iter().find(|name| metrics().all(|(it, _)| it != *name)) {
@@ -82,7 +82,7 @@ pub(crate) fn run(flags: &CompareFlags) -> Result<()> {
             .iter()
             .any(|it| it["verdict"] == json!(Verdict::TooFewRuns) && it["gates"] == true)
     {
-        eprintln!(
+        resurge_cli::notice!(
             "warning: there are too few runs to tell some changes from noise\n  try: --runs 7 or more, or --metric"
         );
     }
@@ -117,7 +117,9 @@ impl Comparison<'_> {
             self.flag(&new.scenario, "the new file is incomplete: not every planned run was made");
         }
         if old.complete == Some(false) {
-            eprintln!("warning: the old file is incomplete: not every planned run was made");
+            resurge_cli::notice!(
+                "warning: the old file is incomplete: not every planned run was made"
+            );
         }
         let mut unmatched: Vec<_> = new.results.iter().collect();
         for before in &old.results {

@@ -29,10 +29,10 @@ pub(crate) fn run(flags: &InspectFlags) -> Result<()> {
     if flags.json {
         output::json(&json!({ "checkpoints": checkpoints }))?;
     } else if checkpoints.is_empty() {
-        eprintln!("{} holds no checkpoint", flags.state.display());
+        resurge_cli::notice!("{} holds no checkpoint", flags.state.display());
         let nested = flags.state.join(".state");
         if nested.is_dir() {
-            eprintln!("  try: resurge inspect {}", nested.display());
+            resurge_cli::notice!("  try: resurge inspect {}", nested.display());
         }
     } else {
         output::text(&table(&checkpoints))?;
@@ -42,7 +42,7 @@ pub(crate) fn run(flags: &InspectFlags) -> Result<()> {
         return Err(Failure::new("there is nothing to verify"));
     } else if flags.verify {
         resurge::verify(&flags.state)?;
-        eprintln!("every checksum is right");
+        resurge_cli::notice!("every checksum is right");
     }
     Ok(())
 }

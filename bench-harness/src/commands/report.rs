@@ -30,7 +30,10 @@ pub(crate) fn run(flags: &ReportFlags) -> Result<()> {
         // A copy would make each run count twice, and every interval too narrow.
         let runs = serde_json::to_string(&other.results).expect("it is plain data");
         if seen.contains(&runs) {
-            eprintln!("notice: {} repeats an earlier file, and is left out", path.display());
+            resurge_cli::notice!(
+                "notice: {} repeats an earlier file, and is left out",
+                path.display()
+            );
         } else if other.scenario != document.scenario {
             let (path, scenario) = (path.display(), &document.scenario);
             return Err(Failure::new(format!(
@@ -40,11 +43,15 @@ pub(crate) fn run(flags: &ReportFlags) -> Result<()> {
             .with_hint("one report for each scenario"));
         } else if !seen.is_empty() {
             if other.host.to_string() != document.host.to_string() {
-                eprintln!("warning: {} is from another host: {}", path.display(), other.host);
+                resurge_cli::notice!(
+                    "warning: {} is from another host: {}",
+                    path.display(),
+                    other.host
+                );
             }
             let commit = |it: &Document| it.provenance.as_ref()?.commit.clone();
             if commit(&other) != commit(&document) {
-                eprintln!(
+                resurge_cli::notice!(
                     "warning: {} is from another commit, and its runs are merged all the same\n  try: resurge compare",
                     path.display()
                 );

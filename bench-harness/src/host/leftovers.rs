@@ -32,7 +32,7 @@ pub(crate) fn announce(work_dir: &Path) {
             let kept = results
                 .exists()
                 .then(|| format!("; its finished runs are in {}", results.display()));
-            eprintln!(
+            resurge_cli::notice!(
                 "notice: a harness that was killed left {}, which can be deleted{}",
                 path.display(),
                 kept.unwrap_or_default()

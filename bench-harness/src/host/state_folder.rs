@@ -47,7 +47,7 @@ impl Drop for StateFolder {
         if let Self::Remote(url) = self
             && let Err(cause) = job_disk().erase(url)
         {
-            eprintln!("warning: cannot remove {}: {cause}", url.display());
+            resurge_cli::notice!("warning: cannot remove {}: {cause}", url.display());
         }
     }
 }

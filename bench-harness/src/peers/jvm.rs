@@ -62,7 +62,7 @@ impl Java {
         if jar.exists() {
             return Ok(jar);
         }
-        eprintln!("compiling the {engine} job");
+        resurge_cli::notice!("compiling the {engine} job");
         let folder = staging()?;
         let mut javac = self.command("javac");
         javac.args([

@@ -110,7 +110,7 @@ impl Scenario for Failover {
             && self.backlog.is_none()
             && records < self.keys as f64
         {
-            eprintln!(
+            resurge_cli::notice!(
                 "notice: few keys will repeat, so the audit could miss lost state\n  try: fewer --keys"
             );
         }

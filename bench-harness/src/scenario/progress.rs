@@ -19,7 +19,11 @@ impl Progress {
 
     pub(crate) fn begin(&self, what: String) {
         if self.0.is_hidden() {
-            eprintln!("[{}/{}] {what}", self.0.position() + 1, self.0.length().unwrap_or_default());
+            resurge_cli::notice!(
+                "[{}/{}] {what}",
+                self.0.position() + 1,
+                self.0.length().unwrap_or_default()
+            );
         }
         self.0.set_message(what);
     }

@@ -158,3 +158,15 @@ fn a_deleted_pending_file_fails_with_its_name() {
     fs::rename(workspace.path("elsewhere"), pending).unwrap();
     workspace.finish("");
 }
+
+#[test]
+fn a_standard_error_that_takes_nothing_leaves_the_jobs_own_status() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("in.csv"), "key\na\n").unwrap();
+    for (key, status) in [("key", 0), ("mistyped", 1)] {
+        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_resurge"));
+        command.args(["run", "in.csv", "--key", key, "--out", key]).current_dir(folder.path());
+        command.stderr(fs::File::create("/dev/full").unwrap());
+        assert_eq!(command.status().unwrap().code(), Some(status));
+    }
+}

@@ -42,13 +42,15 @@ pub(crate) fn install(flags: &InstallFlags) -> Result<()> {
     };
     installation.job_jar(&java)?;
     if std::env::var_os("FLINK_HOME").is_some_and(|home| !home.is_empty()) {
-        eprintln!("notice: FLINK_HOME is set, and scenarios use that installation instead");
+        resurge_cli::notice!(
+            "notice: FLINK_HOME is set, and scenarios use that installation instead"
+        );
     }
     output::text(&format!("Flink {} is in {}\n", installation.version, home.display()))
 }
 
 fn fetch(folder: &Path) -> Result<PathBuf> {
-    eprintln!("fetching Apache Flink {VERSION} (329 MB)");
+    resurge_cli::notice!("fetching Apache Flink {VERSION} (329 MB)");
     jvm::download("Flink", (&format!("apache-flink-libraries=={VERSION}"), WHEEL_SHA256), folder)?;
     Ok(folder.join(format!("apache_flink_libraries-{VERSION}-py2.py3-none-any.whl")))
 }

@@ -137,7 +137,7 @@ fn audit_checkpoint(
     ) {
         // Buffers that were saved twice can leave a stream that cannot be read at all.
         Err(failure) if failure.to_string().starts_with(JOB_FAILED) => {
-            eprintln!("warning: {failure}");
+            resurge_cli::notice!("warning: {failure}");
             Audit { corrupted: 1, ..Audit::default() }
         }
         outcome => outcome?.audit(),
@@ -151,7 +151,7 @@ fn audit_checkpoint(
 /// faster mode, and every ratio would rise.
 fn note_faults(audit: Audit, measurement: &mut Measurement) {
     if !audit.is_clean() {
-        eprintln!(
+        resurge_cli::notice!(
             "warning: a job restored from Flink's timed checkpoint failed its audit: {audit}"
         );
     }

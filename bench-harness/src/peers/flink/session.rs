@@ -202,8 +202,10 @@ impl Drop for Session {
             && !successor().is_ok_and(|mut driver| driver.close(REMOTE_CLOSE_TIMEOUT))
         {
             let DriverConfig { job_prefix, storage, .. } = &self.driver_config;
-            eprintln!("warning: could not clean up on the Flink cluster");
-            eprintln!("  try: cancel the jobs named {job_prefix}-*, and delete {storage}");
+            resurge_cli::notice!("warning: could not clean up on the Flink cluster");
+            resurge_cli::notice!(
+                "  try: cancel the jobs named {job_prefix}-*, and delete {storage}"
+            );
         }
     }
 }

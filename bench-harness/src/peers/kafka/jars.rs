@@ -86,7 +86,7 @@ pub(crate) fn install() -> Result<()> {
     std::fs::create_dir_all(&home).map_err(|cause| Failure::io("create", &home, cause))?;
     let repository = std::env::var("MAVEN_REPOSITORY_URL").ok().filter(|url| !url.is_empty());
     for jar in Jar::all().filter(|jar| jar.installed().is_err()) {
-        eprintln!("fetching {}", jar.part_from_end(0));
+        resurge_cli::notice!("fetching {}", jar.part_from_end(0));
         jar.fetch(repository.as_deref().unwrap_or(MAVEN_CENTRAL), staging.path())?;
     }
     output::text(&format!("Kafka {} is in {}\n", version(), home.display()))

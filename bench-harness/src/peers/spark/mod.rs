@@ -49,7 +49,7 @@ pub(crate) fn install(flags: &InstallFlags) -> Result<()> {
     if !home.exists() {
         let (folder, name) = (jvm::staging()?, format!("pyspark-{VERSION}"));
         if flags.from.is_none() {
-            eprintln!("fetching Apache Spark {VERSION} (450 MB)");
+            resurge_cli::notice!("fetching Apache Spark {VERSION} (450 MB)");
             jvm::download(
                 "Spark",
                 (&format!("pyspark=={VERSION}"), PACKAGE_SHA256),
