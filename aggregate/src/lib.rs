@@ -103,10 +103,13 @@ fn mention_window_zone(query: &Query, progress: &Progress) {
     }
 }
 
-fn stored_config(flags: &RunFlags, output: &Output<'_>) -> Config {
+fn stored_config(flags: &RunFlags, output: &Output<'_>, processes: usize) -> Config {
     let StateFlags { state, from_savepoint, from_checkpoint, retain, .. } = &flags.state;
     let state = state.clone().or(output.folder().map(|out| out.join(".state")));
-    let mut config = flags.engine.config().state_dir(state.expect("a topic requires --state"));
+    let mut config = flags
+        .engine
+        .config_beside_others(processes)
+        .state_dir(state.expect("a topic requires --state"));
     config = from_savepoint.iter().fold(config, Config::from_savepoint);
     config = from_checkpoint.iter().copied().fold(config, Config::from_checkpoint);
     retain.iter().fold(config, |config, &count| config.retain(count as usize))
@@ -130,7 +133,9 @@ fn run_stored(
             ledger::copy(savepoint, &folder)?;
         }
     }
-    let config = progress.report_events(stored_config(flags, output).cluster(cluster));
+    let config = progress.report_events(
+        stored_config(flags, output, cluster.as_ref().map_or(1, Cluster::size)).cluster(cluster),
+    );
     let metrics = flags.engine.of_rank(rank)?.metrics;
     let job = stop::starting(&signals, || start_job(flow, config, metrics))?;
     let savepoint = flags.state.savepoint_on_stop.as_deref();
@@ -206,7 +211,8 @@ fn run_to_table(
     table: &Table,
     progress: &Progress,
 ) -> Result<()> {
-    let config = progress.report_events(flags.engine.config().checkpoint_every(None));
+    let config =
+        progress.report_events(flags.engine.config_beside_others(1).checkpoint_every(None));
     let job = start_job(flow, config, flags.engine.metrics)?;
     progress.follow(&job, || false).transpose()?;
     for warning in table.warnings() {

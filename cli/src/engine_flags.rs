@@ -133,6 +133,19 @@ impl EngineFlags {
         self.cores.unwrap_or((cores() / self.processes).max(1))
     }
 
+    /// [`config`](Self::config) for a job that may share the machine. It pins its threads only if it
+    /// has one for every CPU that it may run on, or else all such jobs would crowd onto the first.
+    pub fn config_beside_others(&self, processes: usize) -> resurge::Config {
+        let cpus = core_affinity::get_core_ids().map_or(usize::MAX, |cpus| cpus.len());
+        self.config().pin(self.pins(processes, cpus))
+    }
+
+    fn pins(&self, processes: usize, cpus: usize) -> bool {
+        let by_default = if processes > 1 { self.cores.unwrap_or(1) } else { usize::MAX };
+        let own_tasks = self.parallelism.map_or(by_default, |tasks| tasks / processes);
+        !self.no_pin && own_tasks.min(self.cores_each()) >= cpus
+    }
+
     /// These flags as one of several processes takes them. They may share a machine, so each
     /// serves its metrics on a port of its own.
     pub fn of_rank(&self, rank: usize) -> Result<Self, Failure> {
@@ -200,5 +213,27 @@ impl EngineFlags {
             config = config.spill_dir(folder);
         }
         config
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[test]
+    fn a_job_is_pinned_only_if_it_fills_its_cpus() {
+        #[derive(Parser)]
+        struct Command {
+            #[command(flatten)]
+            flags: EngineFlags,
+        }
+        let pins = |flags: &str, processes, cpus| {
+            Command::parse_from(format!("run {flags}").split(' ')).flags.pins(processes, cpus)
+        };
+        assert!(pins("--cores 4", 1, 4) && pins("--cores 2 --parallelism 4", 2, 2));
+        assert!(!pins("--cores 1", 1, 4) && !pins("--cores 4 --parallelism 3", 1, 4));
+        assert!(!pins("--cores 4 --parallelism 4", 2, 4) && !pins("--cores 4 --no-pin", 1, 4));
     }
 }
