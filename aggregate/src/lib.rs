@@ -58,7 +58,7 @@ pub fn run(flags: &RunFlags) -> Result<()> {
     let progress = Progress::new(cluster.as_ref().map(Cluster::rank));
     let topics = Topics::new(flags, &query, &progress);
 
-    let flow = Dataflow::new(&query.identity());
+    let flow = Dataflow::new(&(query.identity() + &inputs.identity()));
     let source = source::of(flags, &inputs.files, &query).map_err(as_usage)?;
     let source = progress.report_notices(source);
     mention_window_zone(&query, &progress);

@@ -1,5 +1,6 @@
 //! Where `run` reads and writes: files, folders and topics.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use resurge_cli::{Failure, Result};
@@ -31,6 +32,12 @@ impl<'a> Inputs<'a> {
             );
         }
         Ok(inputs)
+    }
+
+    /// What the inputs add to the job's identity. The file source checks its own.
+    pub(crate) fn identity(&self) -> String {
+        let topics = BTreeSet::from_iter(self.topics.iter().map(|address| &address.topic));
+        topics.into_iter().map(|topic| format!(" kafka://…/{topic}")).collect()
     }
 
     pub(crate) fn check_beside(&self, output: Option<&Output<'_>>) -> Result<()> {
