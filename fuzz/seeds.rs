@@ -1,13 +1,20 @@
 //! Writes well-formed inputs for each target into a folder of that name under the current one.
 
+mod types;
+
 use std::fs;
 
 use resurge::connectors::{Discard, Generator};
 use resurge::internals::control::{self, FollowerMessage, Greeting, LeaderMessage, Member, Notice};
 use resurge::internals::frame::{self, FRAGMENT_HEADER_BYTES, FragmentPosition};
+use resurge::internals::stored::{read_older_value, read_records, store_value};
 use resurge::internals::wire::{Header, Kind};
 use resurge::internals::{Barrier, CheckpointId, KeyHash, Manifest};
-use resurge::{CheckpointInfo, Config, Dataflow, Error, ErrorKind, JobEvent, Throttle, Watermark};
+use resurge::{
+    CheckpointInfo, Config, Dataflow, Error, ErrorKind, JobEvent, List, Throttle, Watermark,
+};
+use serde_json::json;
+use types::{Account, Entry};
 
 const BLOCK_HEADER_BYTES: usize = 16;
 const BARRIER: Barrier = Barrier {
@@ -17,6 +24,23 @@ const BARRIER: Barrier = Barrier {
     synchronous: false,
     savepoint: false,
 };
+/// An empty line stands for a fault.
+const PEER: &str = r#"{"type":"hello","protocol":1,"version":"1","settings":{"a":1},"warm_up_s":1}
+{"task":0,"tasks":1,"pid":7,"instance":1,"time_us":500000,"records":9,"next":9}
+0,1
+
+{"type":"restarting","time_us":1600000}
+{"task":0,"tasks":1,"pid":8,"instance":2,"time_us":2000000,"records":90,"next":99}
+10,2
+{"type":"prepared"}
+{"type":"error","message":"no"}
+"#;
+const ROWS: [&str; 4] = [
+    "k,v,t\r\n\"a,\"\"b\n\",$1.50,2025-03-10 12:00:00+01:00\r\nc,(7e2),1741608000\r\n",
+    "\u{feff}A title\n\nK;V;T;\na;1.234,5 €;10.03.2025 12:00;\nb;NA;31.03.25;\n",
+    "k\tv\tt\n12\"\t-1 000\tMar 10, 2025 3:04 PM\n",
+    "{\"k\":{\"a\":[\"\\u00e9\"]},\"v\":1e3,\"t\":\"2025-03-10T12:00Z\",\"z\":NaN}\n",
+];
 
 fn main() {
     let (infos, manifests): (Vec<_>, Vec<_>) = [2, 3].map(checkpoint).into_iter().unzip();
@@ -24,6 +48,10 @@ fn main() {
     write("frames", frames());
     write("wire", headers());
     write("control", messages(&infos[0]));
+    write("pages", pages());
+    write("values", values());
+    write("peer", vec![PEER.into()]);
+    write("rows", ROWS.map(Vec::from).into());
 }
 
 fn write(target: &str, seeds: Vec<Vec<u8>>) {
@@ -49,6 +77,61 @@ fn checkpoint(parallelism: usize) -> (CheckpointInfo, Vec<u8>) {
     let payload = file[BLOCK_HEADER_BYTES..].to_vec();
     assert!(Manifest::decode(CheckpointId(info.id), &payload).is_some());
     (info, payload)
+}
+
+/// The first pages of each kind in a real job's layers, whose lists have patches and timers.
+fn pages() -> Vec<Vec<u8>> {
+    let flow = Dataflow::new("seed");
+    flow.source("numbers", Generator::new(u64::MAX, |number| number))
+        .key_by_value(|number| number % 3000)
+        .expire_after(std::time::Duration::from_secs(3600))
+        .process_with_timers::<List<u64>, u64>(
+            "lists",
+            |list, timers, number, _| {
+                list.or_default().push(number);
+                timers.set(1);
+                timers.set_wall(i64::MAX);
+            },
+            |_, _, _, _, _| {},
+        )
+        .sink("nowhere", Discard::new());
+    let config = Config::default().state_dir("lists").checkpoint_every(None).parallelism(1);
+    let job = flow.start(config).unwrap();
+    while job.stats().processed_records < 30_000 {
+        job.checkpoint().unwrap();
+    }
+    job.stop().unwrap();
+    let mut pages = Vec::<Vec<u8>>::new();
+    let paths = fs::read_dir("lists").unwrap().map(|file| file.unwrap().path());
+    for path in paths.filter(|path| path.extension().is_some_and(|it| it == "layer")) {
+        let (layer, mut kinds) = (fs::read(path).unwrap(), Vec::new());
+        let mut rest = &layer[..];
+        while let Some(header) = rest.split_off(..BLOCK_HEADER_BYTES) {
+            let length = u32::from_le_bytes(header[4..8].try_into().unwrap());
+            let payload = rest.split_off(..length as usize).unwrap();
+            if !kinds.contains(&payload[0]) {
+                kinds.push(payload[0]);
+                pages.push(payload.into());
+            }
+        }
+    }
+    assert!(pages.iter().any(|page| read_records::<u64, List<u64>>(&page[1..]).is_ok()));
+    pages
+}
+
+fn values() -> Vec<Vec<u8>> {
+    let undone = Entry::Undone { entry: Entry::Paid(3_u32).into() };
+    let account = Account {
+        balance: 1001,
+        owner: Some("a name".into()),
+        limits: [("day".into(), (1, 0.5))].into(),
+        entries: vec![Entry::Opened, undone],
+    };
+    let compact = store_value(&account).unwrap();
+    assert_eq!(read_older_value::<Account<i64>>(&compact.concat()).unwrap().balance, 1001);
+    let described = store_value(&json!({"account": account, "more": [-2, null]})).unwrap();
+    let by_name = store_value(&json!(account)).unwrap();
+    [compact, described, by_name].into_iter().flat_map(|it| [it.concat(), it[1].clone()]).collect()
 }
 
 fn frames() -> Vec<Vec<u8>> {

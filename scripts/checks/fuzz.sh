@@ -12,7 +12,7 @@ cd "$root/fuzz"
 
 seconds=${1:-20}
 targets=("${@:2}")
-((${#targets[@]} > 0)) || targets=(frames wire control manifest)
+((${#targets[@]} > 0)) || targets=(frames wire control manifest pages values peer rows)
 
 cargo +nightly fuzz --version >/dev/null 2>&1 ||
     fail "fuzzing needs a nightly toolchain and cargo-fuzz"$'\n'"  try: .ci/install slow"

@@ -23,6 +23,11 @@ pub mod control {
     pub use crate::runtime::{FollowerMessage, LeaderMessage, Notice};
 }
 
+/// What reads stored state, once its checksums have passed.
+pub mod stored {
+    pub use crate::state::fuzzing::{read_older_value, read_records, search_index, store_value};
+}
+
 /// Encodes a record into `room` as a channel does, and gives its length.
 #[inline]
 pub fn encode<T: crate::Record>(room: &mut [u8], view: &T::View<'_>) -> crate::Result<usize> {

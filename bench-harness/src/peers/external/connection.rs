@@ -8,49 +8,17 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use resurge_cli::{Failure, Result};
-use resurge_failover::Job;
 use rustix::process::{Pid, Signal, getpgid, kill_process, kill_process_group};
-use serde::{Deserialize, Serialize};
 
+use super::messages::{FromPeer, PROTOCOL, ToPeer};
 use crate::host;
-use crate::results::Params;
 
-pub(crate) const PROTOCOL: u32 = 1;
 const LINE_BYTES_MAX: u64 = 1 << 20;
 const QUOTED_CHARS_MAX: usize = 120;
 /// HotSpot has a "C1 CompilerThread0" and so on, and the kernel keeps 15 bytes of a name.
 const JIT_THREAD_NAME: &str = " CompilerThre";
 /// How long a killed process may take to let go of its files.
 const EXIT_PATIENCE: Duration = Duration::from_secs(5);
-
-#[derive(Serialize, Deserialize)]
-#[serde(tag = "type", rename_all = "lowercase")]
-pub(crate) enum ToPeer {
-    Job { protocol: u32, job: Box<Job> },
-    Prepare,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(tag = "type", rename_all = "lowercase")]
-pub(crate) enum FromPeer {
-    Hello {
-        protocol: u32,
-        version: String,
-        #[serde(default)]
-        settings: Params,
-        #[serde(default)]
-        warm_up_s: f64,
-        #[serde(default)]
-        takes_topics: bool,
-    },
-    Prepared,
-    Restarting {
-        time_us: u64,
-    },
-    Error {
-        message: String,
-    },
-}
 
 /// Dropping this kills the launcher's whole process group.
 pub(super) struct Connection {

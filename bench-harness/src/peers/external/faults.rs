@@ -6,8 +6,8 @@ use resurge_cli::{Failure, Result};
 use resurge_failover::{Fault, now_us};
 use rustix::process::Signal;
 
-use super::connection::ToPeer;
 use super::history::{NORMAL_LAG_MIN, Recovery};
+use super::messages::ToPeer;
 use super::run::{PATIENCE, Run};
 use crate::results::Spread;
 use crate::scenario::{Failover, Measurement};

@@ -6,6 +6,7 @@ mod committed;
 mod connection;
 mod faults;
 mod history;
+mod messages;
 mod output;
 mod run;
 
@@ -15,7 +16,7 @@ use std::rc::Rc;
 
 use resurge_cli::Result;
 
-pub(crate) use self::connection::{FromPeer, PROTOCOL, ToPeer};
+pub(crate) use self::messages::{FromPeer, PROTOCOL, ToPeer};
 use self::run::Run;
 use super::kafka::Broker;
 use crate::results::Params;

@@ -5,12 +5,13 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use resurge_cli::{Failure, Result, interrupt};
-use resurge_failover::{Job, OutputAudit, Progress, key_bounds, now_us};
+use resurge_failover::{Job, OutputAudit, key_bounds, now_us};
 use resurge_workload::Audit;
 
 use super::committed::Committed;
-use super::connection::{Connection, FromPeer, PROTOCOL, ToPeer, not_understood};
+use super::connection::{Connection, not_understood};
 use super::history::History;
+use super::messages::{FromPeer, PROTOCOL, ToPeer, read_progress};
 use super::output::Output;
 use crate::peers::kafka::Broker;
 use crate::scenario::{Failover, Measurement, Trial};
@@ -24,9 +25,6 @@ const GREETING_PATIENCE: Duration = Duration::from_secs(30);
 pub(super) const PATIENCE: Duration = Duration::from_secs(180);
 /// A line is lost if it has not been committed after so many more commits.
 const COMMITS_FOR_A_LINE: usize = 12;
-/// A report can wait this long while the harness reads output.
-const CLOCK_SKEW_MAX_US: u64 = 3_600_000_000;
-const TASKS_MAX: usize = 1 << 16;
 
 pub(super) struct Run {
     pub peer: Connection,
@@ -186,19 +184,8 @@ impl Run {
         // The limit keeps a flood from hiding the deadline.
         for _ in 0..10_000 {
             let Ok(length) = self.socket.recv(&mut datagram) else { break };
-            let refuse = |cause: &dyn std::fmt::Display| {
-                not_understood("a datagram", &datagram[..length], cause)
-            };
-            let progress: Progress =
-                serde_json::from_slice(&datagram[..length]).map_err(|it| refuse(&it))?;
-            if progress.task >= progress.tasks.min(TASKS_MAX)
-                || progress.next > Some(self.due() + 1)
-            {
-                return Err(refuse(&"there is no such task, or that record is not yet due"));
-            }
-            if progress.time_us.abs_diff(now_us()) > CLOCK_SKEW_MAX_US {
-                return Err(refuse(&"its time is not now, in microseconds since the epoch"));
-            }
+            let progress = read_progress(&datagram[..length], self.due(), now_us())
+                .map_err(|cause| not_understood("a datagram", &datagram[..length], &cause))?;
             self.history.report(progress, self.seconds(progress.time_us));
         }
         if self.start_us.is_some() {

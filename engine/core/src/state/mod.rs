@@ -19,6 +19,8 @@ mod compaction;
 mod expiry;
 mod flush;
 mod footprint;
+#[cfg(feature = "internals")]
+pub(crate) mod fuzzing;
 mod heap;
 mod item;
 mod journal;

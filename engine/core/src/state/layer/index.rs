@@ -7,7 +7,7 @@
 
 use std::task::Poll;
 
-use super::file::{LayerFile, Page, PageRead};
+use super::file::{LayerFile, PageRead};
 use crate::error::Result;
 use crate::ids::KeyHash;
 use crate::io::Buffer;
@@ -59,7 +59,7 @@ pub(super) fn append_node(fences: &[Fence], hashes: &[KeyHash], to: &mut Vec<u8>
     }
 }
 
-pub(super) struct Node {
+pub(crate) struct Node {
     firsts: Box<[KeyHash]>,
     /// The least of them and the greatest, so that a search need not load them.
     span: (u32, u32),
@@ -74,8 +74,8 @@ enum Below {
 
 impl Node {
     /// `offset` is the page's own.
-    pub(super) fn decode(page: &Page, offset: u64) -> Result<Self> {
-        let (count, rest) = page.contents().split_first_chunk().ok_or_else(malformed)?;
+    pub(crate) fn decode(kind: PageKind, contents: &[u8], offset: u64) -> Result<Self> {
+        let (count, rest) = contents.split_first_chunk().ok_or_else(malformed)?;
         let count = u32::from_le_bytes(*count) as usize;
         let (fences, filter) = rest.split_at_checked(count * FENCE_BYTES).ok_or_else(malformed)?;
         let fences = fences.as_chunks().0.iter().map(|fence| u128::from_le_bytes(*fence));
@@ -83,7 +83,7 @@ impl Node {
         let pages: Box<[_]> = fences.clone().map(page_of).collect();
         // Each page lies before its parent, so no descent can go round in a circle.
         let is_before = |page: &PageRef| page.offset < offset && u64::from(page.bytes) <= offset;
-        let below = match page.kind {
+        let below = match kind {
             _ if count == 0 || !pages.iter().all(is_before) => return Err(malformed()),
             PageKind::Branch => Below::Nodes((0..count).map(|_| Subtree::Unread).collect()),
             PageKind::Leaf if filter.len() >= 8 => {
@@ -101,7 +101,7 @@ impl Node {
     }
 
     /// The first page below that may hold `hash` or anything after it.
-    pub(super) fn page_from(&self, hash: KeyHash) -> PageRef {
+    pub(crate) fn page_from(&self, hash: KeyHash) -> PageRef {
         self.pages[self.child_of(hash).unwrap_or(0)]
     }
 
@@ -173,7 +173,7 @@ impl Subtree {
             *self = Self::Reading(read);
             return Ok(Poll::Pending);
         };
-        let node = Node::decode(&page, at.offset)?;
+        let node = Node::decode(page.kind, page.contents(), at.offset)?;
         file.files.index_bytes.set(file.files.index_bytes.get() + node.own_bytes());
         *self = Self::Read(node);
         Ok(Poll::Ready(()))

@@ -13,6 +13,8 @@ use std::rc::Rc;
 pub(super) use self::file::{LayerFile, Page, PageRead};
 pub(crate) use self::files::LayerFiles;
 pub(super) use self::index::FilterKey;
+#[cfg(feature = "internals")]
+pub(super) use self::index::Node;
 pub(super) use self::merge::Merge;
 pub(super) use self::scan::{PageScan, Seek};
 pub(super) use self::writer::LayerWriter;

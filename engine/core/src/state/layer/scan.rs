@@ -54,7 +54,7 @@ impl Seek {
                 self.read = None;
                 break;
             }
-            let node = Node::decode(&page, self.offset)?;
+            let node = Node::decode(page.kind, page.contents(), self.offset)?;
             let below = node.page_from(self.hash);
             self.offset = below.offset;
             self.read = (!node.is_leaf()).then(|| file.read_page(below, Buffer::default()));
