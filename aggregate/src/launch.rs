@@ -1,5 +1,7 @@
 //! `run` as one of several processes that a launcher has started.
 
+use std::collections::BTreeSet;
+
 use resurge::Cluster;
 use resurge_cli::{EngineFlags, Failure, Result};
 
@@ -30,7 +32,15 @@ pub(crate) fn cluster(flags: &RunFlags) -> Result<Option<Cluster>> {
 /// The flags that decide which rows are read and how, and that the query's identity lacks.
 fn reading_flags(flags: &RunFlags) -> String {
     let (input, time) = (&flags.input, &flags.time);
+    // Hosts may reach one input by different paths.
+    let name = |path| std::path::absolute(path).ok()?.file_name().map(ToOwned::to_owned);
+    let names = BTreeSet::from_iter(flags.inputs.iter().filter_map(name));
     let words = [
+        Some(format!("the inputs {names:?}")),
+        (!input.include.is_empty()).then(|| format!("--include {:?}", input.include)),
+        (!input.exclude.is_empty()).then(|| format!("--exclude {:?}", input.exclude)),
+        input.skip_missing.then(|| "--skip-missing".to_owned()),
+        input.reread_changed.then(|| "--reread-changed".to_owned()),
         Some(if input.follow { "--follow" } else { "no --follow" }.to_owned()),
         input.tail.then(|| "--tail".to_owned()),
         input.decimal.map(|mark| format!("--decimal {mark:?}")),

@@ -133,14 +133,16 @@ fn what_several_processes_cannot_do_is_refused_at_once() {
 }
 
 #[test]
-fn ranks_that_disagree_about_following_are_refused() {
-    let workspace = Workspace::with_rows(10);
-    let ranks = [(0, ""), (1, "--follow")].map(|(rank, flag)| {
-        let line = format!("{JOB} --no-pin {flag}");
-        workspace.spawn_with(command(&workspace, rank, 2), &line, &format!("log-{rank}"))
-    });
-    assert_eq!(ranks.map(Running::status), [Some(1); 2]);
-    assert!(log(&workspace, 1).contains("no --follow"), "{}", log(&workspace, 1));
+fn ranks_that_disagree_about_following_or_their_inputs_are_refused() {
+    for (difference, named) in [("--follow", "no --follow"), ("other.csv", "other.csv")] {
+        let workspace = Workspace::with_rows(10);
+        let ranks = [(0, ""), (1, difference)].map(|(rank, words)| {
+            let line = format!("{JOB} --no-pin {words}");
+            workspace.spawn_with(command(&workspace, rank, 2), &line, &format!("log-{rank}"))
+        });
+        assert_eq!(ranks.map(Running::status), [Some(1); 2]);
+        assert!(log(&workspace, 1).contains(named), "{}", log(&workspace, 1));
+    }
 }
 
 #[test]

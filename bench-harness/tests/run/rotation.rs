@@ -129,6 +129,64 @@ fn tail_reads_the_whole_rows_of_an_open_log_through_a_crash() {
 }
 
 #[test]
+fn every_file_that_may_be_miscounted_is_named() {
+    let names = ["in/1.csv", "in/2.csv", "in/3.csv", "in/4.csv", "in/5.csv"];
+    let texts = names.map(|name| format!("k,v\n{name},1\n"));
+    let files = Vec::from_iter(names.into_iter().zip(texts.iter().map(String::as_str)));
+    let workspace = Workspace::with_files(&files);
+    let _running = follow(&workspace, "--settle 20ms");
+    await_rows(&workspace, 5);
+    shell(&workspace, "sed -i s/,1/,2/ in/*");
+    for name in names {
+        await_log(&workspace, &format!("warning: {name} is a new file"));
+    }
+}
+
+#[test]
+fn a_file_that_leaves_with_rows_unread_or_returns_as_a_late_copy_is_named() {
+    let workspace = Workspace::with_files(&[("in/app.log", FIVE)]);
+    let _running = follow(&workspace, "--settle 0");
+    await_rows(&workspace, 5);
+    let mut log = File::options().append(true).open(workspace.path("in/app.log")).unwrap();
+    log.write_all(b"b,1\n").unwrap();
+    await_log(&workspace, "a process has it open");
+    shell(&workspace, "mv in/app.log old");
+    await_log(&workspace, "warning: in/app.log has left the inputs with rows unread");
+    shell(&workspace, "gzip -c old > copy; mv copy in/old.gz");
+    await_log(&workspace, "in/old.gz begins like a file that was read and has left");
+}
+
+#[test]
+fn a_new_file_that_is_taken_for_the_one_it_replaces_is_named() {
+    let workspace = Workspace::with_files(&[("in/app.log", THREE), ("new", FIVE)]);
+    let running = follow(&workspace, "--settle 20ms");
+    await_rows(&workspace, 3);
+    shell(&workspace, "mv new in/app.log");
+    await_log(&workspace, "in/app.log begins with the 4 lines that were read");
+    assert_total(&workspace, running, 5);
+}
+
+#[test]
+fn tail_tells_of_a_late_decimal_comma_and_of_a_quote_that_holds_rows_back() {
+    let workspace = Workspace::with_files(&[("in/app.tsv", "k\tv\na\t1.234\n")]);
+    let _running = follow(&workspace, "--tail --settle 1h");
+    await_rows(&workspace, 1);
+    append(&workspace, "in/app.tsv", "b\t0,5\n");
+    await_log(&workspace, "warning: in/app.tsv has decimal commas, but up to line 2");
+    append(&workspace, "in/app.tsv", "\"c\t1\nd\t1\ne\t1\n");
+    await_log(&workspace, "waiting for in/app.tsv: line 4 opens a quote");
+}
+
+#[test]
+fn the_writer_of_a_linked_log_is_seen() {
+    let workspace = Workspace::with_files(&[("0.log", FIVE)]);
+    let _log = File::options().append(true).open(workspace.path("0.log")).unwrap();
+    shell(&workspace, "mkdir in; ln -s ../0.log in/pod.log");
+    let _running = follow(&workspace, "--settle 0");
+    await_log(&workspace, "in/pod.log: a process has it open");
+}
+
+#[test]
 fn a_file_that_never_settles_gets_a_note() {
     let workspace = Workspace::with_files(&[("in/app.log", FIVE)]);
     let _running = follow(&workspace, "--settle 2s");

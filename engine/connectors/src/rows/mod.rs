@@ -32,7 +32,7 @@ use jiff::tz::TimeZone;
 
 use crate::{BlockingSource, Feed};
 use batch::RowBatch;
-use files::{Globs, Ledger, Position, Split};
+use files::{Globs, Ledger, Planned, Position, Split};
 use input::Input;
 pub use json_reader::JsonReader;
 use notices::{Notices, printable_error};
@@ -83,6 +83,7 @@ pub struct RowSource {
     settle: Option<Duration>,
     tails: bool,
     ledger: Option<Ledger>,
+    planned: Planned,
     globs: Globs,
     skips_missing: bool,
     rereads_changed: bool,
@@ -124,6 +125,7 @@ impl RowSource {
             settle: None,
             tails: false,
             ledger: None,
+            planned: Planned::default(),
             globs: Globs::default(),
             skips_missing: false,
             rereads_changed: false,
@@ -268,6 +270,9 @@ impl RowSource {
     ///
     /// The files `followed-*` there are part of the job's state, and no other source may use the
     /// folder. A savepoint needs a copy of them.
+    ///
+    /// For `resurge run`, which makes that copy. It may change in any release.
+    #[doc(hidden)]
     #[must_use]
     pub fn ledger(self, folder: impl Into<PathBuf>, retained: usize) -> Self {
         Self { ledger: Some(Ledger::new(folder.into(), retained)), ..self }
@@ -310,8 +315,10 @@ impl RowSource {
             .flat_map(|(index, split)| split.files().map(move |file| (index, file)));
         let unread: Vec<_> = files.filter(|(_, file)| !file.finished).collect();
         let holds = files::holds(unread.iter().map(|(_, file)| file.watermark_ms(self)));
+        // Only the first of a job's processes has made the plan.
+        self.planned.note(unread.iter().map(|(_, file)| *file));
         for ((index, file), hold_ms) in unread.into_iter().zip(holds) {
-            let open = OpenFile::open(file.path())?;
+            let open = self.planned.open(file)?;
             let mut input = Input::open(file.clone(), open, self, &end_check)?;
             input.hold_ms = hold_ms;
             progress::read_to_end(&mut input, index, feed)?;
@@ -326,6 +333,8 @@ impl BlockingSource for RowSource {
     fn plan(&self, saved: Option<Vec<Split>>) -> Result<Vec<Split>> {
         let is_new_job = saved.is_none();
         let splits = files::plan(self, saved).map_err(printable_error)?;
+        self.planned.clear();
+        self.planned.note(splits.iter().flat_map(Split::files));
         if is_new_job {
             self.check_columns(splits.iter().flat_map(Split::files)).map_err(printable_error)?;
         }

@@ -1,10 +1,9 @@
 //! Tells the user what the source assumed, without a line for each of a million files.
 
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use resurge_core::Error;
-
-const MOST_PER_TOPIC: usize = 3;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Topic {
@@ -18,11 +17,25 @@ pub(super) enum Topic {
     Repeat,
     Moved,
     Alike,
-    Lost,
+    Miscount,
     Jump,
     Nul,
     Quote,
     Digits,
+    Header,
+}
+
+impl Topic {
+    /// How many notices it may have, and within what time.
+    fn limit(self) -> (usize, Duration) {
+        match self {
+            // Each tells of rows that may be miscounted, and comes once.
+            Self::Miscount => (usize::MAX, Duration::ZERO),
+            // A job that follows logs meets these at every rotation.
+            Self::Moved | Self::Alike => (20, Duration::from_secs(60)),
+            _ => (3, Duration::MAX),
+        }
+    }
 }
 
 type Listener = dyn Fn(&str) + Send + Sync;
@@ -30,7 +43,7 @@ type Listener = dyn Fn(&str) + Send + Sync;
 #[derive(Clone, Default)]
 pub(super) struct Notices {
     listener: Option<Arc<Listener>>,
-    told: Arc<Mutex<Vec<(Topic, String)>>>,
+    told: Arc<Mutex<Vec<(Topic, String, Instant)>>>,
 }
 
 impl Notices {
@@ -42,10 +55,14 @@ impl Notices {
         let Some(listener) = &self.listener else { return };
         let text = printable(&text);
         let mut told = self.told.lock().unwrap_or_else(PoisonError::into_inner);
-        let earlier = || told.iter().filter(|(about, _)| *about == topic);
-        if earlier().count() < MOST_PER_TOPIC && earlier().all(|(_, said)| *said != text) {
-            listener(&text);
-            told.push((topic, text));
+        told.retain(|(about, _, at)| at.elapsed() < about.limit().1);
+        let earlier = || told.iter().filter(|(about, ..)| *about == topic);
+        let (count, most) = (earlier().count(), topic.limit().0);
+        if count < most && earlier().all(|(_, said, _)| *said != text) {
+            let rest =
+                if count + 1 == most { " (more notes of this kind are left out)" } else { "" };
+            listener(&format!("{text}{rest}"));
+            told.push((topic, text, Instant::now()));
         }
     }
 }

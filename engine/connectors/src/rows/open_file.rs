@@ -1,5 +1,6 @@
 //! An input file, held open so that a rename cannot put another file under its reader.
 
+use std::fmt;
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
@@ -17,8 +18,10 @@ const SAMPLE_BYTES: u64 = 1 << 10;
 pub(super) struct OpenFile {
     file: Arc<File>,
     pub path: Arc<Path>,
+    /// Shows whether the file has been truncated.
+    sample: Option<Sample>,
     /// A followed file is read up to the length that it had when it was listed.
-    limit: Option<Sample>,
+    end: u64,
     /// Whether the text may stop in the middle of a row, whose rest is still to be written.
     pub is_growing: bool,
 }
@@ -37,17 +40,22 @@ impl OpenFile {
 
     pub(super) fn try_open(path: &Path) -> io::Result<Self> {
         let file = Arc::new(File::open(path)?);
-        Ok(Self { file, path: path.into(), limit: None, is_growing: false })
+        Ok(Self { file, path: path.into(), sample: None, end: i64::MAX as u64, is_growing: false })
     }
 
-    /// Reads stop at `length`, and fail once the file has been truncated. It is `None` if the file
-    /// is shorter already.
+    /// Reads fail once the first `length` bytes have been truncated. It is `None` if the file is
+    /// shorter already.
+    pub(super) fn guarded(self, length: u64) -> io::Result<Option<Self>> {
+        Ok(self.sample(length)?.map(|sample| Self { sample: Some(sample), ..self }))
+    }
+
+    /// The same, and reads stop at `length`.
     pub(super) fn limited(self, length: u64) -> io::Result<Option<Self>> {
-        Ok(self.sample(length)?.map(|limit| Self { limit: Some(limit), ..self }))
+        Self { end: length, ..self }.guarded(length)
     }
 
-    pub(super) fn limit(&self) -> Option<Sample> {
-        self.limit
+    pub(super) fn guard(&self) -> Option<Sample> {
+        self.sample
     }
 
     pub(super) fn metadata(&self) -> io::Result<Metadata> {
@@ -72,13 +80,24 @@ impl OpenFile {
     }
 
     pub(super) fn was_truncated(&self) -> bool {
-        self.limit.is_some_and(|limit| self.still_has(limit).is_ok_and(|has| !has))
+        self.sample.is_some_and(|sample| self.still_has(sample).is_ok_and(|has| !has))
     }
 
     pub(super) fn bytes(&self) -> Bytes {
         Bytes { file: self.clone(), offset: 0 }
     }
 }
+
+#[derive(Debug)]
+pub(super) struct Truncated;
+
+impl fmt::Display for Truncated {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("was truncated or rewritten while it was being read")
+    }
+}
+
+impl std::error::Error for Truncated {}
 
 /// Reads an open file from an offset of its own, so that a file can have several readers.
 pub(super) struct Bytes {
@@ -88,7 +107,7 @@ pub(super) struct Bytes {
 
 impl Bytes {
     fn left(&self) -> u64 {
-        self.file.limit.map_or(i64::MAX as u64, |limit| limit.length) - self.offset
+        self.file.end - self.offset
     }
 
     pub(super) fn skip(&mut self, bytes: u64) -> u64 {
@@ -107,7 +126,7 @@ impl Read for Bytes {
         let length = self.file.file.read_at(&mut buffer[..wanted], self.offset)?;
         // Check after the read, since only that proves that the bytes are from before a truncation.
         if self.file.was_truncated() {
-            return Err(io::Error::other("it was truncated while it was being read"));
+            return Err(io::Error::other(Truncated));
         }
         self.offset += length as u64;
         Ok(length)

@@ -7,7 +7,7 @@ use std::path::Path;
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use flate2::read::MultiGzDecoder;
 
-use super::open_file::{Bytes, OpenFile};
+use super::open_file::{Bytes, OpenFile, Truncated};
 use resurge_core::{Error, ErrorKind, Result};
 
 const CHUNK_BYTES: usize = 64 << 10;
@@ -17,6 +17,8 @@ const TRANSCODED_BYTES: usize = 4 << 10;
 const MAGIC_BYTES: u64 = 64;
 /// Stands for bytes that are not valid in their encoding. It is not UTF-8, so its row is bad.
 const MALFORMED: u8 = 0xFF;
+pub(super) const ROTATION_HINT: &str =
+    "the same command, which checks the inputs again; a job with --follow reads logs that rotate";
 
 enum Stream {
     Plain(Bytes),
@@ -138,9 +140,12 @@ impl Read for Text {
     }
 }
 
-/// The error for a failed read. One without an OS error code is the gzip decoder's, or tells of
-/// a followed file's truncation, which is never reported.
+/// The error for a failed read. One without an OS error code is the gzip decoder's.
 pub(super) fn read_error(path: &Path, cause: io::Error) -> Error {
+    if cause.get_ref().is_some_and(|it| it.is::<Truncated>()) {
+        let message = format!("{} {cause}", path.display());
+        return Error::new(ErrorKind::Input, message).with_hint(ROTATION_HINT);
+    }
     if cause.raw_os_error().is_some() {
         return Error::io("read", path, cause);
     }

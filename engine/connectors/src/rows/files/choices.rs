@@ -46,11 +46,14 @@ impl Choices {
             if let Some(value) = earlier
                 && now != earlier
             {
-                let message = format!("the job has run with {flag} {value}");
-                return Err(Error::new(ErrorKind::Mismatch, message)
-                    .with_hint("keep that, or start again with empty output and state folders"));
+                return Err(changed_choice(flag, value));
             }
         }
         Ok(())
     }
+}
+
+pub(super) fn changed_choice(flag: &str, earlier: &str) -> Error {
+    Error::new(ErrorKind::Mismatch, format!("the job has run with {flag} {earlier}"))
+        .with_hint("keep that, or start again with empty output and state folders")
 }

@@ -21,7 +21,9 @@ pub(super) fn allow(
     let Known { position, identity } = known;
     let lines = position.read.lines;
     let warn = |position: &Position, what: &str| {
-        source.notices.tell(Topic::Lost, format!("warning: {} {what}", position.path().display()));
+        source
+            .notices
+            .tell(Topic::Miscount, format!("warning: {} {what}", position.path().display()));
     };
     match loss {
         _ if is_followed && identity.head.is_none() => {}
@@ -42,8 +44,8 @@ pub(super) fn allow(
         Loss::Gone if is_followed && position.finished => {}
         Loss::Replaced(index) if is_followed && position.finished => warn(
             &position.at(&files[index]),
-            "is a new file, and counts from its start; the old one has left the inputs, and any \
-             rows that it got last are not counted",
+            "is a new file, and counts from its start. If it is the old one edited, rows count \
+             twice; if that was rotated out of the inputs, the rows that it got last are missed",
         ),
         Loss::Gone | Loss::Replaced(_) => {
             let how = match position.finished || lines == 0 {

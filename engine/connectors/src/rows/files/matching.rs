@@ -117,6 +117,7 @@ impl<'a> Matcher<'a> {
             short_copies: HashMap::new(),
         };
         matches.pair_by(known, |it| it.position.stamp, |it| it.stamp, |_, _| Ok(true))?;
+        let source = self.source;
         let mut confirm = |file: &Listed, number| {
             let known = &known[&number];
             let Identity { inode, head, has_left } = known.identity;
@@ -126,7 +127,12 @@ impl<'a> Matcher<'a> {
                 return Ok(false);
             }
             let Some(open) = file.open()? else { return Ok(false) };
-            self.has_text(&open, number, known.position.read, inode == Some(file.inode))
+            let (read, is_same_inode) = (known.position.read, inode == Some(file.inode));
+            let has_text = self.has_text(&open, number, read, is_same_inode)?;
+            if has_text && inode.is_some() && !is_same_inode {
+                mention_copy(source, file, read.lines);
+            }
+            Ok(has_text)
         };
         matches.pair_by(known, |it| it.identity.inode, |it| it.inode, &mut confirm)?;
         matches.lost.retain(|number| !known[number].identity.has_left);
@@ -152,7 +158,7 @@ impl<'a> Matcher<'a> {
         }
         let found = Prefixes::new([(read, number)]).find_in(file, self.source, self.end_check)?;
         let has_text = read.bytes == 0 || !found.numbers.is_empty();
-        match file.limit().filter(|_| has_text) {
+        match file.guard().filter(|_| has_text) {
             Some(sample) => self.samples.insert(number, sample),
             None => self.samples.remove(&number),
         };
@@ -174,12 +180,7 @@ impl<'a> Matcher<'a> {
             if let Some(number) = numbers.into_iter().rfind(|it| matches.lost.contains(it)) {
                 matches.pair(index, number);
                 self.samples.remove(&number);
-                let (file, lines) = (file.path.display(), known[&number].position.read.lines);
-                let text = format!(
-                    "{file} begins with the {lines} lines that were read from a file that has gone \
-                     or been truncated, so they do not count again"
-                );
-                self.source.notices.tell(Topic::Moved, text);
+                mention_copy(self.source, file, known[&number].position.read.lines);
             }
         }
         Ok(())
@@ -249,4 +250,13 @@ impl<'a> Matcher<'a> {
         losses.sort_unstable_by_key(|(number, _)| *number);
         Ok(losses)
     }
+}
+
+fn mention_copy(source: &RowSource, file: &Listed, lines: u64) {
+    let text = format!(
+        "{} begins with the {lines} lines that were read from a file that has gone or been \
+         truncated, so they do not count again",
+        file.path.display()
+    );
+    source.notices.tell(Topic::Moved, text);
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::choices::Choices;
+use super::choices::{Choices, changed_choice};
 use super::known::{Known, KnownFiles};
 use super::listing::{Listed, Missing, list, mention_repeat, without_repeats};
 use super::loss;
@@ -23,11 +23,14 @@ pub(crate) fn plan(source: &RowSource, saved: Option<Vec<Split>>) -> Result<Vec<
     let may_have_read = pieces().any(|piece| match piece {
         Piece::File(file) => file.read.bytes > 0,
         Piece::Share(_) | Piece::Followed(_) => true,
-        Piece::Choices(_) => false,
+        Piece::Choices(_) | Piece::Unquoted => false,
     });
-    for piece in pieces() {
-        if may_have_read && let Piece::Choices(earlier) = piece {
-            choices.check_against(earlier)?;
+    let is_unquoted = source.quoting == Some(false);
+    for piece in pieces().filter(|_| may_have_read) {
+        match piece {
+            Piece::Choices(earlier) => choices.check_against(earlier)?,
+            Piece::Unquoted if !is_unquoted => return Err(changed_choice("--quote", "none")),
+            _ => {}
         }
     }
     let mut splits = match (source.settle, saved) {
@@ -40,6 +43,7 @@ pub(crate) fn plan(source: &RowSource, saved: Option<Vec<Split>>) -> Result<Vec<
     if !choices.is_empty() {
         splits.push(Split(Piece::Choices(choices)));
     }
+    splits.extend(is_unquoted.then_some(Split(Piece::Unquoted)));
     Ok(splits)
 }
 

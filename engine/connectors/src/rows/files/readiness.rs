@@ -46,17 +46,18 @@ pub(super) struct Readiness<'a> {
     /// These are costly, so they are found once for a listing, and only if a file needs them.
     writers: OnceCell<Writers>,
     heads: OnceCell<Prefixes>,
+    heads_that_left: OnceCell<Prefixes>,
 }
 
 impl<'a> Readiness<'a> {
     pub(super) fn new(source: &'a RowSource, settle: Duration, end_check: EndCheck<'a>) -> Self {
-        let (waiting, waited, writers, heads) = Default::default();
-        Self { source, settle, end_check, waiting, waited, writers, heads }
+        let (waiting, waited, writers, heads, heads_that_left) = Default::default();
+        Self { source, settle, end_check, waiting, waited, writers, heads, heads_that_left }
     }
 
     pub(super) fn begin_listing(&mut self) {
         self.waited = std::mem::take(&mut self.waiting);
-        (self.writers, self.heads) = Default::default();
+        (self.writers, self.heads, self.heads_that_left) = Default::default();
     }
 
     /// Counts the file as waiting, and tells for how long it has been.
@@ -108,9 +109,7 @@ impl<'a> Readiness<'a> {
         if file.age >= patience && !self.waited.contains_key(&file.inode) {
             return Ok(false);
         }
-        let present = known.iter().filter(|(_, file)| !file.identity.has_left);
-        let heads = present.filter_map(|(&number, it)| Some((it.identity.head?, number)));
-        let found = matcher.find(self.heads.get_or_init(|| Prefixes::new(heads)), file)?;
+        let found = matcher.find(self.heads.get_or_init(|| heads(known, false)), file)?;
         let Some(original) = found.numbers.last().map(|number| &known[number]) else {
             return Ok(false);
         };
@@ -125,6 +124,24 @@ impl<'a> Readiness<'a> {
         );
         self.source.notices.tell(Topic::Alike, text);
         Ok(false)
+    }
+
+    /// Tells the user if a new file may be a late copy of one that has left the inputs.
+    pub(super) fn mention_return(
+        &self,
+        file: &Listed,
+        known: &KnownFiles,
+        matcher: &Matcher<'_>,
+    ) -> Result<()> {
+        let heads = self.heads_that_left.get_or_init(|| heads(known, true));
+        if !matcher.find(heads, file)?.numbers.is_empty() {
+            let text = format!(
+                "{} begins like a file that was read and has left the inputs, and counts as another",
+                file.path.display()
+            );
+            self.source.notices.tell(Topic::Alike, text);
+        }
+        Ok(())
     }
 
     /// The new files that must wait because one may be the other's copy, made by a rotation that has
@@ -170,6 +187,11 @@ impl<'a> Readiness<'a> {
             }
         }
     }
+}
+
+fn heads(known: &KnownFiles, has_left: bool) -> Prefixes {
+    let files = known.iter().filter(|(_, file)| file.identity.has_left == has_left);
+    Prefixes::new(files.filter_map(|(&number, file)| Some((file.identity.head?, number))))
 }
 
 /// Whether a file's start has more than a header, which unrelated files would share.

@@ -22,6 +22,8 @@ pub(super) enum Piece {
     /// The source's settings. This split has nothing to read, and only carries them in checkpoints.
     Choices(Choices),
     Followed(Followed),
+    /// Says that quotes have been read as text. It has nothing to read either.
+    Unquoted,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -53,8 +55,10 @@ impl Followed {
             (None, _) => KnownFiles::new(),
             (Some(mark), Some(ledger)) => ledger.load(mark)?,
             (Some(_), None) => {
-                return Err(Error::new(ErrorKind::Mismatch, "the job's files are in a ledger")
-                    .with_hint("`RowSource::ledger`, with the folder that the job has had"));
+                return Err(Error::new(ErrorKind::Mismatch, "the job lists its files in a folder")
+                    .with_hint(
+                        "the --state and --out that it has had, and a savepoint that is not on S3",
+                    ));
             }
         };
         apply(self.changes.clone(), &mut files);
@@ -68,7 +72,7 @@ impl Split {
         match &self.0 {
             Piece::File(file) => std::slice::from_ref(file).iter(),
             Piece::Share(share) => share.files.iter(),
-            Piece::Choices(_) | Piece::Followed(_) => [].iter(),
+            Piece::Choices(_) | Piece::Followed(_) | Piece::Unquoted => [].iter(),
         }
     }
 

@@ -1,6 +1,7 @@
 //! Follows the inputs: lists them again and again, and reads what is ready.
 
 use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use super::known::{Changes, Identity, Known};
@@ -15,6 +16,7 @@ use crate::Feed;
 use crate::rows::RowSource;
 use crate::rows::batch::RowBatch;
 use crate::rows::input::{EndCheck, Input};
+use crate::rows::notices::Topic;
 use crate::rows::open_file::OpenFile;
 use crate::rows::progress::read_to_end;
 use resurge_core::{Error, ErrorKind, Result};
@@ -29,6 +31,8 @@ const PAUSE_PER_LOOK: u32 = 19;
 const LOST_AFTER: Duration = Duration::from_secs(2);
 /// So many files that have left the inputs are remembered, in case they are moved back.
 const MOST_LEFT: usize = 1000;
+const UNREADABLE_HINT: &str =
+    "a CSV log needs its header again after each rotation, and --exclude leaves a file out";
 
 struct Watcher<'a> {
     source: &'a RowSource,
@@ -40,6 +44,8 @@ struct Watcher<'a> {
     lost_since: HashMap<u64, Instant>,
     /// The growing files whose last row was incomplete, each as it was then.
     unended: HashMap<u64, Stamp>,
+    /// The files that were last seen with text that had to wait, by their names then.
+    unread: HashMap<u64, PathBuf>,
     /// The highest watermark of any file so far.
     furthest_ms: i64,
     /// The watermark that was held back by files that were still settling, and since when.
@@ -71,6 +77,7 @@ pub(crate) fn watch(
         readiness: Readiness::new(source, settle, end_check),
         lost_since: HashMap::new(),
         unended: HashMap::new(),
+        unread: HashMap::new(),
         furthest_ms: i64::MIN,
         deferred: None,
     };
@@ -126,6 +133,11 @@ impl Watcher<'_> {
             let is_final = is_settled && listed_at.saturating_duration_since(since) >= LOST_AFTER;
             if is_final || known[&number].identity.head.is_none() {
                 loss::allow(loss, &known[&number], matches.files, self.source, true)?;
+                if let (Loss::Gone, Some(path)) = (loss, self.unread.remove(&number)) {
+                    let path = path.display();
+                    let text = format!("warning: {path} has left the inputs with rows unread");
+                    self.source.notices.tell(Topic::Miscount, text);
+                }
                 let mut file = known[&number].clone();
                 file.identity.has_left = true;
                 let may_return = file.position.finished
@@ -144,6 +156,13 @@ impl Watcher<'_> {
                 let file = changes.get(number).map_or(known.get(number), Option::as_ref);
                 file.is_some_and(|file| file.identity.has_left)
             };
+            if changes.keys().filter(|number| has_left(number)).count() > MOST_LEFT {
+                let text = format!(
+                    "warning: over {MOST_LEFT} files have left the inputs at once; if they come \
+                     back, the rest count again"
+                );
+                self.source.notices.tell(Topic::Miscount, text);
+            }
             let oldest =
                 Vec::from_iter(known.keys().rev().copied().filter(has_left).skip(MOST_LEFT));
             changes.extend(oldest.into_iter().map(|number| (number, None)));
@@ -166,6 +185,12 @@ impl Watcher<'_> {
                 continue;
             }
             (self.end_check)()?;
+            if let Some((number, position)) = number.zip(position)
+                && position.finished
+                && file.length > position.read.bytes
+            {
+                self.unread.insert(number, file.path.clone());
+            }
             let verdict = match in_doubt.contains(&index) {
                 true => Verdict::Settling,
                 false => self.readiness.judge(file)?,
@@ -215,6 +240,9 @@ impl Watcher<'_> {
     ) -> Result<()> {
         let mut start = Position::start_of(file, Some(file.stamp));
         let mut identity = Identity { inode: Some(file.inode), head: None, has_left: false };
+        if number.is_none() {
+            self.readiness.mention_return(file, &self.register.known, &self.matcher)?;
+        }
         if let Some(number) = number {
             let known = &self.register.known[&number];
             let is_unchanged = known.position.stamp == start.stamp;
@@ -222,6 +250,7 @@ impl Watcher<'_> {
             if !is_unchanged && !self.matcher.has_text(open, number, read, may_sample)? {
                 return Ok(());
             }
+            self.unread.remove(&number);
             identity.head = known.identity.head;
             start.continue_from(&known.position, open, self.source, true)?;
             if start.finished {
@@ -236,7 +265,7 @@ impl Watcher<'_> {
             Err(_) if is_growing && file.age < self.settle => return Ok(()),
             Err(error) => {
                 let hint = error.hint().map(|hint| format!("{hint}; ")).unwrap_or_default();
-                return Err(error.with_hint(hint + "--exclude leaves a file out"));
+                return Err(error.with_hint(hint + UNREADABLE_HINT));
             }
         };
         let number = number.unwrap_or_else(|| self.register.unused_number());
@@ -248,7 +277,7 @@ impl Watcher<'_> {
             Some(_) => self.unended.remove(&number),
         };
         self.matcher.samples.remove(&number);
-        self.matcher.samples.extend(open.limit().filter(|_| is_growing).map(|it| (number, it)));
+        self.matcher.samples.extend(open.guard().filter(|_| is_growing).map(|it| (number, it)));
         let identity = followed.map_or(identity, |(_, identity)| identity);
         let known = Known { position: position.shortened(), identity };
         outcome.and(self.register.advance(number, known, feed))

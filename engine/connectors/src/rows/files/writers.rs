@@ -24,7 +24,7 @@ impl Writers {
 
     pub(super) fn include(&self, file: &Path) -> bool {
         // Compare names first, which spares most files the system calls of `canonicalize`.
-        self.0.iter().any(|open| open.file_name() == file.file_name())
+        (self.0.iter().any(|open| open.file_name() == file.file_name()) || file.is_symlink())
             && fs::canonicalize(file).is_ok_and(|file| self.0.contains(&file))
     }
 }

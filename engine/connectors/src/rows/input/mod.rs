@@ -1,6 +1,7 @@
 //! One open input file, read a batch at a time from a saved position.
 
 mod parallel;
+mod search;
 
 use std::borrow::Cow;
 
@@ -14,12 +15,14 @@ use super::reader::{Obstacle, Pass, RowReader};
 use super::row::error_at;
 use super::syntax::{BYTE_ORDER_MARK, HEAD_BYTES, MAX_ROW_BYTES, Parser, QUOTE_HINT, Unended};
 use super::text::{Text, read_error};
-use super::value::{Cells, Question};
+use super::value::Cells;
 use crate::SourceBatch;
-use resurge_core::{ErrorKind, Result};
+use resurge_core::Result;
 
 /// The most text, after the header, by which a followed file's copies are recognised.
 const IDENTITY_BYTES: usize = 4 << 10;
+/// A growing file gets a note once a quote has stayed open for more lines than this.
+const OPEN_LINES: usize = 2;
 /// A batch's text is small enough to be parsed while it is still in the cache.
 pub(super) const BATCH_BYTES: usize = 256 << 10;
 
@@ -128,6 +131,14 @@ impl<'a> Input<'a> {
                     pass.obstacle,
                     Some(Obstacle::Unended(Unended::NeedsMore | Unended::OpenQuote { .. }))
                 );
+            if awaits_rest
+                && let Some(Obstacle::Unended(Unended::OpenQuote { line })) = pass.obstacle
+                && memchr::memchr_iter(b'\n', &batch.raw[pass.bytes..length]).count() > OPEN_LINES
+            {
+                let (file, line) = (&batch.file, pass.lines + 1 + u64::from(line));
+                let text = format!("waiting for {file}: line {line} opens a quote{QUOTE_HINT}");
+                self.source.notices.tell(Topic::Quote, text);
+            }
             // If any rows were parsed, emit those first. The next batch meets the obstacle again.
             let unended = match pass.obstacle.take().filter(|_| pass.bytes == 0 && !awaits_rest) {
                 Some(Obstacle::Unended(unended)) => unended,
@@ -198,34 +209,5 @@ impl<'a> Input<'a> {
             let text = format!("{}, line {line} {what}", self.file.path.display());
             self.source.notices.tell(topic, text);
         }
-    }
-
-    /// Finds the file's decimal mark, date order or currency, from its first value that shows it.
-    /// The search starts at the top, so that the answer is the same wherever a job resumes.
-    fn search(&mut self, question: Question) -> Result<()> {
-        let start = Position::start_of_path(&self.file.path);
-        let quiet = self.source.without_notices();
-        let mut searcher = Input::open(start, self.file.clone(), &quiet, self.end_check)?;
-        searcher.reader.keeps_bad_rows = true;
-        searcher.reader.cells.begin_search(question);
-        let mut batch = RowBatch::default();
-        let mut last_byte = u64::MAX;
-        while searcher.reader.cells.is_searching() && searcher.position.read.bytes < last_byte {
-            (self.end_check)()?;
-            match searcher.fill(&mut batch) {
-                Ok(true) => {}
-                Err(error) if error.kind() != ErrorKind::Input || self.file.was_truncated() => {
-                    return Err(error);
-                }
-                // Reading will report a broken row when it gets there.
-                Ok(false) | Err(_) => break,
-            }
-            // Limit the search, so that a file whose numbers all have three decimals is not read
-            // twice.
-            if searcher.reader.cells.may_presume() {
-                last_byte = last_byte.min(searcher.position.read.bytes + HEAD_BYTES as u64);
-            }
-        }
-        self.reader.cells.learn(question, &searcher.reader.cells)
     }
 }

@@ -79,7 +79,7 @@ impl CsvParser {
         } else if delimiter == b'\t' {
             lines.any(is_row).then_some(QuoteDoubt::Likely)
         } else {
-            lines.all(is_row).then_some(QuoteDoubt::Possible)
+            lines.next_back().is_some_and(is_row).then_some(QuoteDoubt::Possible)
         }
     }
 

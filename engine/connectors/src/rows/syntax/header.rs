@@ -7,6 +7,7 @@ use super::csv::{CsvParser, unquote};
 use super::splitter::Splitter;
 use super::{RowSpan, Unended, extension, is_like, list_names};
 use crate::rows::RowSource;
+use crate::rows::notices::Topic;
 use crate::rows::row::error_at;
 use crate::rows::value::western;
 use resurge_core::{Error, ErrorKind, Result};
@@ -62,7 +63,8 @@ pub(super) fn find(
     // With no column to look for, only its shape tells a title from the header.
     let is_title = |row: &Candidate| {
         let filled = row.names.iter().filter(|name| !name.trim().is_empty()).count();
-        columns.is_empty() && (below(row).is_none() || filled == 1 && row.names.len() > 2)
+        let is_alone = filled == 1 && row.names.len() > 2;
+        columns.is_empty() && (below(row).is_none() || is_alone || row.text.starts_with(b"sep="))
     };
     // Where no row names any column, a wide row is the likeliest header, to list in the error.
     let best = candidates.iter().min_by_key(|row| {
@@ -78,6 +80,12 @@ pub(super) fn find(
         let (line, cause) = obstacle.unwrap_or((0, "the file has no header".to_owned()));
         return Err(error_at(&path.to_string_lossy(), u64::from(line) + 1, &cause));
     };
+    if columns.is_empty() && header.names.iter().any(|name| name.trim().parse::<f64>().is_ok()) {
+        let (path, line) = (path.display(), header.span.lines);
+        let text =
+            format!("{path}, line {line} has a number, but is the header and is not counted");
+        source.notices.tell(Topic::Header, text);
+    }
     let picks = columns.iter().map(|column| header.place(path, &column.name));
     let picks: Vec<_> = picks.collect::<Result<_>>()?;
     let parser = CsvParser {

@@ -63,8 +63,13 @@ impl Parser {
     ) -> Result<(Self, RowSpan)> {
         let is_whole_file = head.len() < HEAD_BYTES;
         let text = head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(head);
-        let is_json = matches!(&*extension(path), "jsonl" | "ndjson" | "json")
-            || text.trim_ascii_start().starts_with(b"{");
+        let after_brace = text.trim_ascii_start().strip_prefix(b"{").map(<[u8]>::trim_ascii_start);
+        let is_json = match &*extension(path) {
+            "jsonl" | "ndjson" | "json" => true,
+            // A column may be called `{id}`.
+            "csv" | "tsv" => matches!(after_brace, Some([b'"' | b'}', ..])),
+            _ => after_brace.is_some(),
+        };
         // An empty file has no header to find, and the JSON parser needs none.
         let (parser, mut start) = if is_json || (is_whole_file && text.trim_ascii().is_empty()) {
             (Self::Json(JsonParser::new(text, source)), RowSpan::default())

@@ -73,3 +73,29 @@ fn a_half_read_file_resumes_under_another_name_or_is_skipped_on_request() {
     assert!(error.hint().unwrap().contains("--skip-missing"));
     assert!(source.skip_missing(true).plan(Some(vec![saved])).unwrap().is_empty());
 }
+
+#[test]
+fn without_following_a_file_that_is_rotated_after_the_start_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, other) = (folder.path().join("app.log"), folder.path().join("other"));
+    let source = source(&path);
+    let plan = || {
+        fs::write(&path, "key,value\na,1\n").unwrap();
+        source.plan(None).unwrap()[0].files().next().unwrap().clone()
+    };
+    let refusal = |file: &Position| source.planned.open(file).err().map(|error| error.to_string());
+
+    let file = plan();
+    fs::write(&path, "key,value\na,1\nb,2\n").unwrap();
+    assert_eq!(refusal(&file), None);
+    fs::write(&path, "key,value\n").unwrap();
+    assert!(refusal(&file).unwrap().contains("replaced or truncated"));
+    fs::write(&other, "key,value\na,1\nb,2\n").unwrap();
+    fs::rename(&other, &path).unwrap();
+    assert!(refusal(&file).unwrap().contains("replaced or truncated"));
+
+    let open = source.planned.open(&plan()).unwrap();
+    fs::write(&path, "key,value\n").unwrap();
+    let error = Input::open(file, open, &source, &|| Ok(())).err().unwrap();
+    assert!(error.to_string().contains("truncated or rewritten while it was being read"));
+}

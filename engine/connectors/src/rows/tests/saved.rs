@@ -2,6 +2,8 @@
 
 use std::sync::Mutex;
 
+use std::sync::mpsc;
+
 use super::*;
 
 /// The rows, and every notice on a line of its own.
@@ -31,6 +33,31 @@ fn stray_quotes_do_not_swallow_rows_in_silence() {
     assert_eq!(read("key\tvalue\na\t\"two\nlines\"\n").unwrap(), ["2:a|two\nlines"]);
     let (rows, told) = noting(&tsv.replace('\t', ","), source);
     assert!(rows.len() == 1 && told.contains("line 2 opens a quote"), "{told}");
+    let (_, told) = noting("key,value\n\"Open ended,1\nb,x,2\nvinyl 12\",3\n", source);
+    assert!(told.contains("line 2 opens a quote"), "{told}");
+}
+
+#[test]
+fn with_no_column_chosen_a_header_that_looks_like_data_gets_a_note() {
+    let lines = |content: &str| {
+        let (file, (tell, told)) = (tempfile::NamedTempFile::new().unwrap(), mpsc::channel());
+        fs::write(&file, content).unwrap();
+        let source = RowSource::new([file.path()], [""; 0]);
+        let source = source.on_notice(move |text| tell.send(text.to_owned()).unwrap());
+        (read_from(&source, None).unwrap().len(), String::from_iter(told.try_iter()))
+    };
+    assert_eq!(lines("sep=;\nk;v\na;1\nb;2\n"), (2, String::new()));
+    let (rows, told) = lines("a,1\nb,2\n");
+    assert!(rows == 1 && told.contains("line 1 has a number, but is the header"), "{told}");
+}
+
+#[test]
+fn a_csv_file_may_begin_with_a_brace() {
+    let file = tempfile::Builder::new().suffix(".csv").tempfile().unwrap();
+    for content in ["{id},key,value\n7,a,1\n", "\n{ \"key\": \"a\", \"value\": 1}\n"] {
+        fs::write(&file, content).unwrap();
+        assert_eq!(texts(read_from(&source(file.path()), None).unwrap()), ["2:a|1"]);
+    }
 }
 
 #[test]

@@ -147,6 +147,10 @@ impl<'a> Cells<'a> {
         self.presumes_point && self.has_met_bare_point
     }
 
+    pub(super) fn has_found_decimal_comma(&self) -> bool {
+        self.source.decimal_mark.is_none() && self.mark == Convention::Known(DecimalMark::Comma)
+    }
+
     pub(super) fn learn(
         &mut self,
         question: Question,
