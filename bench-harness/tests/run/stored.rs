@@ -211,6 +211,36 @@ impl Sample {
     }
 }
 
+/// Enough files for a followed job to list them in its ledger. Each has one row.
+const LISTED_FILES: usize = 260;
+const LEDGER: Sample =
+    Sample { name: "followed-ledger", flags: "--format csv", follows: true, assert_output: |_| {} };
+
+fn with_small_files(count: usize) -> Workspace {
+    let files = (0..count).map(|n| (format!("in/{n}.csv"), format!("k,v\n{},{n}\n", n % 2)));
+    let files = Vec::from_iter(files);
+    Workspace::with_files(&Vec::from_iter(files.iter().map(|(name, text)| (&**name, &**text))))
+}
+
+fn make_ledger(samples: &Path) {
+    let workspace = with_small_files(LISTED_FILES);
+    LEDGER.run_for(&workspace, "", LISTED_FILES as i64);
+    fs::remove_file(workspace.path("out/.state/lock")).unwrap();
+    copy_files(&workspace.path("out"), &samples.join(LEDGER.name));
+}
+
+fn assert_ledger_resumes(samples: &Path) {
+    let sample = samples.join(LEDGER.name);
+    let mut names = fs::read_dir(sample.join(".state")).unwrap().map(|it| it.unwrap().file_name());
+    assert!(names.any(|name| name.to_string_lossy().starts_with("followed-")));
+    let workspace = with_small_files(LISTED_FILES + 1);
+    copy_files(&sample, &workspace.path("out"));
+    LEDGER.run_for(&workspace, "", 1);
+    workspace.succeed(&LEDGER.job());
+    let results = workspace.published("out").into_iter().filter(|line| line != "k,count");
+    assert_same(results, ["0,131".into(), "1,130".into()]);
+}
+
 fn copy_files(from: &Path, to: &Path) {
     for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
         let (from, copy) = (entry.path(), to.join(entry.file_name()));
@@ -231,6 +261,9 @@ fn a_job_of_every_stored_version_resumes_to_the_exact_output() {
     assert!(!runs.is_empty());
     for samples in runs {
         SAMPLES.iter().for_each(|sample| sample.assert_resumes(&samples));
+        if !samples.ends_with("v1/run") {
+            assert_ledger_resumes(&samples);
+        }
     }
 }
 
@@ -244,4 +277,6 @@ fn a_job_that_is_stored_today_resumes_to_the_exact_output() {
         sample.make(&samples);
         sample.assert_resumes(&samples);
     }
+    make_ledger(&samples);
+    assert_ledger_resumes(&samples);
 }

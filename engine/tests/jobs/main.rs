@@ -24,6 +24,7 @@ mod side_inputs;
 mod state;
 mod stopping;
 mod stored;
+mod stored_kinds;
 mod support;
 mod upgrades;
 

@@ -89,7 +89,7 @@ fn assert_deltas_open(sample: &Path) {
     assert_eq!(out.sorted(), Vec::from_iter(odd_keys.map(|key| 2 * key + DELTA_KEYS)));
 }
 
-fn copy_of(sample: &Path) -> tempfile::TempDir {
+pub fn copy_of(sample: &Path) -> tempfile::TempDir {
     let scratch = tempfile::tempdir().unwrap();
     for file in fs::read_dir(sample).unwrap().map(Result::unwrap) {
         fs::copy(file.path(), scratch.path().join(file.file_name())).unwrap();

@@ -138,4 +138,14 @@ mod tests {
         assert_eq!(bytes, [0, 1, 1, b'k', 0, 1, 6, 5, 1, b'h', 1, 1, b'v']);
         assert_eq!(Vec::from_iter(records(&bytes)), [draft.as_record()]);
     }
+
+    #[test]
+    fn staged_output_of_format_2_is_read() {
+        let stored = b"\x02id\x05\x01\x07\x08\x07\0\0\x01\x01v\0\0";
+        let staged: Staged = resurge::deserialize(stored).unwrap();
+        let Staged { run, task, start, end, .. } = staged;
+        assert_eq!((&*staged.sink_id, run, task, start, end), ("id", 5, 1, 7, 8));
+        let record = StagedRecord { value: Some(b"v"), ..StagedRecord::default() };
+        assert_eq!(Vec::from_iter(records(&staged.records)), [record]);
+    }
 }

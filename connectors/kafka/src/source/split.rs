@@ -49,3 +49,23 @@ impl Position {
         self.end.is_some_and(|end| self.next >= end)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_split_of_format_2_is_read() {
+        let stored = b"\x02in\x0e\x01\x02\x04\x01\x06\xd8\x04\x01\xa0\x06\x09";
+        let split: Split = resurge::deserialize(stored).unwrap();
+        assert_eq!(
+            (&*split.topic, split.topic_id, split.index, split.count),
+            ("in", [7, -1], 1, 2)
+        );
+        let [Position { partition: 3, next: 300, end: Some(400), clock }] = split.positions[..]
+        else {
+            panic!("{split:?}")
+        };
+        assert_eq!(clock.watermark(), -5);
+    }
+}
