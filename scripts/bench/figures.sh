@@ -178,6 +178,8 @@ figure_processes() {
 
 figure_nexmark() {
   local query
+  ldconfig -p | grep libmimalloc.so.2 >/dev/null || { echo "error: install libmimalloc2.0" >&2 && exit 1; }
+  local -x LD_PRELOAD=libmimalloc.so.2
   for query in q0:100M q1:100M q2:100M q3:100M q4:20M q5:20M q7:20M q8:100M q9:20M q11:20M \
     q16:5M q18:5M q19:5M q20:5M; do
     measure "nexmark-${query%:*}" nexmark "${beside_flink[@]}" --query "${query%:*}" --events "${query#*:}" --runs 1

@@ -25,10 +25,13 @@ impl Peer<Nexmark> for Resurge {
     }
 
     fn params(&self, point: &Nexmark) -> Params {
-        settings(
+        let mut params = settings(
             &point.engine,
             json!({"checkpoint_every_s": interval(&point.engine), "malloc_tunables": HEAP_ON_HUGE_PAGES}),
-        )
+        );
+        // Another allocator changes the queries that keep many small values by up to a half.
+        params.extend(std::env::var("LD_PRELOAD").map(|it| ("ld_preload".into(), it.into())));
+        params
     }
 
     fn measure(&mut self, point: &Nexmark, trial: &Trial<'_>) -> Result<Measurement> {

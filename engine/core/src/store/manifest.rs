@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::extent::{Extent, unversioned};
 use super::layer::Layer;
@@ -119,6 +119,7 @@ pub enum StageKind {
 pub struct SinkRecord {
     pub name: String,
     /// Prepared output that this checkpoint commits.
+    #[serde(serialize_with = "as_byte_strings")]
     pub pending: Vec<Vec<u8>>,
     /// Format 1 has none.
     #[serde(skip)]
@@ -233,6 +234,11 @@ impl Manifest {
             && self.stages.iter().all(StageRecord::is_well_formed)
             && self.sinks.iter().flat_map(|sink| &sink.pending_type).all(History::is_well_formed)
     }
+}
+
+/// The same bytes as a list of numbers gives, copied whole. A sink may stage megabytes.
+fn as_byte_strings<S: Serializer>(values: &[Vec<u8>], to: S) -> Result<S::Ok, S::Error> {
+    to.collect_seq(values.iter().map(|bytes| serde_bytes::Bytes::new(bytes)))
 }
 
 fn total(sizes: impl Iterator<Item = u64>) -> u64 {
