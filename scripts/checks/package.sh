@@ -44,6 +44,7 @@ check_binary() (
   cd "$(mktemp -d -p "$scratch")"
   cargo install --quiet --locked --profile bare --root "$PWD" "$@"
   bin/resurge recovery --in-flight 2MiB --keys 100 --runs 1
+  bin/resurge failover --rate 2k --keys 100 --duration 1s --checkpoint-every 100ms --runs 1
   printf 'shop,cents\na,1\nb,20\na,300\n' >sales.csv
   bin/resurge run sales.csv --key shop --agg sum:cents --format csv --out sums
   [ "$(grep -h '^[ab],' sums/part-* | sort | xargs)" = "a,301 b,20" ] || fail "run gave wrong sums"

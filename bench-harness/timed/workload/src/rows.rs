@@ -77,6 +77,7 @@ mod tests {
     #[test]
     fn keys_are_text_in_every_format() {
         assert_eq!(keys("a.csv", "\u{feff}k,v\n\"x,y\",1\n,2\n").unwrap(), ["x,y", ""]);
+        assert_eq!(keys("a.csv", "k,k\nfirst,second\n").unwrap(), ["first"]);
         assert_eq!(keys("a.tsv", "v\tk\n1\tx,y\n").unwrap(), ["x,y"]);
         assert_eq!(keys("a.jsonl", "{\"k\":\"x\"}\n\n{\"k\":7}\n{}").unwrap(), ["x", "7", ""]);
     }

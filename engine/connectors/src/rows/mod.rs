@@ -88,6 +88,8 @@ pub struct RowSource {
     skips_missing: bool,
     rereads_changed: bool,
     quoting: Option<bool>,
+    /// Whether the first of several CSV columns with one name is read. Otherwise that is an error.
+    takes_first_column: bool,
     max_jump_ms: Option<i64>,
     notices: Notices,
     currencies: Currencies,
@@ -130,6 +132,7 @@ impl RowSource {
             skips_missing: false,
             rereads_changed: false,
             quoting: None,
+            takes_first_column: false,
             max_jump_ms: None,
             notices: Notices::default(),
             currencies: Currencies::default(),

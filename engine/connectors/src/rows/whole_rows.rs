@@ -45,6 +45,7 @@ impl WholeRows {
     /// Fails if the file lacks the column. Quotes are text in a `.tsv` file.
     pub fn open(path: &Path, column: &str) -> Result<Self> {
         let source = RowSource::new([path], [column]).quoting(extension(path) != "tsv");
+        let source = RowSource { takes_first_column: true, ..source };
         let open = || {
             source.check_columns([&Position::start_of_path(path)].into_iter())?;
             let file = OpenFile::open(path)?;

@@ -86,7 +86,7 @@ pub(super) fn find(
             format!("{path}, line {line} has a number, but is the header and is not counted");
         source.notices.tell(Topic::Header, text);
     }
-    let picks = columns.iter().map(|column| header.place(path, &column.name));
+    let picks = columns.iter().map(|column| header.place(path, &column.name, source));
     let picks: Vec<_> = picks.collect::<Result<_>>()?;
     let parser = CsvParser {
         splitter: Splitter::new(header.delimiter, has_quotes),
@@ -174,9 +174,10 @@ impl Candidate {
         matching(&|name| is_like(name, column))
     }
 
-    fn place(&self, path: &Path, column: &str) -> Result<usize> {
+    fn place(&self, path: &Path, column: &str, source: &RowSource) -> Result<usize> {
         let problem = match self.places(column)[..] {
             [index] => return Ok(index),
+            [index, ..] if source.takes_first_column => return Ok(index),
             [] => "no column",
             _ => "more than one column",
         };
