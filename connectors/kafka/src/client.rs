@@ -18,7 +18,7 @@ const FIXED: [(&str, &str, &str); 6] = [
 ];
 
 /// Defaults that differ from librdkafka's. An option overrides them.
-const DEFAULTS: [(&str, &str); 10] = [
+const DEFAULTS: [(&str, &str); 11] = [
     ("client.id", "resurge"),
     ("check.crcs", "true"),
     // With the default of 1 s, a consumer whose queue was full sits idle long after it has drained.
@@ -28,6 +28,8 @@ const DEFAULTS: [(&str, &str); 10] = [
     ("fetch.wait.max.ms", "100"),
     // No consumer joins a group, so this only limits how long a commit of offsets may wait.
     ("session.timeout.ms", "6000"),
+    // A new producer waits for half of this before it connects, which a restart would feel.
+    ("reconnect.backoff.ms", "20"),
     ("reconnect.backoff.max.ms", "1000"),
     // A key goes to the partition that Kafka's Java producer chooses for it.
     ("partitioner", "murmur2_random"),
