@@ -18,7 +18,7 @@ pub(crate) struct Number {
 impl Number {
     /// Takes the plain spelling that the source gives, which is empty for a missing value.
     /// The error completes a sentence about the text.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn parse(text: &str) -> Result<Option<Self>, &'static str> {
         if let Ok(integer) = text.parse::<i64>() {
             return Ok(Some(Self { digits: integer.into(), exponent: 0 }));
@@ -29,6 +29,7 @@ impl Number {
         Self::parse_decimal(text).map(Some)
     }
 
+    #[inline(never)]
     fn parse_decimal(text: &str) -> Result<Self, &'static str> {
         const MALFORMED: &str = "is not a number such as 12, -0.5 or 1e6";
         let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
@@ -63,6 +64,14 @@ impl Number {
 
     #[inline]
     pub(crate) fn checked_add(self, other: Self) -> Option<Self> {
+        if self.exponent != other.exponent {
+            return self.add_rescaled(other);
+        }
+        Some(Self { digits: self.digits.checked_add(other.digits)?, ..self })
+    }
+
+    #[inline(never)]
+    fn add_rescaled(self, other: Self) -> Option<Self> {
         let exponent = self.exponent.min(other.exponent);
         let digits = self.digits_at(exponent)?.checked_add(other.digits_at(exponent)?)?;
         Some(Self { digits, exponent })
@@ -70,6 +79,14 @@ impl Number {
 
     #[inline]
     pub(crate) fn compare(self, other: Self) -> Ordering {
+        if self.exponent != other.exponent {
+            return self.compare_rescaled(other);
+        }
+        self.digits.cmp(&other.digits)
+    }
+
+    #[inline(never)]
+    fn compare_rescaled(self, other: Self) -> Ordering {
         let exponent = self.exponent.min(other.exponent);
         match (self.digits_at(exponent), other.digits_at(exponent)) {
             (Some(left), Some(right)) => left.cmp(&right),

@@ -5,7 +5,7 @@ use memchr::{memchr, memmem};
 use super::batch::{RowBatch, RowLocation};
 use super::input::BATCH_BYTES;
 use super::notices::Topic;
-use super::syntax::{Parsed, Parser, QuoteDoubt, Unended};
+use super::syntax::{Parsed, Parser, QuoteDoubt, Unended, Unparsed};
 use super::value::{Cells, Flaw, Question};
 
 const LOST_TEXT: &str = "the row has a run of NUL bytes in place of text, as a power cut leaves";
@@ -69,6 +69,10 @@ impl RowReader<'_> {
         let RowBatch { raw, rows, .. } = batch;
         rows.clear();
         let has_nul = memchr(0, &raw[..length]).is_some();
+        let text = match self.parser {
+            Parser::Csv(_) => simdutf8::basic::from_utf8(&raw[..length]).unwrap_or(""),
+            Parser::Json(_) => "",
+        };
         let (mut pass, mut last_row) = (Pass { lines, ..Pass::default() }, None);
         pass.obstacle = loop {
             if pass.bytes >= length.min(BATCH_BYTES) {
@@ -80,8 +84,9 @@ impl RowReader<'_> {
                 pass.bytes += input.iter().take_while(|&&byte| byte == 0).count();
                 continue;
             }
+            let unparsed = Unparsed { bytes: input, text: text.get(pass.bytes..).unwrap_or("") };
             let (span, mut parsed) =
-                match self.parser.parse(input, ends_file, &mut self.cells, rows) {
+                match self.parser.parse(unparsed, ends_file, &mut self.cells, rows) {
                     Ok(row) => row,
                     Err(unended) => break Some(Obstacle::Unended(unended)),
                 };

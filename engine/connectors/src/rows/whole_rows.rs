@@ -11,7 +11,7 @@ use super::input::BATCH_BYTES;
 use super::notices::printable_error;
 use super::open_file::OpenFile;
 use super::row::error_at;
-use super::syntax::{BYTE_ORDER_MARK, HEAD_BYTES, Parsed, Parser, Unended, extension};
+use super::syntax::{BYTE_ORDER_MARK, HEAD_BYTES, Parsed, Parser, Unended, Unparsed, extension};
 use super::text::{Text, read_error};
 use super::value::{Cells, Flaw};
 use resurge_core::Result;
@@ -111,7 +111,8 @@ impl WholeRows {
         } else {
             self.json_row.clear();
             let (cells, json_row) = (&mut self.cells, &mut self.json_row);
-            let (span, parsed) = self.parser.parse(input, self.has_ended, cells, json_row)?;
+            let unparsed = Unparsed { bytes: input, text: "" };
+            let (span, parsed) = self.parser.parse(unparsed, self.has_ended, cells, json_row)?;
             if let Parsed::Flawed(Flaw::Bad(cause)) = parsed {
                 return Err(broken(cause));
             }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::splitter::Splitter;
-use super::{BYTE_ORDER_MARK, Parsed, QUOTE_HINT};
+use super::{BYTE_ORDER_MARK, Parsed, QUOTE_HINT, Unparsed};
 use crate::rows::batch::PackedRows;
 use crate::rows::value::{Cells, Flaw};
 
@@ -48,15 +48,15 @@ impl CsvParser {
     #[inline]
     pub(crate) fn read(
         &self,
-        input: &[u8],
+        input: Unparsed<'_>,
         cells: &mut Cells<'_>,
         rows: &mut PackedRows,
     ) -> Parsed {
-        let row = &input[..self.splitter.length()];
+        let row = &input.bytes[..self.splitter.length()];
         if self.splitter.is_blank(row) || self.repeats_header(row) {
             return Parsed::Blank;
         }
-        self.pick(row, cells, rows).map_or_else(Parsed::Flawed, |()| Parsed::Row)
+        self.pick(input, cells, rows).map_or_else(Parsed::Flawed, |()| Parsed::Row)
     }
 
     /// Whether the row is the header again, as in files joined by `cat`. With a single column, such
@@ -83,7 +83,7 @@ impl CsvParser {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_width(&self, row: &[u8]) -> Result<(), String> {
         let (found, wanted) = (self.splitter.width(), self.width);
         let is_extra_empty = || found < wanted || self.splitter.is_empty(row, wanted);
@@ -127,14 +127,27 @@ impl CsvParser {
     }
 
     #[inline]
-    fn pick(&self, row: &[u8], cells: &mut Cells<'_>, rows: &mut PackedRows) -> Result<(), Flaw> {
+    fn pick(
+        &self,
+        row: Unparsed<'_>,
+        cells: &mut Cells<'_>,
+        rows: &mut PackedRows,
+    ) -> Result<(), Flaw> {
         if self.splitter.has_text_after_quote {
             let cause = "text follows a closing quote; write a quote inside quotes twice";
             return Err(format!("{cause}{QUOTE_HINT}").into());
         }
-        self.check_width(row)?;
+        self.check_width(row.bytes)?;
         for (column, &place) in self.picks.iter().enumerate() {
-            let field = cells.decode(self.splitter.field(row, place))?;
+            let range = self.splitter.range(place);
+            let field = match row.text.get(range.clone()) {
+                // Most fields need no decoding, trimming or unquoting.
+                Some(text) if !text.starts_with(['"', ' ']) => {
+                    cells.push(column, text, rows)?;
+                    continue;
+                }
+                _ => cells.decode(&row.bytes[range])?,
+            };
             let field = if self.is_padded { field.trim_start_matches(' ') } else { &field };
             cells.push(column, &unquote(field, self.splitter.has_quotes), rows)?;
         }

@@ -32,6 +32,15 @@ pub(super) struct RowSpan {
     pub lines: u32,
 }
 
+/// The bytes from the start of a row on.
+#[derive(Clone, Copy)]
+pub(super) struct Unparsed<'a> {
+    pub bytes: &'a [u8],
+    /// The same bytes if they are known to be UTF-8, and otherwise empty. Checking a batch whole
+    /// costs less than checking its fields.
+    pub text: &'a str,
+}
+
 pub(super) enum Parsed {
     /// Its fields have been added to the batch.
     Row,
@@ -88,19 +97,19 @@ impl Parser {
     #[inline]
     pub(super) fn parse(
         &mut self,
-        input: &[u8],
+        input: Unparsed<'_>,
         ends_file: bool,
         cells: &mut Cells<'_>,
         rows: &mut PackedRows,
     ) -> Result<(RowSpan, Parsed), Unended> {
         Ok(match self {
             Self::Csv(parser) => {
-                let span = parser.splitter.split(input, ends_file)?;
+                let span = parser.splitter.split(input.bytes, ends_file)?;
                 (span, parser.read(input, cells, rows))
             }
             Self::Json(parser) => {
-                let span = json::split(input, ends_file)?;
-                (span, parser.read(&input[..span.bytes], cells, rows))
+                let span = json::split(input.bytes, ends_file)?;
+                (span, parser.read(&input.bytes[..span.bytes], cells, rows))
             }
         })
     }

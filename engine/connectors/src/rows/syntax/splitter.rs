@@ -4,6 +4,8 @@
 //! in the vectorised crates so does a quote inside a field. This splitter reports the first case,
 //! and reads the second as text.
 
+use std::ops::Range;
+
 use memchr::{memchr, memchr2_iter};
 
 use super::mask::{self, Block};
@@ -130,8 +132,12 @@ impl Splitter {
     /// A field of the last row, quotes and all.
     #[inline]
     pub(crate) fn field<'a>(&self, input: &'a [u8], index: usize) -> &'a [u8] {
-        let start = self.ends[..index].last().map_or(0, |&end| end as usize + 1);
-        &input[start..self.ends[index] as usize]
+        &input[self.range(index)]
+    }
+
+    #[inline]
+    pub(crate) fn range(&self, index: usize) -> Range<usize> {
+        self.ends[..index].last().map_or(0, |&end| end as usize + 1)..self.ends[index] as usize
     }
 
     #[inline]

@@ -204,8 +204,23 @@ impl<'a> Cells<'a> {
     }
 
     /// Adds the field of the source's column number `column` to the row that is being built.
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(
+        &mut self,
+        column: usize,
+        text: &str,
+        rows: &mut PackedRows,
+    ) -> Result<(), Flaw> {
+        match self.source.columns[column].kind {
+            Kind::Text => rows.push_field(text),
+            Kind::Number if number::is_integer(text) => rows.push_field(text),
+            _ => return self.push_respelled(column, text, rows),
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn push_respelled(
         &mut self,
         column: usize,
         text: &str,
@@ -213,10 +228,8 @@ impl<'a> Cells<'a> {
     ) -> Result<(), Flaw> {
         let is_search = self.is_search;
         let outcome = match self.source.columns[column].kind {
-            Kind::Text => Ok(text),
-            Kind::Number if number::is_integer(text) => Ok(text),
-            Kind::Number => self.amount(column, text.trim()),
             Kind::Time => self.time(text.trim()).map(|()| text),
+            _ => self.amount(column, text.trim()),
         };
         match outcome {
             Ok(text) => {
