@@ -112,3 +112,13 @@ pub(crate) fn take_values<'a>(
     }
     Ok((hash, values))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_that_is_said_to_be_described_and_is_not_is_refused() {
+        assert!(take_key::<u64>(true, &mut &[7][..]).is_err());
+    }
+}

@@ -14,7 +14,8 @@ use super::{DEPTH_MAX, Fault, MARK, Result, Tag, take, take_value};
 /// Takes a value that [is marked](super::is_marked) off the front of `bytes`.
 #[inline(never)]
 pub(crate) fn read<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Result<T> {
-    let mut reader = Reader { bytes: &bytes[MARK.len()..], is_readable: false, depth: 0 };
+    let value = bytes.strip_prefix(&MARK).ok_or_else(Fault::malformed)?;
+    let mut reader = Reader { bytes: value, is_readable: false, depth: 0 };
     let value = reader.part(PhantomData)?;
     *bytes = reader.bytes;
     Ok(value)
