@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::attempt::AttemptOutcome;
 use super::plan::{AttemptPlan, End};
-use super::script::{Script, Shape, Step};
+use super::script::{Branch, Script, Shape, Step};
 use super::world::{Faults, World};
 use super::{Simulation, simulate};
 use crate::ids::CheckpointId;
@@ -80,6 +80,21 @@ fn random_simulations_pass_and_reach_every_rare_state() {
     reaches(&Rare::ALL, || {
         for seed in 0..600 {
             simulate(seed).unwrap_or_else(|failure| panic!("seed {seed}: {failure}"));
+        }
+    });
+}
+
+/// An aligned barrier takes many updates' time to reach a slow stage (I20).
+#[test]
+fn random_simulations_with_a_side_input_restart_from_slow_checkpoints() {
+    reaches(&[Rare::SideUpdateHeld], || {
+        for seed in 0..20 {
+            let mut simulation = keyed(seed, |script, _| script.branch = Some(Branch::SideInput));
+            let plan = simulation.slow_plan();
+            let config = plan.config.checkpoint_mode(CheckpointMode::Aligned);
+            let plan = AttemptPlan { config, spare_segments: 0, ..plan };
+            let outcome = simulation.run_attempt(&plan).and_then(|_| simulation.finish());
+            outcome.unwrap_or_else(|failure| panic!("seed {seed}: {failure}"));
         }
     });
 }
