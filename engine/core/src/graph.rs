@@ -131,3 +131,14 @@ pub(crate) struct Wiring {
     /// The task's outputs, by the index of their edge.
     pub exchanges: BTreeMap<usize, Exchange>,
 }
+
+impl Wiring {
+    pub(crate) fn take_exchange(&mut self, edge: usize) -> Exchange {
+        self.exchanges.remove(&edge).expect("each edge has its channels")
+    }
+
+    /// How far event time had come in all of the task's key groups.
+    pub(crate) fn restored_time(&self) -> i64 {
+        self.watermarks.iter().map(|(_, time)| *time).min().unwrap_or(i64::MIN)
+    }
+}

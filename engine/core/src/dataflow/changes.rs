@@ -3,8 +3,8 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::builder::GraphBuilder;
 use super::flow::Dataflow;
-use super::slot::GraphBuilder;
 use crate::graph::{Graph, TypePlan};
 use crate::record;
 use crate::schema::Migration;

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::slot::{SharedBuilder, Slot};
+use super::builder::SharedBuilder;
+use super::slot::Slot;
 use super::stream::Stream;
 use crate::error::Result;
 use crate::graph::{Graph, HeadPlan, StagePlan, Wiring};
@@ -60,7 +61,7 @@ impl Dataflow {
 
     fn add_source<S: Source>(&self, name: &str, source: S, is_timed: bool) -> Stream<S::Record> {
         let mut builder = self.builder.borrow_mut();
-        let (source, slot) = (Arc::new(source), Slot::new(builder.graph.stages.len()));
+        let (source, slot) = (Arc::new(source), Slot::new(builder.next_stage()));
         let (opened, next) = (source.clone(), slot.clone());
         let splits = record::stored_type::<S::Split>();
         let split_form = splits.form();

@@ -222,7 +222,7 @@ impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
             move |view: &T::View<'_>| selector.with_key(view, hash_key)
         };
         let builder = stream.builder.clone();
-        let poisoned = Slot::<PoisonRecord>::new(builder.borrow().graph.stages.len());
+        let poisoned = Slot::<PoisonRecord>::new(builder.borrow().next_stage());
         let (keyed, slot) = (Some((plan, L::State::stored_type())), poisoned.clone());
         let output = stream.exchange(name, keyed, throttle, hashes, move |wiring, next| {
             let (state, mut guard) = (wiring.state.take().expect("a keyed stage has state"), None);
@@ -231,8 +231,7 @@ impl<T: Record, K: KeySelector<T>> KeyedStream<T, K> {
                 let counters = wiring.counters.clone();
                 guard = Some(Box::new(PoisonGuard::new(operator, slot.build(wiring)?, counters)));
             }
-            let restored_time = wiring.watermarks.iter().map(|(_, time)| *time).min();
-            let clocks = (wiring.wall_clock.clone(), restored_time.unwrap_or(i64::MIN));
+            let clocks = (wiring.wall_clock.clone(), wiring.restored_time());
             Ok(Keyed::new((receivers.instance(), logic(wiring)), state, clocks, next, guard))
         });
         if let Some(describe) = on_poison {

@@ -1,6 +1,7 @@
 //! The public way to describe a job: sources, streams, operators and sinks.
 
 mod aggregate;
+mod builder;
 mod calls;
 mod changes;
 mod early;

@@ -5,18 +5,18 @@ use std::marker::PhantomData;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::builder::SharedBuilder;
 use super::keyed::KeyedStream;
-use super::slot::{SharedBuilder, Slot, Template};
+use super::slot::{Slot, Template};
 use crate::error::Result;
-use crate::graph::{Edge, HeadPlan, KeyedPlan, SinkPlan, StagePlan, Wiring};
+use crate::graph::{KeyedPlan, Wiring};
 use crate::ids::KeyHash;
 use crate::operator::{
-    Filter, FlatMap, Fork, GateOperator, KeySelector, Next, Out, Push, Route, Sealed, Sink,
-    SinkTail, Tee, Throttle, Unkeyed,
+    Filter, FlatMap, Fork, GateOperator, KeySelector, Next, Out, Push, RecordWriter, Route, Sealed,
+    Sink, SinkTail, Tee, Throttle, Unkeyed,
 };
 use crate::record::{self, Key, Record};
 use crate::schema::StoredType;
-use crate::store::StageKind;
 
 /// A stream of records of type `T`, which must lead to a sink.
 ///
@@ -173,7 +173,7 @@ impl<T: Record> Stream<T> {
                 Ok(hash)
             }
         };
-        let name = self.rebalance_name();
+        let name = self.builder.borrow().name_rebalance_after(self.ends[0].stage);
         self.exchange(&name, None, None, hashes, |_, next| Ok(Unkeyed { next }))
     }
 
@@ -199,13 +199,10 @@ impl<T: Record> Stream<T> {
     pub fn sink<S: Sink<Record = T>>(self, name: &str, sink: S) {
         // A task has one writer, so the parts of a union must first meet in one stage.
         let Self { builder, mut ends } = if self.ends.len() > 1 { self.rebalance() } else { self };
-        let (mut builder, end, sink) = (builder.borrow_mut(), ends.remove(0), Arc::new(sink));
-        builder.check_unique(name);
-        builder.open_ends[end.stage] -= 1;
-        let number = builder.graph.sinks.len();
+        let (end, sink) = (ends.remove(0), Arc::new(sink));
         let pending = record::stored_type::<S::Pending>();
-        let (form, pending) = (pending.form(), pending.into());
-        builder.graph.sinks.push(SinkPlan { name: name.to_owned(), sink: sink.clone(), pending });
+        let form = pending.form();
+        let number = builder.borrow_mut().add_sink(end.stage, name, sink.clone(), pending);
         end.fill(move |wiring| {
             Ok(SinkTail::<S>::new(number, sink.open(&wiring.task)?, form, wiring.interrupt.clone()))
         });
@@ -225,26 +222,16 @@ impl<T: Record> Stream<T> {
         H: FnMut(&T::View<'_>) -> Result<KeyHash> + 'static,
     {
         let mut builder = self.builder.borrow_mut();
-        let (slot, hashes) = (Slot::new(builder.graph.stages.len()), Arc::new(hashes));
-        let (records, (keyed, state)) = (record::stored_type::<T>(), keyed.unzip());
-        let sets_aside = keyed.as_ref().is_some_and(|keyed| keyed.sets_aside);
+        let (slot, hashes) = (Slot::new(builder.next_stage()), Arc::new(hashes));
+        let records = record::stored_type::<T>();
+        let sets_aside = keyed.as_ref().is_some_and(|(plan, _)| plan.sets_aside);
         for end in self.ends {
-            let (edge, hashes, records) =
-                (builder.graph.edges.len(), hashes.clone(), records.clone());
-            builder.graph.edges.push(Edge {
-                from: end.stage,
-                to: slot.stage,
-                leads_to_calls: false,
-            });
-            builder.open_ends[end.stage] -= 1;
+            let (edge, hashes) = (builder.add_edge(end.stage), hashes.clone());
+            let records = records.clone();
             end.fill(move |wiring| {
-                let exchange = wiring.exchanges.remove(&edge).expect("each edge has its channels");
-                Ok(Route::new(
-                    hashes(wiring),
-                    exchange,
-                    (&records, sets_aside),
-                    wiring.interrupt.clone(),
-                ))
+                let (exchange, interrupt) = (wiring.take_exchange(edge), wiring.interrupt.clone());
+                let writer = RecordWriter::new(exchange, &records, sets_aside, interrupt);
+                Ok(Route { hash: hashes(wiring), writer })
             });
         }
         let next = slot.clone();
@@ -252,14 +239,7 @@ impl<T: Record> Stream<T> {
             let next = next.build(wiring)?;
             Ok(Box::new(head(wiring, next)?))
         });
-        builder.add_stage(StagePlan {
-            name: name.to_owned(),
-            kind: if keyed.is_some() { StageKind::Keyed } else { StageKind::Rebalanced },
-            head: HeadPlan::Gate { throttle, build },
-            records: Some(records.into()),
-            state: state.map(Into::into),
-            keyed,
-        });
+        builder.add_gate_stage(name, records, keyed, throttle, build);
         Stream::new(self.builder.clone(), vec![slot])
     }
 
@@ -278,17 +258,6 @@ impl<T: Record> Stream<T> {
     /// Notes a mistake in the job, for its start to report.
     pub(super) fn refuse(&self, message: String, hint: &str) {
         self.builder.borrow_mut().refuse(message, hint);
-    }
-
-    /// A rebalance may hold in-flight records, so it needs a name that survives other changes to
-    /// the job.
-    fn rebalance_name(&self) -> String {
-        let stages = &self.builder.borrow().graph.stages;
-        let name = |number| format!("rebalance {number} after {}", stages[self.ends[0].stage].name);
-        let mut names = (1..).map(name);
-        names
-            .find(|name| stages.iter().all(|stage| stage.name != *name))
-            .expect("numbers never end")
     }
 }
 

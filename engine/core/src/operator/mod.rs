@@ -34,7 +34,7 @@ pub(crate) use out::{BatchInterrupt, Push, Tail, Visit};
 pub(crate) use poison::PoisonGuard;
 pub use poison::PoisonRecord;
 pub(crate) use query::StateQuery;
-pub(crate) use route::Route;
+pub(crate) use route::{RecordWriter, Route};
 pub use side_input::SideInput;
 pub(crate) use side_input::{
     NoReader, SavedSideInput, SideInputLatch, SideReader, SideSource, SideSpec,

@@ -10,12 +10,12 @@ use crate::record::{Encoder, Encoding, Record};
 use crate::schema::{Decode, Forms, StoredType};
 
 pub(crate) struct Route<H> {
-    hash: H,
-    writer: RecordWriter,
+    pub hash: H,
+    pub writer: RecordWriter,
 }
 
 /// The part of a route that does not depend on its types.
-struct RecordWriter {
+pub(crate) struct RecordWriter {
     exchange: Exchange,
     /// Whether a record is first tried in the compact form.
     is_quick: bool,
@@ -28,14 +28,14 @@ struct RecordWriter {
     interrupt: Rc<BatchInterrupt>,
 }
 
-impl<H> Route<H> {
+impl RecordWriter {
     pub(crate) fn new(
-        hash: H,
         exchange: Exchange,
-        (records, sets_aside): (&StoredType, bool),
+        records: &StoredType,
+        sets_aside: bool,
         interrupt: Rc<BatchInterrupt>,
     ) -> Self {
-        let writer = RecordWriter {
+        Self {
             exchange,
             is_quick: false,
             has_written: false,
@@ -44,12 +44,9 @@ impl<H> Route<H> {
             decode: (!sets_aside).then_some(records.decode),
             needs_checks: records.needs_checks(),
             interrupt,
-        };
-        Self { hash, writer }
+        }
     }
-}
 
-impl RecordWriter {
     /// For a task's first record, one that is described, and one that does not fit the open segment.
     #[inline(never)]
     fn write_slowly(
