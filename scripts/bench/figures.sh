@@ -152,19 +152,19 @@ figure_state-growth() {
 figure_state-drain() {
   # The backlog holds one record for each key, and 5% more.
   measure state-drain recovery --engine resurge,flink --flink-backend heap,rocksdb,forst --restore lazy,eager \
-    --state-size 1GiB --keys 1M --in-flight 100MiB
+    --state-size 1GiB --keys 1M --in-flight 100MiB --runs 1
 }
 
 exceeding_memory=(throughput --state-size 1GiB --keys 1M --state-memory 128MiB --duration 10s)
 
 figure_state-throughput() {
   measure state-throughput "${exceeding_memory[@]}" --key-distribution uniform,zipf \
-    --engine resurge,flink --flink-backend rocksdb,forst
+    --engine resurge,flink --flink-backend rocksdb,forst --runs 1
 }
 
 figure_state-cold() {
   measure state-cold "${exceeding_memory[@]}" --key-distribution uniform,zipf --cold \
-    --engine resurge,flink --flink-backend rocksdb,forst
+    --engine resurge,flink --flink-backend rocksdb,forst --runs 1
 }
 
 figure_state-io() {
@@ -275,6 +275,15 @@ if [ -z "${RESURGE:-}" ]; then
 fi
 (($# > 0)) || set -- "${figures[@]}"
 mkdir -p "$out"
+# One failed run of a peer must not cost the hours that follow it.
+failed=()
+set +e
 for name; do
-  "figure_$name"
+  (
+    set -e
+    "figure_$name"
+  )
+  # shellcheck disable=SC2181 # As a condition, the figure would run on past its own errors.
+  (($? == 0)) || failed+=("$name")
 done
+((${#failed[@]} == 0)) || { echo "error: these failed: ${failed[*]}" >&2 && exit 1; }

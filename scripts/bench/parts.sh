@@ -3,16 +3,20 @@
 #
 #   scripts/bench/parts.sh [FOLDER]
 #
-# Each part is synced, so FOLDER should be in memory, as the default is.
+# Each part is synced, so FOLDER should be in memory, as the default is. RESURGE names a release
+# binary, and saves the build.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
-cargo build --release --locked --quiet
+if [ -z "${RESURGE:-}" ]; then
+  cargo build --release --locked --quiet
+  RESURGE=${CARGO_TARGET_DIR:-target}/release/resurge
+fi
 work=$(mktemp --directory --tmpdir="${1:-/dev/shm}")
 trap 'rm -rf "$work"' EXIT
 sizes=(10 500000)
 
 run() {
-  target/release/resurge run "$work/$1.csv" --key k --emit updates --out "$work/$1" \
+  "$RESURGE" run "$work/$1.csv" --key k --emit updates --out "$work/$1" \
     --roll-size 1 --checkpoint-every 20ms --throttle 10k 2>"$work/log" || {
     cat "$work/log" >&2
     return 1
