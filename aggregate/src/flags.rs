@@ -132,7 +132,7 @@ pub(crate) struct StateFlags {
     /// Go back to a retained checkpoint, and publish again what came after it
     #[arg(long, value_name = "ID", requires = "out", conflicts_with = "from_savepoint")]
     pub from_checkpoint: Option<u64>,
-    /// How many checkpoints to keep
+    /// How many checkpoints to keep [default: 2]
     #[arg(long, value_name = "N", requires = "out", value_parser = units::count_up_to::<100_000>)]
     pub retain: Option<u64>,
 }

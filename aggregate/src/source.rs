@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use resurge::Result;
-use resurge::connectors::{DecimalMark, RowSource};
+use resurge::connectors::{DecimalMark, Quoting, RowSource};
 
 use super::flags::{Decimal, Quote, RunFlags, StateFlags};
 use super::ledger;
@@ -28,8 +28,11 @@ pub(crate) fn of(flags: &RunFlags, files: &[&Path], query: &Query) -> Result<Row
     source = input.encoding.as_deref().into_iter().try_fold(source, RowSource::encoding)?;
     source = input.include.iter().try_fold(source, |source, glob| source.include_glob(glob))?;
     source = input.exclude.iter().try_fold(source, |source, glob| source.exclude_glob(glob))?;
-    source =
-        input.quote.iter().fold(source, |source, quote| source.quoting(*quote == Quote::Double));
+    source = match input.quote {
+        Some(Quote::Double) => source.quoting(Quoting::Double),
+        Some(Quote::None) => source.quoting(Quoting::None),
+        None => source,
+    };
     source = match input.decimal {
         Some(Decimal::Point) => source.decimal_mark(DecimalMark::Point),
         Some(Decimal::Comma) => source.decimal_mark(DecimalMark::Comma),

@@ -115,7 +115,7 @@ impl<'a> Topics<'a> {
             .time(move |message| reader.read(message.value()?, "", 0)?.time_ms());
         source = self.flags.time.lateness.into_iter().fold(source, KafkaSource::lateness);
         source = flags.kafka_idle_after.into_iter().fold(source, KafkaSource::idle_after);
-        source = if flags.kafka_skip_removed { source.skip_removed() } else { source };
+        source = source.skip_removed(flags.kafka_skip_removed);
         Ok(if self.flags.input.follow { source } else { source.bounded() })
     }
 

@@ -33,7 +33,7 @@ pub(crate) struct CommonFlags {
         default_value = "resurge"
     )]
     pub engines: Vec<Engine>,
-    /// Also measure another engine, through the peer protocol; for failover, and may be repeated
+    /// Also measure another engine, through the peer protocol; for failover and topic-throughput, and may be repeated
     #[arg(long = "peer", value_name = "NAME=COMMAND", value_parser = named_command)]
     pub peers: Vec<String>,
     /// Runs per engine and point

@@ -26,7 +26,7 @@ fn source(client: &Client, start: Start) -> impl Source<Record = Messages> + Clo
     KafkaSource::new(client, "in")
         .start(start)
         .bounded()
-        .skip_removed()
+        .skip_removed(true)
         .lateness(Duration::ZERO)
         .time(|message: Message<'_>| message.timestamp_ms())
         .idle_after(Duration::ZERO)

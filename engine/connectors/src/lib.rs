@@ -21,6 +21,6 @@ pub use rows::JsonReader;
 /// For the benchmarks. It too may change in any release.
 #[doc(hidden)]
 pub use rows::WholeRows;
-pub use rows::{DecimalMark, Row, RowSource, Rows, TimeFormat};
+pub use rows::{DecimalMark, Quoting, Row, RowSource, Rows, TimeFormat};
 #[cfg(feature = "tokio")]
 pub use stream::StreamSource;

@@ -7,13 +7,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, io};
 
-use serde::{Deserialize, Serialize};
-
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What kind of thing went wrong.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The job or its settings cannot work as given.

@@ -28,6 +28,9 @@ mod stored_kinds;
 mod support;
 mod upgrades;
 
-// `api.txt` cannot guard what `end_check`'s closure returns, because rustdoc drops that type when
-// an item is re-exported from another crate. This fails to compile if the type changes.
+// `api.txt` cannot guard what a returned closure or iterator gives, because rustdoc drops that type
+// when an item is re-exported from another crate. These fail to compile if one changes.
+const _: fn(&resurge::List<u8>) -> Option<&u8> = |list| list.iter().next();
+const _: fn(&resurge::Map<u8, i8>) -> Option<(&u8, &i8)> = |map| map.iter().next();
+const _: fn(&resurge::Map<u8, i8>) -> Option<(&u8, &i8)> = |map| map.range(..).next();
 const _: fn(&resurge::connectors::Feed<()>) -> resurge::Result<()> = |feed| feed.end_check()();

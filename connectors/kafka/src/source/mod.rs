@@ -118,8 +118,8 @@ impl KafkaSource {
     /// Lets a start go on, with a [notice](Client::on_notice), after unread records that retention
     /// has removed.
     #[must_use]
-    pub fn skip_removed(self) -> Self {
-        Self { skips_removed: true, ..self }
+    pub fn skip_removed(self, skip: bool) -> Self {
+        Self { skips_removed: skip, ..self }
     }
 
     /// Marks a record [late](Message::is_late) if it is older, by more than `lateness`, than the

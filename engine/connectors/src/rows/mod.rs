@@ -39,6 +39,7 @@ use notices::{Notices, printable_error};
 use open_file::OpenFile;
 use resurge_core::{Error, ErrorKind, Result};
 pub use row::{Row, Rows};
+pub use syntax::Quoting;
 use value::{Column, Currencies, Kind};
 pub use value::{DecimalMark, TimeFormat};
 pub use whole_rows::WholeRows;
@@ -87,7 +88,7 @@ pub struct RowSource {
     globs: Globs,
     skips_missing: bool,
     rereads_changed: bool,
-    quoting: Option<bool>,
+    quoting: Option<Quoting>,
     /// Whether the first of several CSV columns with one name is read. Otherwise that is an error.
     takes_first_column: bool,
     max_jump_ms: Option<i64>,
@@ -198,8 +199,8 @@ impl RowSource {
     /// Says whether double quotes enclose CSV fields, or are text. By default they enclose fields,
     /// but one that seems to swallow rows of a file with tabs fails the job.
     #[must_use]
-    pub fn quoting(self, quotes_enclose: bool) -> Self {
-        Self { quoting: Some(quotes_enclose), ..self }
+    pub fn quoting(self, quoting: Quoting) -> Self {
+        Self { quoting: Some(quoting), ..self }
     }
 
     /// Names the encoding of files that have no byte order mark, such as `shift_jis`. By default

@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::fmt;
 use std::path::Path;
 
-use super::RowSource;
 use super::batch::PackedRows;
 use super::files::Position;
 use super::input::BATCH_BYTES;
@@ -14,6 +13,7 @@ use super::row::error_at;
 use super::syntax::{BYTE_ORDER_MARK, HEAD_BYTES, Parsed, Parser, Unended, Unparsed, extension};
 use super::text::{Text, read_error};
 use super::value::{Cells, Flaw};
+use super::{Quoting, RowSource};
 use resurge_core::Result;
 
 const MAX_ROW_BYTES: usize = 64 << 20;
@@ -44,7 +44,8 @@ impl fmt::Debug for WholeRows {
 impl WholeRows {
     /// Fails if the file lacks the column. Quotes are text in a `.tsv` file.
     pub fn open(path: &Path, column: &str) -> Result<Self> {
-        let source = RowSource::new([path], [column]).quoting(extension(path) != "tsv");
+        let quoting = if extension(path) == "tsv" { Quoting::None } else { Quoting::Double };
+        let source = RowSource::new([path], [column]).quoting(quoting);
         let source = RowSource { takes_first_column: true, ..source };
         let open = || {
             source.check_columns([&Position::start_of_path(path)].into_iter())?;

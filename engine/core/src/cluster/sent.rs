@@ -1,11 +1,28 @@
-//! How an error travels between processes. This keeps serde's traits off [`Error`].
+//! How an error travels between processes. This keeps serde's traits off [`Error`] and its kind.
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, ErrorKind};
 
 #[derive(Serialize, Deserialize)]
+#[serde(remote = "ErrorKind")]
+enum SentKind {
+    Config,
+    Input,
+    Io,
+    Locked,
+    Damaged,
+    Mismatch,
+    Codec,
+    Panic,
+    Cancelled,
+    Peer,
+    Other,
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct SentError {
+    #[serde(with = "SentKind")]
     kind: ErrorKind,
     message: String,
     hint: Option<String>,

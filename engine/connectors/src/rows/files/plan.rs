@@ -9,8 +9,8 @@ use super::loss;
 use super::matching::Matcher;
 use super::position::Position;
 use super::split::{Followed, Piece, Split};
-use crate::rows::RowSource;
 use crate::rows::open_file::OpenFile;
+use crate::rows::{Quoting, RowSource};
 use resurge_core::{Error, ErrorKind, Result};
 
 /// A file that changed more recently than this gets no stamp. File systems keep coarse times, so it
@@ -25,7 +25,7 @@ pub(crate) fn plan(source: &RowSource, saved: Option<Vec<Split>>) -> Result<Vec<
         Piece::Share(_) | Piece::Followed(_) => true,
         Piece::Choices(_) | Piece::Unquoted => false,
     });
-    let is_unquoted = source.quoting == Some(false);
+    let is_unquoted = source.quoting == Some(Quoting::None);
     for piece in pieces().filter(|_| may_have_read) {
         match piece {
             Piece::Choices(earlier) => choices.check_against(earlier)?,

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::csv::{CsvParser, unquote};
 use super::splitter::Splitter;
-use super::{RowSpan, Unended, extension, is_like, list_names};
+use super::{Quoting, RowSpan, Unended, extension, is_like, list_names};
 use crate::rows::RowSource;
 use crate::rows::notices::Topic;
 use crate::rows::row::error_at;
@@ -39,7 +39,7 @@ pub(super) fn find(
     is_whole_file: bool,
     source: &RowSource,
 ) -> Result<(CsvParser, RowSpan)> {
-    let (columns, has_quotes) = (&source.columns, source.quoting != Some(false));
+    let (columns, has_quotes) = (&source.columns, source.quoting != Some(Quoting::None));
     let delimiters = if extension(path) == "tsv" { b"\t,;|" } else { b",\t;|" };
     let collect = |search| {
         let (mut found, mut obstacle) = (Vec::new(), None);

@@ -25,6 +25,16 @@ pub(super) const MAX_ROW_BYTES: usize = 16 << 20;
 pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 pub(super) const QUOTE_HINT: &str = " (--quote none reads quotes as text)";
 
+/// What a quote at the start of a CSV field means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Quoting {
+    /// A double quote encloses the field, which may then span lines.
+    Double,
+    /// Every quote is text.
+    None,
+}
+
 /// The bytes and line ends that a row takes, its own terminator included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct RowSpan {

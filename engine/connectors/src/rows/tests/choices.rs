@@ -12,7 +12,7 @@ fn a_choice_may_be_added_but_not_changed_once_rows_have_been_read() {
     let [days, months] =
         [TimeFormat::DayFirst, TimeFormat::MonthFirst].map(|it| plain().time_format(it));
     let after_a_row = read_from(&plain(), None).unwrap().remove(0).1;
-    let [unquoted, quoted] = [false, true].map(|it| plain().quoting(it));
+    let [unquoted, quoted] = [Quoting::None, Quoting::Double].map(|it| plain().quoting(it));
     for (first, other, flag) in [
         (point, comma, "--decimal point"),
         (days, months, "day-first"),

@@ -28,8 +28,8 @@ fn stray_quotes_do_not_swallow_rows_in_silence() {
         refusal(tsv).contains("line 2: a quote opens here") && refusal(tsv).contains("--quote")
     );
     let with = |quotes| read_with(tsv, |path| source(path).quoting(quotes)).unwrap();
-    assert_eq!(with(false), ["2:\"Open ended|1", "3:b|2", "4:vinyl 12\"|3"]);
-    assert_eq!(with(true), ["2:Open ended\t1\nb\t2\nvinyl 12|3"]);
+    assert_eq!(with(Quoting::None), ["2:\"Open ended|1", "3:b|2", "4:vinyl 12\"|3"]);
+    assert_eq!(with(Quoting::Double), ["2:Open ended\t1\nb\t2\nvinyl 12|3"]);
     assert_eq!(read("key\tvalue\na\t\"two\nlines\"\n").unwrap(), ["2:a|two\nlines"]);
     let (rows, told) = noting(&tsv.replace('\t', ","), source);
     assert!(rows.len() == 1 && told.contains("line 2 opens a quote"), "{told}");

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::sim::world::Shared;
 use crate::{Record, Result, Sink, SinkWriter, TaskInfo};
 
@@ -56,20 +58,24 @@ impl<T> fmt::Debug for TestSink<T> {
     }
 }
 
+/// The number of a batch that a [`TestSink`] has prepared.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Pending(u64);
+
 impl<T: for<'a> Record<View<'a> = T> + Send> Sink for TestSink<T> {
     type Record = T;
-    type Pending = u64;
+    type Pending = Pending;
     type Writer = Writer<T>;
 
-    fn recover(&self, pending: Option<Vec<u64>>) -> Result<()> {
+    fn recover(&self, pending: Option<Vec<Pending>>) -> Result<()> {
         self.commit(pending.unwrap_or_default())?;
         self.0.get().prepared.clear();
         Ok(())
     }
 
-    fn commit(&self, pending: Vec<u64>) -> Result<()> {
+    fn commit(&self, pending: Vec<Pending>) -> Result<()> {
         let Output { prepared, published, .. } = &mut *self.0.get();
-        published.extend(pending.iter().filter_map(|number| prepared.remove(number)).flatten());
+        published.extend(pending.iter().filter_map(|batch| prepared.remove(&batch.0)).flatten());
         Ok(())
     }
 
@@ -86,20 +92,20 @@ pub struct Writer<T> {
 
 impl<T: for<'a> Record<View<'a> = T>> SinkWriter for Writer<T> {
     type Record = T;
-    type Pending = u64;
+    type Pending = Pending;
 
     fn write(&mut self, record: T) -> Result<()> {
         self.batch.push(record);
         Ok(())
     }
 
-    fn prepare(&mut self) -> Result<Option<u64>> {
+    fn prepare(&mut self) -> Result<Option<Pending>> {
         if self.batch.is_empty() {
             return Ok(None);
         }
         let Output { prepared, batches, .. } = &mut *self.sink.0.get();
         *batches += 1;
         prepared.insert(*batches, std::mem::take(&mut self.batch));
-        Ok(Some(*batches))
+        Ok(Some(Pending(*batches)))
     }
 }

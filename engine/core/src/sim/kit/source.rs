@@ -5,6 +5,8 @@ use std::fmt;
 use std::task::Waker;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::sim::world::Shared;
 use crate::{
     Context, Out, Record, Result, Source, SourceReader, SourceStatus, TaskInfo, Watermark,
@@ -105,8 +107,12 @@ impl<T> fmt::Debug for TestSource<T> {
     }
 }
 
-/// The next entry, and the watermark.
-type Position = (usize, i64);
+/// How far a [`TestSource`] has been read.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Position {
+    next: usize,
+    watermark: i64,
+}
 
 impl<T: for<'a> Record<View<'a> = T> + Clone + Send> Source for TestSource<T> {
     type Record = T;
@@ -114,7 +120,7 @@ impl<T: for<'a> Record<View<'a> = T> + Clone + Send> Source for TestSource<T> {
     type Reader = Reader<T>;
 
     fn splits(&self, restored: Option<Vec<Position>>) -> Result<Vec<Position>> {
-        Ok(restored.unwrap_or_else(|| vec![(0, i64::MIN)]))
+        Ok(restored.unwrap_or_else(|| vec![Position { next: 0, watermark: i64::MIN }]))
     }
 
     fn open(&self, mut splits: Vec<Position>, _: &TaskInfo) -> Result<Reader<T>> {
@@ -138,7 +144,9 @@ impl<T: for<'a> Record<View<'a> = T> + Clone> SourceReader for Reader<T> {
     type Split = Position;
 
     fn poll(&mut self, out: &mut Out<'_, T>, cx: &mut Context<'_>) -> Result<SourceStatus> {
-        let Some((next, watermark)) = &mut self.position else { return Ok(SourceStatus::Finished) };
+        let Some(Position { next, watermark }) = &mut self.position else {
+            return Ok(SourceStatus::Finished);
+        };
         while out.has_room() {
             if self.due > cx.now() {
                 cx.wake_at(self.due);
@@ -173,6 +181,6 @@ impl<T: for<'a> Record<View<'a> = T> + Clone> SourceReader for Reader<T> {
     }
 
     fn watermark(&self) -> Watermark {
-        self.position.map_or(Watermark::START, |(_, time)| Watermark::At(time))
+        self.position.map_or(Watermark::START, |position| Watermark::At(position.watermark))
     }
 }
