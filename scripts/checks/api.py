@@ -16,11 +16,7 @@ from pathlib import Path
 LISTING = Path(__file__).resolve().parents[2] / "engine/api.txt"
 END_OF_RELEASED = "# Added since the last release\n"
 # The SHA-256 of the lines above END_OF_RELEASED. It changes when a release moves that line.
-RELEASED_DIGEST = "bcf84d030ec06dd2cafc6b14b1827ee74ab66292b1c0c6186dadeac74cb4f901"
-
-# A released bound, and a wider one that may stand in its place. A blanket implementation makes each
-# type that meets the first meet the second, and `engine/tests/jobs/state.rs` relies on that.
-WIDENED = {"where S: Serialize + DeserializeOwned + 'static,": "where S: StateValue,"}
+RELEASED_DIGEST = "665e300e76b5f33f437888881da383baccf6607bcf9ab97d50b8004624d70d02"
 
 DECLARATION = re.compile(r'<pre class="rust item-decl">(.*?)</pre>', re.DOTALL)
 HEADER = re.compile(r'<h([34]) class="code-header">(.*?)</h\1>', re.DOTALL)
@@ -98,12 +94,6 @@ def complaint(lines: list[str], problem: str, remedy: str) -> list[str]:
     return [f"error: {problem}:", *lines, f"  try: {remedy}"] if lines else []
 
 
-def as_it_stands(line: str, actual: list[str]) -> str:
-    """A released line, with a wider bound if the API now has it so."""
-    widened = (line.replace(old, new) for old, new in WIDENED.items())
-    return next((wider for wider in widened if wider in actual), line)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pages", type=Path, help="usually target/doc/resurge")
@@ -114,7 +104,7 @@ def main() -> None:
     if hashlib.sha256(released.encode()).hexdigest() != RELEASED_DIGEST:
         sys.exit(f"error: the released lines of {LISTING} have changed\n  try: restore them")
     actual = documented(options.pages)
-    kept = [as_it_stands(line, actual) for line in released.splitlines()]
+    kept = released.splitlines()
     lost = [f"- {line}" for line in without(kept, actual)]
     errors = complaint(lost, "released API has changed", "put it back, since programs rely on it")
 
@@ -128,7 +118,7 @@ def main() -> None:
     errors += complaint(differences, f"the public API differs from {LISTING}", remedy)
     if errors:
         sys.exit("\n".join(errors))
-    print(f"the API has all {len(released.splitlines())} released lines, and {len(added)} new ones")
+    print(f"the API has all {len(kept)} released lines, and {len(added)} new ones")
 
 
 if __name__ == "__main__":
