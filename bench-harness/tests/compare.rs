@@ -1,6 +1,7 @@
 //! `resurge compare` as a CI gate.
 
 use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -131,12 +132,29 @@ fn spread(mut runs: Vec<f64>) -> Value {
 }
 
 /// Never change a sample: add one for a new schema.
-#[test]
-fn every_metric_of_every_stored_result_is_still_read() {
+fn stored_results() -> Vec<PathBuf> {
     let versions = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored")).unwrap();
     let samples = versions.flat_map(|version| fs::read_dir(version.unwrap().path()).unwrap());
+    samples.map(|sample| sample.unwrap().path()).filter(|path| path.is_file()).collect()
+}
+
+#[test]
+fn every_stored_result_is_still_drawn() {
+    let mut pictures = Vec::new();
+    for sample in stored_results() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut report = Command::new(env!("CARGO_BIN_EXE_resurge"));
+        let output = report.arg("report").arg(&sample).arg("--svg").arg(folder.path()).output();
+        assert!(output.as_ref().unwrap().status.success(), "{sample:?}: {output:?}");
+        pictures.extend(fs::read_dir(&folder).unwrap().map(|it| it.unwrap().file_name()));
+    }
+    assert!(pictures.contains(&"lag-through-the-fault.svg".into()), "{pictures:?}");
+}
+
+#[test]
+fn every_metric_of_every_stored_result_is_still_read() {
     let mut metrics = 0;
-    for sample in samples.map(|sample| sample.unwrap().path()).filter(|path| path.is_file()) {
+    for sample in stored_results() {
         let old: Value = serde_json::from_slice(&fs::read(sample).unwrap()).unwrap();
         let gate = |change: fn(&mut Value)| compare_with(&old, &["--fail-on-regression"], change);
         assert_eq!(gate(|_| {}).0, 0);
