@@ -277,6 +277,7 @@ fi
 mkdir -p "$out"
 # One failed run of a peer must not cost the hours that follow it.
 failed=()
+trap 'exit 130' INT TERM
 set +e
 for name; do
   (

@@ -52,7 +52,7 @@ pub(crate) fn run(flags: &ReportFlags) -> Result<()> {
             let commit = |it: &Document| it.provenance.as_ref()?.commit.clone();
             if commit(&other) != commit(&document) {
                 resurge_cli::notice!(
-                    "warning: {} is from another commit, and its runs are merged all the same\n  try: resurge compare",
+                    "warning: {} is from another commit, but runs of one version and setting are merged\n  try: resurge compare",
                     path.display()
                 );
             }
