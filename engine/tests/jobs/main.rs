@@ -31,6 +31,7 @@ mod upgrades;
 // `api.txt` cannot guard what a returned closure or iterator gives, because rustdoc drops that type
 // when an item is re-exported from another crate. These fail to compile if one changes.
 const _: fn(&resurge::List<u8>) -> Option<&u8> = |list| list.iter().next();
-const _: fn(&resurge::Map<u8, i8>) -> Option<(&u8, &i8)> = |map| map.iter().next();
-const _: fn(&resurge::Map<u8, i8>) -> Option<(&u8, &i8)> = |map| map.range(..).next();
+type FirstEntry = fn(&resurge::Map<u8, i8>) -> Option<(&u8, &i8)>;
+const _: FirstEntry = |map| map.iter().next();
+const _: FirstEntry = |map| map.range(..).next();
 const _: fn(&resurge::connectors::Feed<()>) -> resurge::Result<()> = |feed| feed.end_check()();
