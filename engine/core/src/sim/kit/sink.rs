@@ -60,6 +60,7 @@ impl<T> fmt::Debug for TestSink<T> {
 
 /// The number of a batch that a [`TestSink`] has prepared.
 #[derive(Clone, Serialize, Deserialize)]
+#[serde(transparent)]
 pub struct Pending(u64);
 
 impl<T: for<'a> Record<View<'a> = T> + Send> Sink for TestSink<T> {

@@ -107,12 +107,10 @@ impl<T> fmt::Debug for TestSource<T> {
     }
 }
 
-/// How far a [`TestSource`] has been read.
+/// The next entry of a [`TestSource`], and its watermark.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Position {
-    next: usize,
-    watermark: i64,
-}
+#[serde(transparent)]
+pub struct Position((usize, i64));
 
 impl<T: for<'a> Record<View<'a> = T> + Clone + Send> Source for TestSource<T> {
     type Record = T;
@@ -120,7 +118,7 @@ impl<T: for<'a> Record<View<'a> = T> + Clone + Send> Source for TestSource<T> {
     type Reader = Reader<T>;
 
     fn splits(&self, restored: Option<Vec<Position>>) -> Result<Vec<Position>> {
-        Ok(restored.unwrap_or_else(|| vec![Position { next: 0, watermark: i64::MIN }]))
+        Ok(restored.unwrap_or_else(|| vec![Position((0, i64::MIN))]))
     }
 
     fn open(&self, mut splits: Vec<Position>, _: &TaskInfo) -> Result<Reader<T>> {
@@ -144,7 +142,7 @@ impl<T: for<'a> Record<View<'a> = T> + Clone> SourceReader for Reader<T> {
     type Split = Position;
 
     fn poll(&mut self, out: &mut Out<'_, T>, cx: &mut Context<'_>) -> Result<SourceStatus> {
-        let Some(Position { next, watermark }) = &mut self.position else {
+        let Some(Position((next, watermark))) = &mut self.position else {
             return Ok(SourceStatus::Finished);
         };
         while out.has_room() {
@@ -181,6 +179,6 @@ impl<T: for<'a> Record<View<'a> = T> + Clone> SourceReader for Reader<T> {
     }
 
     fn watermark(&self) -> Watermark {
-        self.position.map_or(Watermark::START, |position| Watermark::At(position.watermark))
+        self.position.map_or(Watermark::START, |Position((_, time))| Watermark::At(time))
     }
 }
