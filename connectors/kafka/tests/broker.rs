@@ -1,6 +1,7 @@
 //! What `resurge run` cannot show: keys, headers, timestamps and tombstones, in and out.
 
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, UNIX_EPOCH};
 
 use resurge::connectors::{Discard, Generator};
 use resurge::{Config, Dataflow, ErrorKind};
@@ -35,7 +36,7 @@ fn read(topic: &str, count: usize) -> Vec<Seen> {
     let job = flow.start(Config::default()).unwrap();
     for _ in 0..1_200 {
         if seen.lock().unwrap().len() < count {
-            job.wait_timeout(std::time::Duration::from_millis(50)).transpose().unwrap();
+            job.wait_timeout(Duration::from_millis(50)).transpose().unwrap();
         }
     }
     let mut seen = seen.lock().unwrap().clone();
@@ -45,9 +46,11 @@ fn read(topic: &str, count: usize) -> Vec<Seen> {
 
 #[test]
 fn every_part_of_a_record_survives_a_sink_a_source_and_a_copy() {
+    // Not the time of sending, which is the default, and not so old that retention removes it.
+    let hour_ago = (UNIX_EPOCH.elapsed().unwrap() - Duration::from_secs(3_600)).as_millis() as i64;
     let flow = Dataflow::new("write");
-    let sink = KafkaSink::<u64>::new(&client(), "parts", "parts", |number, draft| {
-        draft.timestamp_ms(number as i64 + 1);
+    let sink = KafkaSink::<u64>::new(&client(), "parts", "parts", move |number, draft| {
+        draft.timestamp_ms(hour_ago + number as i64);
         match number {
             0 => draft.key().extend(b"tombstone"),
             1 => _ = (draft.key().len(), draft.value().len()),
@@ -64,9 +67,9 @@ fn every_part_of_a_record_survives_a_sink_a_source_and_a_copy() {
     let some = |bytes: &[u8]| Some(bytes.to_vec());
     let headers = vec![("twice".to_owned(), some(b"1")), ("twice".to_owned(), some(b""))];
     let wanted = [
-        (Some(1), some(b"tombstone"), None, vec![]),
-        (Some(2), some(b""), some(b""), vec![]),
-        (Some(3), None, some(b"\xFF\0"), headers),
+        (Some(hour_ago), some(b"tombstone"), None, vec![]),
+        (Some(hour_ago + 1), some(b""), some(b""), vec![]),
+        (Some(hour_ago + 2), None, some(b"\xFF\0"), headers),
     ];
     assert_eq!(read("parts", 3), wanted);
 

@@ -71,6 +71,9 @@ class Broker:
             f"ssl.keystore.location={store}",
             "transaction.abort.timed.out.transaction.cleanup.interval.ms=200",
             "log.cleaner.backoff.ms=200",
+            # A check whose records are too old for its topic then fails always, and not rarely.
+            "log.retention.check.interval.ms=200",
+            "log.initial.task.delay.ms=0",
             "num.partitions=3",
         ]
 

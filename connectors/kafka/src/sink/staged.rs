@@ -37,6 +37,8 @@ impl Draft {
     }
 
     /// Sets the timestamp, in milliseconds after the epoch. By default it is the time of sending.
+    ///
+    /// A topic counts its `retention.ms` from this time, so it may remove an old record at once.
     #[inline]
     pub fn timestamp_ms(&mut self, time_ms: i64) {
         self.timestamp_ms = Some(time_ms);
