@@ -88,6 +88,17 @@ fn a_peer_that_hangs_dies_or_prints_nonsense_fails_with_the_cause() {
 }
 
 #[test]
+fn a_line_that_is_read_after_the_peers_end_is_still_the_cause() {
+    // Outside the peer's group, the child is not killed with it, and so can delay the line.
+    let script = r#"
+import subprocess
+line = '{"type": "error", "message": "no licence"}'
+subprocess.Popen(["sh", "-c", 'sleep 0.3; echo "$0"', line], start_new_session=True)
+"#;
+    assert_refused(script, "5m", "the peer says: no licence");
+}
+
+#[test]
 fn a_run_on_topics_says_how_to_install_kafka() {
     let folder = folder();
     let mut run = command(folder.path(), "failover --engine kafka-streams");

@@ -77,7 +77,9 @@ impl Connection {
                 self.kill_all();
                 let status =
                     self.launcher.wait().map_or_else(|it| it.to_string(), |it| it.to_string());
-                return Err(Failure::new(format!("the peer ended early ({status})")));
+                // Its last line, which may say why, can still be in the pipe.
+                let last = self.lines.recv_timeout(EXIT_PATIENCE);
+                last.map_err(|_| Failure::new(format!("the peer ended early ({status})")))?
             }
         };
         match serde_json::from_slice(&line) {
