@@ -88,14 +88,40 @@ fn a_peer_that_hangs_dies_or_prints_nonsense_fails_with_the_cause() {
 }
 
 #[test]
-fn a_line_that_is_read_after_the_peers_end_is_still_the_cause() {
-    // Outside the peer's group, the child is not killed with it, and so can delay the line.
-    let script = r#"
-import subprocess
-line = '{"type": "error", "message": "no licence"}'
-subprocess.Popen(["sh", "-c", 'sleep 0.3; echo "$0"', line], start_new_session=True)
-"#;
-    assert_refused(script, "5m", "the peer says: no licence");
+fn a_line_that_comes_after_the_peers_end_may_give_the_cause_but_does_not_hide_the_end() {
+    // Outside the peer's group, a child can hold the line back until the harness has reaped it.
+    let late = |line: &str| {
+        let script = r#"while [ -e /proc/$0 ]; do sleep 0.01; done; echo "$1""#;
+        let child = format!("['sh', '-c', '{script}', str(os.getpid()), '{line}']");
+        format!("import os, subprocess; subprocess.Popen({child}, start_new_session=True)")
+    };
+    assert_refused(&late(r#"{"type": "error", "message": "no licence"}"#), "5m", "no licence");
+    let hello = r#"{"type": "hello", "protocol": 2, "version": "1", "settings": {}}"#;
+    assert_refused(&late(hello), "5m", "ended early");
+}
+
+#[test]
+fn an_unplanned_restart_gets_a_warning_and_a_fault_waits_for_the_new_worker() {
+    // A restart is reported before each fault. Before the second, the worker has really ended.
+    let restart = r#"
+        if asked:
+            victim = worker
+            os.kill(victim, signal.SIGKILL)
+            while Path(f"/proc/{victim}").exists():
+                time.sleep(0.01)
+        asked = True
+        say("restarting", time_us=0)
+        say("prepared")"#;
+    let script = example_with(r#"say("prepared")"#, restart)
+        .replace("while os.read(", "asked = False\n    while os.read(")
+        .replace("worker = os.fork()", "global worker; worker = os.fork()");
+    let folder = folder();
+    fs::write(folder.path().join("peer.py"), script).unwrap();
+    let line = format!("{SHORT} --faults 2 --runs 1 --no-pin --peer");
+    let mut run = command(folder.path(), &line);
+    let output = run.arg("toy=python3 peer.py --restart-delay 1").output().unwrap();
+    let is_warned = stderr(&output).contains("restarted before its first fault");
+    assert!(output.status.success() && is_warned, "{}", stderr(&output));
 }
 
 #[test]

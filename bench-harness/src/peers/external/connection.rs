@@ -66,38 +66,34 @@ impl Connection {
     }
 
     pub(super) fn receive(&mut self, patience: Duration) -> Result<Option<FromPeer>> {
-        let line = match self.lines.recv_timeout(patience) {
-            Ok(line) => line,
+        match self.lines.recv_timeout(patience) {
+            Ok(line) => return read_message(&line).map(Some),
             // A worker may keep the output open after the launcher has ended.
             Err(RecvTimeoutError::Timeout) if matches!(self.launcher.try_wait(), Ok(None)) => {
                 return Ok(None);
             }
-            Err(_) => {
-                std::thread::sleep(patience * 10);
-                self.kill_all();
-                let status =
-                    self.launcher.wait().map_or_else(|it| it.to_string(), |it| it.to_string());
-                // Its last line, which may say why, can still be in the pipe.
-                let last = self.lines.recv_timeout(EXIT_PATIENCE);
-                last.map_err(|_| Failure::new(format!("the peer ended early ({status})")))?
-            }
-        };
-        match serde_json::from_slice(&line) {
-            Ok(FromPeer::Error { message }) => {
-                Err(Failure::new(format!("the peer says: {}", message.escape_debug())))
-            }
-            Ok(message) => Ok(Some(message)),
-            Err(cause) => Err(not_understood("a line", &line, &cause)
-                .with_hint("print all else to standard error")),
+            Err(_) => std::thread::sleep(patience * 10),
         }
+        self.kill_all();
+        let status = self.launcher.wait().map_or_else(|it| it.to_string(), |it| it.to_string());
+        // Its last lines may still be in the pipe, and one of them may say why it ended.
+        let deadline = Instant::now() + EXIT_PATIENCE;
+        while let Some(left) = deadline.checked_duration_since(Instant::now())
+            && let Ok(line) = self.lines.recv_timeout(left)
+        {
+            read_message(&line)?;
+        }
+        Err(Failure::new(format!("the peer ended early ({status})")))
     }
 
-    /// The peer names its processes itself, so this refuses any that it has not started.
-    pub(super) fn signal(&self, pid: u32, signal: Signal) -> Result<()> {
+    /// The peer names its processes itself, so this leaves out any that it has not started.
+    pub(super) fn worker(&self, pid: u32) -> Option<Pid> {
         let process = Pid::from_raw(pid.cast_signed().max(0)).filter(|_| pid != self.launcher.id());
-        let process =
-            process.filter(|&it| getpgid(Some(it)) == Ok(Pid::from_child(&self.launcher)));
-        process.and_then(|it| kill_process(it, signal).ok()).ok_or_else(|| {
+        process.filter(|&it| getpgid(Some(it)) == Ok(Pid::from_child(&self.launcher)))
+    }
+
+    pub(super) fn signal(&self, pid: u32, signal: Signal) -> Result<()> {
+        self.worker(pid).and_then(|it| kill_process(it, signal).ok()).ok_or_else(|| {
             Failure::new(format!(
                 "the process {pid}, which reported progress, is not one of the peer's workers"
             ))
@@ -133,6 +129,19 @@ impl Drop for Connection {
     fn drop(&mut self) {
         self.kill_all();
         let _ = self.launcher.kill().and_then(|()| self.launcher.wait());
+    }
+}
+
+fn read_message(line: &[u8]) -> Result<FromPeer> {
+    match serde_json::from_slice(line) {
+        Ok(FromPeer::Error { message }) => {
+            Err(Failure::new(format!("the peer says: {}", message.escape_debug())))
+        }
+        Ok(message) => Ok(message),
+        Err(cause) => {
+            Err(not_understood("a line", line, &cause)
+                .with_hint("print all else to standard error"))
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use resurge_cli::{Failure, Result};
+use resurge_cli::{Failure, Result, notice};
 use resurge_failover::{Fault, now_us};
 use rustix::process::Signal;
 
@@ -36,6 +36,9 @@ pub(super) fn measure(
         let time = (began + slot * (fault as f64 + 0.25)).max(run.now()) + moments.f64() * interval;
         run.wait_for(time)?;
         let lag_before = *lag_before.get_or_insert_with(|| run.history.lag_quantile(began, 0.99));
+        if fault == 0 && run.restarts > 0 {
+            notice!("warning: the job restarted before its first fault, which may skew its times");
+        }
         due_at_fault = run.due();
         let (time, recovery) = run.hit(lag_before)?;
         measurement.fault_times.push(time - began);
@@ -105,8 +108,11 @@ impl Run {
 
     /// Gives the time of the fault, once the job has caught up.
     fn hit(&mut self, lag_before: f64) -> Result<(f64, Recovery)> {
-        let mut victims =
-            self.wait("report progress from every task", PATIENCE, |run| Ok(run.history.pids()))?;
+        let mut victims = self.wait("report progress from every task", PATIENCE, |run| {
+            // During a restart, the last reports are from processes that have ended.
+            let is_current = |&pid: &u32| run.restarts == 0 || run.peer.worker(pid).is_some();
+            Ok(run.history.pids().filter(|pids| pids.iter().all(is_current)))
+        })?;
         if self.job.fault != Fault::Kill {
             victims.drain(..victims.len() - 1);
         }
