@@ -40,15 +40,16 @@ impl Topics {
     pub(super) fn require(&self, topic: &str) -> Result<()> {
         check_name("a topic's name", topic)?;
         let client = &self.connection.client;
-        let deadline = Instant::now() + CONNECT_TIMEOUT / 2;
+        let mut first_use: Option<Instant> = None;
         while self.connection.describe(topic, || Ok(()))?.is_none() {
-            if Instant::now() >= deadline {
+            if first_use.is_some_and(|time| time.elapsed() >= CONNECT_TIMEOUT) {
                 let message = format!("there is no topic {topic:?} at {}", client.brokers());
                 return Err(Error::new(ErrorKind::Config, message)
                     .with_hint("check its name, or create it"));
             }
             // This request is a first use. The next round finds out what came of it.
             self.connection.refresh(topic, CONNECT_TIMEOUT);
+            first_use.get_or_insert_with(Instant::now);
             std::thread::sleep(RETRY_PAUSE);
         }
         Ok(())
