@@ -12,7 +12,8 @@ export JAVA_TOOL_OPTIONS=-XX:TieredStopAtLevel=1
 common=(--keys 1k --checkpoint-every 200ms --no-pin --runs 1 --timeout 5m --work-dir "$work/disk" --json)
 is_clean='.audit | .records > 0 and .lost + .duplicated + .reordered + .corrupted == 0'
 
-"$RESURGE" failover --engine resurge,flink,kafka-streams --rate 1k --duration 1s "${common[@]}" >"$work/failover.json"
+"$RESURGE" failover --engine resurge,flink,kafka-streams --rate 1k --duration 1s \
+  --flink-set heartbeat.timeout=60s "${common[@]}" >"$work/failover.json"
 assert_json "$work/failover.json" "naming kafka-streams puts all three engines on topics" \
   '[.results[] | select(.params.topics) | .engine] == ["resurge", "flink", "kafka-streams"]'
 assert_json "$work/failover.json" "each engine restarted, and committed each line once" \

@@ -99,8 +99,8 @@ fn a_log_that_is_rotated_out_of_the_inputs_gets_a_warning_and_is_known_when_it_r
     let workspace = Workspace::with_files(&[("in/app.log", FIVE)]);
     let running = follow(&workspace, "--settle 20ms");
     await_rows(&workspace, 5);
-    shell(&workspace, "mv in/app.log old");
-    workspace.write("in/app.log", THREE);
+    workspace.write("new", THREE);
+    shell(&workspace, "ln in/app.log old; mv new in/app.log");
     await_log(&workspace, "warning: in/app.log is a new file");
     await_rows(&workspace, 8);
     shell(&workspace, "echo b,1 >> old; mv old in/back");
@@ -136,7 +136,8 @@ fn every_file_that_may_be_miscounted_is_named() {
     let workspace = Workspace::with_files(&files);
     let _running = follow(&workspace, "--settle 20ms");
     await_rows(&workspace, 5);
-    shell(&workspace, "sed -i s/,1/,2/ in/*");
+    // As `sed -i` does, but with its draft where the job cannot read it.
+    shell(&workspace, "for file in in/*; do sed s/,1/,2/ $file > draft; mv draft $file; done");
     for name in names {
         await_log(&workspace, &format!("warning: {name} is a new file"));
     }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::time::Duration;
+use std::fs::File;
+use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 use rustix::process::Signal;
@@ -123,12 +124,16 @@ fn late_rows_of_both_kinds_are_counted_in_the_metrics() {
 fn a_file_that_is_settling_holds_time_back_but_a_busy_one_does_not_stop_it() {
     let workspace = Workspace::with_files(&[("in/busy.csv", "k,t\n")]);
     let _running = workspace.spawn_until(&format!("{JOB} --follow --settle 2s"), |_| true);
-    let mut files = vec![("in/older.csv", "k,t\na,20\n"), ("in/newer.csv", "k,t\na,10\na,300\n")];
-    // The files arrive far enough apart for the first to be read before the second has settled.
+    workspace.write("in/older.csv", "k,t\na,20\n");
+    workspace.write("in/newer.csv", "k,t\na,10\na,300\n");
+    let mut touched = Some("in/older.csv");
+    // The touch makes the older file settle well after the newer one is read.
     wait_until("a window closes", || {
-        files.pop().into_iter().for_each(|(name, content)| workspace.write(name, content));
         workspace.write("in/busy.csv", "k,t\n");
         std::thread::sleep(Duration::from_millis(600));
+        if let Some(name) = touched.take() {
+            File::open(workspace.path(name)).unwrap().set_modified(SystemTime::now()).unwrap();
+        }
         !workspace.published("out").is_empty()
     });
     assert!(workspace.published("out")[0].ends_with(r#""count":2}"#));

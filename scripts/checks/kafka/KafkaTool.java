@@ -5,6 +5,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.*;
+import java.util.concurrent.Callable;
 import java.util.stream.Collectors;
 import org.apache.kafka.clients.admin.*;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
@@ -57,7 +58,12 @@ public class KafkaTool {
         var created = new NewTopic(topic, Integer.parseInt(words.get(0)), (short) 1).configs(settings);
         admin.createTopics(List.of(created)).all().get();
       }
-      case "delete" -> admin.deleteTopics(List.of(topic)).all().get();
+      case "delete" -> {
+        // By its id, since a client's next use may create a topic of that name.
+        var id = admin.describeTopics(List.of(topic)).allTopicNames().get().get(topic).topicId();
+        admin.deleteTopics(List.of(topic)).all().get();
+        await(() -> admin.listTopics().listings().get().stream().noneMatch(it -> it.topicId().equals(id)));
+      }
       case "grow" -> {
         var count = NewPartitions.increaseTo(Integer.parseInt(words.get(0)));
         admin.createPartitions(Map.of(topic, count)).all().get();
@@ -66,6 +72,10 @@ public class KafkaTool {
         var change = new AlterConfigOp(new ConfigEntry(words.get(0), words.get(1)), AlterConfigOp.OpType.SET);
         var resource = new ConfigResource(ConfigResource.Type.TOPIC, topic);
         admin.incrementalAlterConfigs(Map.of(resource, List.of(change))).all().get();
+        await(() -> {
+          var settings = admin.describeConfigs(List.of(resource)).all().get().get(resource);
+          return words.get(1).equals(settings.get(words.get(0)).value());
+        });
       }
       case "trim" -> {
         var before = RecordsToDelete.beforeOffset(Long.parseLong(words.get(0)));
@@ -84,6 +94,16 @@ public class KafkaTool {
       default -> throw new IllegalArgumentException(command);
     }
     return "null";
+  }
+
+  /** The controller confirms a change before the broker has applied it. */
+  private static void await(Callable<Boolean> isApplied) throws Exception {
+    for (int tries = 0; !isApplied.call(); tries++) {
+      if (tries == 6_000) {
+        throw new IllegalStateException("the broker has not applied the change");
+      }
+      Thread.sleep(20);
+    }
   }
 
   /** Each line has a partition, a timestamp, a key and a value. An empty one is null. */

@@ -14,6 +14,8 @@ from job import Job
 
 SHORT_TRANSACTIONS = ["--kafka-option", "transaction.timeout.ms=3000"]
 RESUMED_COMMIT = "staged and not committed"
+# A manifest must still be there when a stalled `await_checkpoint` comes to read it.
+WATCHED = ["--retain", "1000"]
 
 
 def manifests(job: Job) -> set[Path]:
@@ -47,7 +49,7 @@ def check_kills_with_rescaling(broker: Broker) -> None:
         flags = ["--parallelism", str(chance.randint(1, 4)), "--throttle", "10k"]
         flags += ["--checkpoint-mode", chance.choice(["unaligned", "unaligned", "aligned"])]
         known = manifests(job)
-        with job.following(*flags) as child:
+        with job.following(*WATCHED, *flags) as child:
             if chance.random() < 0.15:
                 time.sleep(chance.uniform(0, 0.2))
             else:
@@ -83,17 +85,21 @@ def interrupt_a_commit(job: Job, child: subprocess.Popen[bytes]) -> None:
 
 
 def check_an_outage_longer_than_the_transaction_timeout(broker: Broker) -> None:
-    job = Job(broker, "outage")
-    with job.following(*SHORT_TRANSACTIONS, "--throttle", "2k") as child:
-        interrupt_a_commit(job, child)
-    # Only the broker's time-out can end that transaction.
-    broker.await_transactions(job.output)
-    assert RESUMED_COMMIT in job.finish(*SHORT_TRANSACTIONS, "--parallelism", "3")
+    # A commit that a slow broker is still completing looks like an open transaction.
+    for attempt in range(5):
+        job = Job(broker, f"outage{attempt}")
+        with job.following(*WATCHED, *SHORT_TRANSACTIONS, "--throttle", "2k") as child:
+            interrupt_a_commit(job, child)
+        # Only the broker's time-out can end an open one.
+        broker.await_transactions(job.output)
+        if RESUMED_COMMIT in job.finish("--parallelism", "3"):
+            return
+    raise AssertionError("no start found a commit to do")
 
 
 def check_a_paused_run_is_fenced_by_its_successor(broker: Broker) -> None:
     job = Job(broker, "paused")
-    with job.following("--throttle", "2k") as old:
+    with job.following(*WATCHED, "--throttle", "2k") as old:
         interrupt_a_commit(job, old)
         # The paused run holds its folder's lock, so the successor gets a copy, as on another host.
         old_state, old_log = job.state, job.log
@@ -116,7 +122,7 @@ def check_a_job_outlives_a_restart_of_the_broker_and_can_stop_meanwhile(broker: 
     job = Job(broker, "restart")
     # With no input, this one has nothing to commit but its group's offsets.
     idle = Job(broker, "stopping")
-    with job.following("--throttle", "2k") as child, idle.following() as stopping:
+    with job.following(*WATCHED, "--throttle", "2k") as child, idle.following() as stopping:
         until(lambda: manifests(idle), "a checkpoint of the idle job")
         interrupt_a_commit(job, child)
         broker.kill()
