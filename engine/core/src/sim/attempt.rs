@@ -35,8 +35,8 @@ pub(super) struct AttemptOutcome {
     saved_to: Option<PathBuf>,
     /// The savepoint after which it went on.
     pub copied_to: Option<PathBuf>,
-    /// Why a stop or a savepoint failed.
-    refusals: Vec<Error>,
+    /// Why a checkpoint, a stop or a savepoint failed.
+    refusals: Shared<Vec<Error>>,
 }
 
 impl Simulation {
@@ -56,9 +56,9 @@ impl Simulation {
             }
             _ => false,
         };
-        let attempt = self.summary.attempts;
+        let (attempt, refusals) = (self.summary.attempts, outcome.refusals.get().clone());
         let blame = |violation: String| format!("in attempt {attempt}: {violation}");
-        if let Some(error) = failure.iter().chain(&outcome.refusals).find(|error| !excused(error)) {
+        if let Some(error) = failure.iter().chain(&refusals).find(|error| !excused(error)) {
             return Err(blame(error.to_string()));
         }
         if pools.iter().any(|pool| pool.outstanding() > 0) || disk.has_open_spill_files() {
@@ -117,11 +117,17 @@ impl Simulation {
         }
     }
 
-    fn configure(&self, plan: &AttemptPlan, completed: Shared<Vec<CheckpointInfo>>) -> Config {
-        let config = plan.config.clone().state_dir(&self.state_dir).on_event(move |event| {
-            if let JobEvent::CheckpointCompleted(info) = event {
-                completed.get().push(info.clone());
-            }
+    fn configure(
+        &self,
+        plan: &AttemptPlan,
+        completed: Shared<Vec<CheckpointInfo>>,
+        refusals: Shared<Vec<Error>>,
+    ) -> Config {
+        let config = plan.config.clone().state_dir(&self.state_dir);
+        let config = config.on_event(move |event| match event {
+            JobEvent::CheckpointCompleted(info) => completed.get().push(info.clone()),
+            JobEvent::CheckpointFailed { error, .. } => refusals.get().push(error.clone()),
+            _ => {}
         });
         match &self.savepoint {
             Some((dir, _)) => config.from_savepoint(dir),
@@ -144,7 +150,7 @@ impl Simulation {
         };
         let (completed, segment_bytes) = (Shared::new(Vec::new()), self.script.segment_bytes);
         let (config, folder) = (
-            self.configure(plan, completed.clone()),
+            self.configure(plan, completed.clone(), outcome.refusals.clone()),
             Folder::new(disk.clone(), &self.state_dir, segment_bytes),
         );
         let launch = Launch { graph, config, disk, folder, segment_bytes };
@@ -203,7 +209,7 @@ impl Simulation {
         }
         for answer in answers.try_iter() {
             match answer {
-                (Err(error), ..) => outcome.refusals.push(error),
+                (Err(error), ..) => outcome.refusals.get().push(error),
                 (Ok(_), dir, true) => outcome.saved_to = dir.filter(|_| outcome.tidy),
                 (Ok(_), dir, false) => outcome.copied_to = dir,
             }

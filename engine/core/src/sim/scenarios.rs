@@ -99,6 +99,26 @@ fn random_simulations_with_a_side_input_restart_from_slow_checkpoints() {
     });
 }
 
+/// One process's side input is ready first, and its records queue at the others.
+#[test]
+fn random_simulations_checkpoint_past_a_task_that_awaits_a_side_input() {
+    reaches(&[Rare::SideInputAwaited], || {
+        for seed in 0..20 {
+            let mut simulation = keyed(seed, |script, _| script.branch = Some(Branch::SideInput));
+            let plan = AttemptPlan::healthy(&simulation.world);
+            let config = plan.config.parallelism(3).checkpoint_mode(CheckpointMode::Aligned);
+            let config = config.checkpoint_timeout(Duration::from_secs(20));
+            // The first trigger reaches the processes at about the time of the awaited update.
+            let config = config.checkpoint_every(Some(Duration::from_millis(5 + seed % 4)));
+            let (end, delay_micros) = (End::AfterCheckpoints(2), 4_000);
+            let plan = AttemptPlan { config, processes: 3, delay_micros, end, ..plan };
+            simulation
+                .run_attempt(&plan)
+                .unwrap_or_else(|failure| panic!("seed {seed}: {failure}"));
+        }
+    });
+}
+
 #[test]
 fn a_seed_gives_the_same_trace_twice_and_another_seed_another() {
     let traces = || (0..20).map(|seed| simulate(seed).unwrap().trace).collect::<BTreeSet<_>>();

@@ -10,6 +10,7 @@ use std::time::Duration;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// A shared value. The engine needs it to be `Sync`, but the one thread never waits for the lock.
+#[derive(Default)]
 pub(super) struct Shared<T>(Arc<Mutex<T>>);
 
 impl<T> Shared<T> {

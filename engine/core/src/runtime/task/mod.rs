@@ -99,7 +99,7 @@ impl Task {
     pub(crate) fn step(&mut self, batch: usize, cx: &mut Context<'_>) -> Result<bool> {
         let mut moved = self.read_mail(cx.now())?;
         moved |= self.receive()?;
-        moved |= self.recover()?;
+        moved |= self.recover(cx)?;
         moved |= self.send_output()?;
 
         let ready = self.is_ready(cx)?;
@@ -183,7 +183,8 @@ impl Task {
         Ok(moved)
     }
 
-    fn recover(&mut self) -> Result<bool> {
+    fn recover(&mut self, cx: &Context<'_>) -> Result<bool> {
+        self.awaited.take_if(|side_inputs| side_inputs.is_open(cx.waker()));
         let (moved, is_recovered) = match self.input.gated() {
             Some(gated) => (gated.restore()?, gated.recovery.has_ended()),
             None => (false, true),
@@ -193,7 +194,9 @@ impl Task {
         for (milestone, is_passed) in [
             (Milestone::Running, true),
             (Milestone::StateRestored, is_loaded),
-            (Milestone::Recovered, is_recovered),
+            // This allows aligned barriers. One must not queue behind records that await a side
+            // input, which shows no update until that barrier's checkpoint is over (I20).
+            (Milestone::Recovered, is_recovered && self.awaited.is_none()),
             (Milestone::Verified, is_recovered && is_verified),
             // The job's end does not wait for a side input's.
             (Milestone::Drained, self.is_side_input),
@@ -319,7 +322,6 @@ impl Task {
 
     /// Whether the operators may run: every output can take a batch.
     fn is_ready(&mut self, cx: &mut Context<'_>) -> Result<bool> {
-        self.awaited.take_if(|side_inputs| side_inputs.is_open(cx.waker()));
         let mut ready = self.is_active() && self.awaited.is_none();
         let mut waits_for_commit = false;
         self.input.tails(&mut |tail| {
