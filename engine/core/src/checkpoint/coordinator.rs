@@ -21,7 +21,8 @@ pub enum CheckpointMode {
     /// It overtakes and saves them, so back-pressure does not delay it.
     #[default]
     Unaligned,
-    /// It waits until they are processed. During recovery a checkpoint is unaligned regardless.
+    /// It waits until they are processed. During recovery, or while a side input is awaited, a
+    /// checkpoint is unaligned regardless.
     Aligned,
 }
 
@@ -56,6 +57,8 @@ pub enum Milestone {
     Recovered,
     /// Every restored page has passed its checksum, or will never be read.
     Verified,
+    /// No side input holds it back.
+    SideInputsReady,
     /// It has seen the end of its input and emitted everything.
     Drained,
 }
@@ -150,10 +153,13 @@ impl Coordinator {
         self.latest.0 += 1;
         let during_recovery = !self.all_passed(Milestone::Recovered);
         let aligned = savepoint || self.policy.mode == CheckpointMode::Aligned;
+        // An awaited side input shows no update until the checkpoint is over (I20), so the barrier
+        // must not wait for a task that it holds back.
+        let may_align = !during_recovery && self.all_passed(Milestone::SideInputsReady);
         let barrier = Barrier {
             id: self.latest,
             completed: self.completed,
-            aligned: aligned && !during_recovery,
+            aligned: aligned && may_align,
             synchronous: stop,
             savepoint,
         };
@@ -302,6 +308,12 @@ mod tests {
     const SECOND: Duration = Duration::from_secs(1);
 
     fn restored(recovery: RecoveryCheckpoints) -> Coordinator {
+        let mut coordinator = awaiting_side_inputs(recovery);
+        coordinator.count_milestone(Milestone::SideInputsReady);
+        coordinator
+    }
+
+    fn awaiting_side_inputs(recovery: RecoveryCheckpoints) -> Coordinator {
         let policy = Policy {
             every: Some(SECOND),
             pause: SECOND / 2,
@@ -330,6 +342,13 @@ mod tests {
         assert!(second.aligned && second.completed == first.id);
         assert!(coordinator.poll_timeout(SECOND * 10).is_none());
         assert!(coordinator.poll_timeout(SECOND * 11).is_some());
+    }
+
+    #[test]
+    fn an_awaited_side_input_makes_a_checkpoint_unaligned_but_does_not_delay_it() {
+        let mut coordinator = awaiting_side_inputs(RecoveryCheckpoints::Wait);
+        coordinator.count_milestone(Milestone::Recovered);
+        assert!(!coordinator.poll_trigger(Duration::ZERO, None).unwrap().aligned);
     }
 
     #[test]

@@ -104,7 +104,8 @@ impl Job {
     }
 
     /// Takes a checkpoint and copies it into `dir`, which can then be moved anywhere. Queued records
-    /// are processed first, except during recovery. The job goes on during the copy, and if this fails.
+    /// are processed first, except during recovery or while a side input is awaited. The job goes on
+    /// during the copy, and if this fails.
     pub fn savepoint(&self, dir: impl Into<PathBuf>) -> Result<CheckpointInfo> {
         self.requests.checkpoint(Some(dir.into()))
     }

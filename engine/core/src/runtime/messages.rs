@@ -25,7 +25,7 @@ pub enum JobEvent {
     /// All keyed state is in memory, or has been found too large for it. Records are processed before
     /// that, so it may come after [`Recovered`](Self::Recovered).
     StateRestored,
-    /// All restored records have been processed, and each side input is ready.
+    /// All restored records have been processed.
     Recovered,
     /// A checkpoint is durable, and its output published.
     CheckpointCompleted(CheckpointInfo),

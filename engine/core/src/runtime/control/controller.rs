@@ -218,7 +218,7 @@ impl Controller {
                         store.release_fallback();
                     }
                 }
-                Milestone::Drained => {}
+                Milestone::SideInputsReady | Milestone::Drained => {}
             }
         }
     }

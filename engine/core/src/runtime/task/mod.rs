@@ -192,11 +192,10 @@ impl Task {
         let state = self.input.state().map(|(store, _)| (store.is_loaded(), store.is_verified()));
         let (is_loaded, is_verified) = state.unwrap_or((true, true));
         for (milestone, is_passed) in [
+            (Milestone::SideInputsReady, self.awaited.is_none()),
             (Milestone::Running, true),
             (Milestone::StateRestored, is_loaded),
-            // This allows aligned barriers. One must not queue behind records that await a side
-            // input, which shows no update until that barrier's checkpoint is over (I20).
-            (Milestone::Recovered, is_recovered && self.awaited.is_none()),
+            (Milestone::Recovered, is_recovered),
             (Milestone::Verified, is_recovered && is_verified),
             // The job's end does not wait for a side input's.
             (Milestone::Drained, self.is_side_input),
