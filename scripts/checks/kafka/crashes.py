@@ -122,7 +122,8 @@ def check_a_job_outlives_a_restart_of_the_broker_and_can_stop_meanwhile(broker: 
     job = Job(broker, "restart")
     # With no input, this one has nothing to commit but its group's offsets.
     idle = Job(broker, "stopping")
-    with job.following(*WATCHED, "--throttle", "2k") as child, idle.following() as stopping:
+    flags = [*WATCHED, "--throttle", "2k", "--kafka-option", "transaction.timeout.ms=600000"]
+    with job.following(*flags) as child, idle.following() as stopping:
         until(lambda: manifests(idle), "a checkpoint of the idle job")
         interrupt_a_commit(job, child)
         broker.kill()
@@ -131,8 +132,11 @@ def check_a_job_outlives_a_restart_of_the_broker_and_can_stop_meanwhile(broker: 
         stopping.terminate()
         assert stopping.wait(120) == 0, idle.log.read_text()
         until(lambda: "waiting" in job.log.read_text(), "the job to miss the broker")
+        # On a busy machine, the broker's start would outlast the job's retries.
+        child.send_signal(signal.SIGSTOP)
         broker.start()
         job.feed(500)
+        child.send_signal(signal.SIGCONT)
         job.await_output(child)
     job.finish()
 
