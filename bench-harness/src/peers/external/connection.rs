@@ -86,7 +86,7 @@ impl Connection {
         Err(Failure::new(format!("the peer ended early ({status})")))
     }
 
-    /// The peer names its processes itself, so this leaves out any that it has not started.
+    /// `None` unless `pid` is one of the peer's workers. The peer reports it, so it may be any.
     pub(super) fn worker(&self, pid: u32) -> Option<Pid> {
         let process = Pid::from_raw(pid.cast_signed().max(0)).filter(|_| pid != self.launcher.id());
         process.filter(|&it| getpgid(Some(it)) == Ok(Pid::from_child(&self.launcher)))

@@ -99,7 +99,8 @@ impl Task {
     pub(crate) fn step(&mut self, batch: usize, cx: &mut Context<'_>) -> Result<bool> {
         let mut moved = self.read_mail(cx.now())?;
         moved |= self.receive()?;
-        moved |= self.recover(cx)?;
+        self.awaited.take_if(|side_inputs| side_inputs.is_open(cx.waker()));
+        moved |= self.recover()?;
         moved |= self.send_output()?;
 
         let ready = self.is_ready(cx)?;
@@ -183,8 +184,7 @@ impl Task {
         Ok(moved)
     }
 
-    fn recover(&mut self, cx: &Context<'_>) -> Result<bool> {
-        self.awaited.take_if(|side_inputs| side_inputs.is_open(cx.waker()));
+    fn recover(&mut self) -> Result<bool> {
         let (moved, is_recovered) = match self.input.gated() {
             Some(gated) => (gated.restore()?, gated.recovery.has_ended()),
             None => (false, true),
@@ -192,6 +192,7 @@ impl Task {
         let state = self.input.state().map(|(store, _)| (store.is_loaded(), store.is_verified()));
         let (is_loaded, is_verified) = state.unwrap_or((true, true));
         for (milestone, is_passed) in [
+            // Before `Running`, so that it delays no alignment in a job without side inputs.
             (Milestone::SideInputsReady, self.awaited.is_none()),
             (Milestone::Running, true),
             (Milestone::StateRestored, is_loaded),
